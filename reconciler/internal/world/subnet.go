@@ -1,0 +1,99 @@
+package world
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/quorate/quorate/schema"
+)
+
+// SubnetStore is the subnet store as it was at one revision.
+type SubnetStore struct {
+	// Unknown is why the store could not be read. If it is set, nothing else is.
+	Unknown  string `json:"unknown,omitempty"`
+	Revision int64  `json:"revision,omitempty"`
+	// Config is nil when the store holds no network configuration.
+	Config *StoredNetwork `json:"config,omitempty"`
+	// Records are sorted by key.
+	Records []SubnetRecord `json:"records,omitempty"`
+}
+
+// StoredNetwork is the network configuration that the store's owner keeps in etcd.
+type StoredNetwork struct {
+	Key       string        `json:"key"`
+	Malformed string        `json:"malformed,omitempty"`
+	Ranges    []StoredRange `json:"ranges,omitempty"`
+}
+
+// StoredRange is one range of a StoredNetwork.
+type StoredRange struct {
+	CIDR       netip.Prefix `json:"cidr"`
+	NodePrefix int          `json:"nodePrefix"`
+	// Min and Max are the addresses of the first and last usable subnet, where the store limits them.
+	Min netip.Addr `json:"min,omitzero"`
+	Max netip.Addr `json:"max,omitzero"`
+}
+
+// SubnetRecord is one key of the store.
+type SubnetRecord struct {
+	Key         string `json:"key"`
+	ModRevision int64  `json:"modRevision"`
+	// Node is empty in stores that know a node only by its address.
+	Node      string       `json:"node,omitempty"`
+	Addresses []netip.Addr `json:"addresses,omitempty"`
+	// CIDRs has at most one subnet per address family, IPv4 first. It is filled
+	// in as far as possible for a malformed record too, so that they stay reserved.
+	CIDRs     []netip.Prefix `json:"cidrs,omitempty"`
+	Malformed string         `json:"malformed,omitempty"`
+	// Encrypted marks a malformed record that the API server encrypted at rest.
+	Encrypted bool   `json:"encrypted,omitempty"`
+	Value     []byte `json:"value,omitempty"`
+}
+
+// Resolution is what a node's host name resolved to.
+type Resolution struct {
+	Addresses []netip.Addr `json:"addresses,omitempty"`
+	Unknown   string       `json:"unknown,omitempty"`
+}
+
+// SubnetMemory is what must outlive a subnet's record.
+type SubnetMemory struct {
+	// Held maps a node's name to its last valid record.
+	Held map[string]HeldSubnet `json:"held,omitempty"`
+	// Freed lists the subnets that were given up and have not been reused.
+	Freed map[netip.Prefix]FreedSubnet `json:"freed,omitempty"`
+}
+
+// HeldSubnet is a node's last valid record.
+type HeldSubnet struct {
+	Store     schema.Store   `json:"store"`
+	Key       string         `json:"key"`
+	Addresses []netip.Addr   `json:"addresses"`
+	CIDRs     []netip.Prefix `json:"cidrs"`
+	Value     []byte         `json:"value"`
+}
+
+// FreedSubnet says who last had a subnet, and until when.
+type FreedSubnet struct {
+	Node string    `json:"node"`
+	At   time.Time `json:"at"`
+}
+
+// SubnetChange is the exact write of one subnet step.
+type SubnetChange struct {
+	// Old is the record to change or delete, and nil when there is none.
+	Old *SubnetRecord
+	// Address and CIDRs are what the node's record says afterwards. Without CIDRs, it is deleted.
+	Address netip.Addr
+	CIDRs   []netip.Prefix
+	// Template is the last value of a lost record, whose other fields return with it.
+	Template []byte
+}
+
+// SubnetUse counts subnets for status.
+type SubnetUse struct {
+	// Wanted is how many nodes should have a record, and Present how many of them have a valid one.
+	Wanted, Present int
+	// Used and Capacity count the subnets of the scarcest address family. Capacity is capped at MaxInt64.
+	Used, Capacity int64
+}

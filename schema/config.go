@@ -1,0 +1,164 @@
+package schema
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Config is the desired state: the files, checked, with every default filled in.
+type Config struct {
+	// Files are the files that this configuration was loaded from.
+	Files   Files
+	Cluster Cluster
+	// Network is nil when subnets are not managed.
+	Network *Network
+	// Nodes are sorted by name.
+	Nodes  []Node
+	Policy Policy
+	// Warnings are findings that do not stop the configuration from being used.
+	Warnings []Problem
+}
+
+// Files is a configuration folder as it was at one moment.
+type Files struct {
+	// Dir is the absolute folder that relative paths in the files start from.
+	Dir string
+	// Content maps each slash-separated path below Dir to the file's bytes.
+	Content map[string][]byte
+}
+
+// Cluster names the cluster and says where Quorate keeps what it remembers.
+type Cluster struct {
+	Name string
+	// StateDir is absolute, or empty when the files do not set it.
+	StateDir string
+}
+
+// Role says whether a node runs an etcd member.
+type Role string
+
+// The roles. Only an explicit "worker" retires a member, so a role that was
+// left out is kept apart from it.
+const (
+	RoleUnset  Role = ""
+	RoleWorker Role = "worker"
+	RoleEtcd   Role = "etcd"
+)
+
+// State says whether a node should exist.
+type State string
+
+// The states of a node.
+const (
+	StatePresent State = "present"
+	StateAbsent  State = "absent"
+)
+
+// Node is one machine.
+type Node struct {
+	Name string
+	// Address is an IP address in canonical form, or a host name in lower case.
+	Address string
+	Role    Role
+	State   State
+	// Subnets are the pinned subnets, at most one per address family, IPv4 first.
+	Subnets []netip.Prefix
+	// NoSubnet is true when the node says `subnets: []`.
+	NoSubnet bool
+	// Etcd describes the member that the node runs or, if it is being retired,
+	// would have run. It is nil for a present node whose role is unset.
+	Etcd *Etcd
+}
+
+// Access is the way to a member's host.
+type Access string
+
+// AccessLocal is the management host itself.
+const AccessLocal Access = "local"
+
+// Runner is what keeps a member's etcd running.
+type Runner string
+
+// RunnerProcess runs etcd as a detached process.
+const RunnerProcess Runner = "process"
+
+// BuiltinBinary is the value of Etcd.Binary that selects the etcd inside Quorate.
+const BuiltinBinary = "builtin"
+
+// Etcd is one member: the top-level `etcd` settings with the node's own laid over them.
+// URLs are canonical (lower case, with a port, without a path) and sorted.
+type Etcd struct {
+	Access Access
+	Runner Runner
+	// Binary is BuiltinBinary, an absolute path, or a bare name to look up in PATH.
+	Binary string
+	// Name is the member's name in etcd.
+	Name string
+	// DataDir is absolute, or empty for a folder of the node's own in the state folder.
+	DataDir string
+	// WALDir is absolute, or empty when the log is kept in DataDir.
+	WALDir           string
+	PeerURLs         []string
+	ClientURLs       []string
+	ListenPeerURLs   []string
+	ListenClientURLs []string
+	// MetricsURL is empty when the member has no listener for metrics.
+	MetricsURL string
+	// QuarantineCluster is the ID of another cluster whose data may be set aside, or 0.
+	QuarantineCluster uint64
+	// Settings maps etcd's flags, without the dashes, to their values.
+	Settings map[string]string
+}
+
+// Store is the format and place of the subnet records in etcd.
+type Store string
+
+// The subnet stores.
+const (
+	StoreOpenShift4 Store = "openshift4"
+	StoreOpenShift3 Store = "openshift3"
+	StoreFlannel    Store = "flannel"
+)
+
+// Network says which subnets the nodes get and where they are recorded.
+type Network struct {
+	Store Store
+	// Ranges are filled in order.
+	Ranges []Range
+	// KeyPrefix begins with a slash and does not end with one.
+	KeyPrefix string
+}
+
+// Range is a network that is cut into subnets of NodePrefix bits.
+type Range struct {
+	CIDR       netip.Prefix
+	NodePrefix int
+}
+
+// Policy limits what Quorate does unasked.
+type Policy struct {
+	Prune       bool
+	MaxPrune    MaxPrune
+	JoinTimeout time.Duration
+}
+
+// MaxPrune is the most that may be missing from the files and still be pruned.
+type MaxPrune struct {
+	Members int
+	Subnets int
+}
+
+// Problem is one mistake in the files, or one warning about them.
+type Problem struct {
+	// Code is a stable name for the kind of problem.
+	Code string
+	// File is relative to the configuration folder. Line and Column count from 1,
+	// and are 0 when the problem has no one place.
+	File   string
+	Line   int
+	Column int
+	// Field is the path of the value, such as "nodes.cp1.address", if there is one.
+	Field   string
+	Message string
+	Remedy  string
+}
