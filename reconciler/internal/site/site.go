@@ -1,0 +1,46 @@
+// Package site inspects and changes the place where one member lives: its data
+// dir, its etcd process, and the records that Quorate keeps beside them.
+package site
+
+import (
+	"context"
+	"errors"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// ErrSuperseded means that the site was changed after the caller observed it.
+var ErrSuperseded = errors.New("the host was changed by another run since it was inspected")
+
+// Driver reaches sites.
+type Driver interface {
+	// Inspect changes nothing, takes no lock that etcd or a writer could trip over, and returns when ctx ends.
+	Inspect(ctx context.Context, site world.Site) world.Host
+	// Binary asks the etcd that would be started at the site for its version. It changes nothing.
+	Binary(ctx context.Context, site world.Site, binary string) world.Binary
+	// Open waits for the site's lock and raises its fence. It fails with
+	// ErrSuperseded unless fence is the one that the site has now.
+	Open(ctx context.Context, site world.Site, fence uint64) (Session, error)
+}
+
+// Session holds one site's lock. Its methods decide nothing, and each may be repeated after a crash.
+type Session interface {
+	// Inspect is Driver.Inspect, for checks that must hold until the session ends.
+	Inspect(ctx context.Context) world.Host
+	// Mark records whose site this is. Nil removes the record.
+	Mark(ctx context.Context, marker *world.HostMarker) error
+	// Start stores launch.Config and starts etcd without waiting for it to serve.
+	// It fails if an etcd already uses the site.
+	Start(ctx context.Context, launch world.Launch) error
+	// Stop ends the etcd that uses the site, whoever started it, and returns once it has let go of the files.
+	Stop(ctx context.Context) error
+	// Clear removes the stored configuration.
+	Clear(ctx context.Context) error
+	// Quarantine moves etcd's data to <dataDir>/quarantine/<name>/, and a separate log next to its
+	// folder. It fails if an etcd uses the site, and never overwrites what was set aside before.
+	Quarantine(ctx context.Context, name string) error
+	// Purge deletes the given paths, which must be among the site's Host.Quarantined or already gone.
+	Purge(ctx context.Context, paths []string) error
+	// Close releases the lock.
+	Close() error
+}
