@@ -44,8 +44,65 @@ type Step struct {
 	Reason string
 	// Disruptive steps take something away, so each needs consent.
 	Disruptive bool
+	// Downtime is true when the cluster stops serving during the step.
+	Downtime bool
 
+	// Due is true when the step rests on what was observed, not on the predicted effect of another.
+	Due bool
+	// Waiting is what a due step must wait for. Progress changes while that comes nearer.
+	Waiting  string
+	Progress uint64
+
+	// Cluster and Member are the step's target. Member is 0 for one that has no ID yet.
+	Cluster  ClusterID
+	Member   MemberID
+	PeerURLs []string
+	// Proof, if set, must hold at the moment of the step.
+	Proof *Proof
+	Host  *HostChange
+	// Memory is what is remembered after a step that changes nothing else.
+	Memory *Memory
 	Subnet *SubnetChange
+}
+
+// StepKey identifies a step from one plan to the next.
+type StepKey struct {
+	Action Action
+	Node   string
+}
+
+// Key returns the step's identity.
+func (s Step) Key() StepKey { return StepKey{s.Action, s.Node} }
+
+// Proof is the part of the observation that a step's safety rests on.
+type Proof struct {
+	Cluster ClusterID
+	// Members is the whole membership, sorted.
+	Members []MemberID
+	// Need of the Witnesses must serve a linearizable read. The first is the best one to lead.
+	Witnesses []Witness
+	Need      int
+	// Target is the client URL of the step's member, if it answered there.
+	Target string
+}
+
+// Witness is a voter and the client URL at which it served.
+type Witness struct {
+	ID  MemberID
+	URL string
+}
+
+// HostChange is what a step does to one site.
+type HostChange struct {
+	Site  Site
+	Fence uint64
+	// Holds is what the data dir must still hold, once the site is locked.
+	Holds Disk
+	// Marker is the one that the site has afterwards.
+	Marker *HostMarker
+	Launch *Launch
+	// Paths are the quarantined data to delete.
+	Paths []string
 }
 
 // Plan is steps in order, with what stands in the way of the rest.

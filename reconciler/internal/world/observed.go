@@ -1,0 +1,102 @@
+package world
+
+import (
+	"slices"
+	"time"
+)
+
+// Observed is everything that the planner may know, the clock included.
+type Observed struct {
+	At       time.Time `json:"observedAt"`
+	StateDir string    `json:"stateDir"`
+	// Memory is the newer of the state folder's copy and etcd's.
+	Memory Memory `json:"memory"`
+	// Clients and Peers have one entry for each URL that was asked, sorted by URL.
+	Clients []ClientAnswer   `json:"clients"`
+	Peers   []PeerAnswer     `json:"peers"`
+	Hosts   map[SiteKey]Host `json:"hosts"`
+	// Binaries are the etcd programs that the wanted members would be started with.
+	Binaries map[SiteKey]Binary `json:"binaries"`
+	// Subnets is nil when they are not managed, or when no member served a read.
+	Subnets *SubnetStore `json:"subnets,omitempty"`
+	// Resolved has the nodes' host names, where subnet records need their addresses.
+	Resolved map[string]Resolution `json:"resolved,omitempty"`
+}
+
+// Member is one entry of the membership.
+type Member struct {
+	ID       MemberID `json:"id"`
+	Name     string   `json:"name,omitempty"`
+	PeerURLs []string `json:"peerURLs"`
+	// ClientURLs are empty until the member has run and announced itself.
+	ClientURLs []string `json:"clientURLs,omitempty"`
+	Learner    bool     `json:"learner,omitempty"`
+	// Version is known only in memory, where it is the last one that the member reported.
+	Version string `json:"version,omitempty"`
+}
+
+// Started reports whether the member has ever run. It says nothing of now.
+func (m Member) Started() bool { return len(m.ClientURLs) > 0 }
+
+// ClientAnswer is what the etcd behind one client URL said of itself.
+type ClientAnswer struct {
+	URL string `json:"url"`
+	// Silent is why there was no answer. If it is set, nothing else is.
+	Silent  string    `json:"silent,omitempty"`
+	Member  MemberID  `json:"memberID,omitempty"`
+	Cluster ClusterID `json:"clusterID,omitempty"`
+	Leader  MemberID  `json:"leader,omitempty"`
+	Version string    `json:"version,omitempty"`
+	Applied uint64    `json:"appliedIndex,omitempty"`
+	Alarms  []string  `json:"alarms,omitempty"`
+	// Members is the membership as this member knows it. It is current only if the member serves.
+	Members []Member `json:"members,omitempty"`
+	// Serving is true after a linearizable read: the one proof that a voter is part of a quorum.
+	Serving    bool   `json:"serving"`
+	NotServing string `json:"notServing,omitempty"`
+	// Revision and Marker come from that read.
+	Revision int64     `json:"revision,omitempty"`
+	Marker   *Identity `json:"marker,omitempty"`
+}
+
+// Agrees reports whether two serving members describe the same cluster.
+func (a ClientAnswer) Agrees(b ClientAnswer) bool {
+	return slices.Equal(IDs(a.Members), IDs(b.Members)) && (a.Marker == nil) == (b.Marker == nil) &&
+		(a.Marker == nil || a.Marker.UID == b.Marker.UID)
+}
+
+// PeerAnswer is what one peer URL said. A member answers there even when it has never found a quorum.
+type PeerAnswer struct {
+	URL     string    `json:"url"`
+	Silent  string    `json:"silent,omitempty"`
+	Cluster ClusterID `json:"clusterID,omitempty"`
+	Members []Member  `json:"members,omitempty"`
+}
+
+// Serving returns the answers of the cluster's members that served a read, the leader's first.
+func (o *Observed) Serving(cluster ClusterID) []ClientAnswer {
+	var answers []ClientAnswer
+	for _, a := range o.Clients {
+		switch {
+		case !a.Serving || a.Cluster != cluster:
+		case a.Member == a.Leader:
+			answers = slices.Insert(answers, 0, a)
+		default:
+			answers = append(answers, a)
+		}
+	}
+	return answers
+}
+
+// IDs returns the members' IDs, sorted.
+func IDs(members []Member) []MemberID {
+	ids := make([]MemberID, len(members))
+	for i, m := range members {
+		ids[i] = m.ID
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// Quorum is how many of that many voters must agree.
+func Quorum(voters int) int { return voters/2 + 1 }
