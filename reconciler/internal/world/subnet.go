@@ -7,6 +7,12 @@ import (
 	"github.com/quorate/quorate/schema"
 )
 
+// Subnet warnings that compare the store with memory.
+const (
+	SubnetChanged      Code = "subnet-changed"
+	SubnetStoreChanged Code = "subnet-store-changed"
+)
+
 // SubnetStore is the subnet store as it was at one revision.
 type SubnetStore struct {
 	// Unknown is why the store could not be read. If it is set, nothing else is.
@@ -23,6 +29,8 @@ type StoredNetwork struct {
 	Key       string        `json:"key"`
 	Malformed string        `json:"malformed,omitempty"`
 	Ranges    []StoredRange `json:"ranges,omitempty"`
+	// Value shows how the owner encodes its objects while there is no record to tell.
+	Value []byte `json:"value,omitempty"`
 }
 
 // StoredRange is one range of a StoredNetwork.
@@ -38,6 +46,8 @@ type StoredRange struct {
 type SubnetRecord struct {
 	Key         string `json:"key"`
 	ModRevision int64  `json:"modRevision"`
+	// CreateRevision tells a record that was edited from another one that took its key.
+	CreateRevision int64 `json:"createRevision,omitempty"`
 	// Node is empty in stores that know a node only by its address.
 	Node      string       `json:"node,omitempty"`
 	Addresses []netip.Addr `json:"addresses,omitempty"`
@@ -48,6 +58,9 @@ type SubnetRecord struct {
 	// Encrypted marks a malformed record that the API server encrypted at rest.
 	Encrypted bool   `json:"encrypted,omitempty"`
 	Value     []byte `json:"value,omitempty"`
+	// Lasting is Value without the fields that go stale, in stores that have such
+	// fields. It is remembered in place of Value.
+	Lasting []byte `json:"lasting,omitempty"`
 }
 
 // Resolution is what a node's host name resolved to.
@@ -60,17 +73,19 @@ type Resolution struct {
 type SubnetMemory struct {
 	// Held maps a node's name to its last valid record.
 	Held map[string]HeldSubnet `json:"held,omitempty"`
-	// Freed lists the subnets that were given up and have not been reused.
+	// Freed lists the subnets that were given up, or are about to be, and have not been reused.
 	Freed map[netip.Prefix]FreedSubnet `json:"freed,omitempty"`
 }
 
 // HeldSubnet is a node's last valid record.
 type HeldSubnet struct {
-	Store     schema.Store   `json:"store"`
-	Key       string         `json:"key"`
-	Addresses []netip.Addr   `json:"addresses"`
-	CIDRs     []netip.Prefix `json:"cidrs"`
-	Value     []byte         `json:"value"`
+	Store          schema.Store   `json:"store"`
+	KeyPrefix      string         `json:"keyPrefix"`
+	Key            string         `json:"key"`
+	CreateRevision int64          `json:"createRevision,omitempty"`
+	Addresses      []netip.Addr   `json:"addresses"`
+	CIDRs          []netip.Prefix `json:"cidrs"`
+	Value          []byte         `json:"value"`
 }
 
 // FreedSubnet says who last had a subnet, and until when.

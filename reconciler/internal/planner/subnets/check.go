@@ -1,0 +1,130 @@
+package subnets
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+)
+
+// checkNetwork compares the files with the configuration that the store's owner
+// goes by. A subnet from any other range would be unusable.
+func (p *planner) checkNetwork() {
+	const effect = "no subnet is allocated, renumbered or released"
+	config := p.Store.Config
+	if config == nil {
+		return
+	}
+	if config.Malformed != "" {
+		p.mismatched = true
+		p.block(world.NetworkMismatch, "",
+			fmt.Sprintf("the network configuration in %s is unusable (%s), so %s", config.Key, config.Malformed, effect),
+			fmt.Sprintf("Have its owner write it again, or delete it with %s.", deleteCommand(config.Key)))
+		return
+	}
+	stored := make([]schema.Range, len(config.Ranges))
+	for i, r := range config.Ranges {
+		stored[i] = schema.Range{CIDR: r.CIDR, NodePrefix: r.NodePrefix}
+	}
+	if subset(stored, p.Network.Ranges) && subset(p.Network.Ranges, stored) {
+		return
+	}
+	p.mismatched = true
+	p.block(world.NetworkMismatch, "",
+		fmt.Sprintf("%s has the ranges %s but the files have %s, so %s", config.Key, rangesInCUE(stored), rangesInCUE(p.Network.Ranges), effect),
+		fmt.Sprintf("Set network.ranges to %s, or have the network's owner change %s; Quorate never writes it.", rangesInCUE(stored), config.Key))
+}
+
+func subset[T comparable](some, all []T) bool {
+	return !slices.ContainsFunc(some, func(item T) bool { return !slices.Contains(all, item) })
+}
+
+func rangesInCUE(ranges []schema.Range) string {
+	parts := make([]string, len(ranges))
+	for i, r := range ranges {
+		parts[i] = fmt.Sprintf("{cidr: %q, nodePrefix: %d}", r.CIDR, r.NodePrefix)
+	}
+	return "[" + strings.Join(parts, ", ") + "]"
+}
+
+// checkRecords reports the records that no step may touch.
+func (p *planner) checkRecords() {
+	for _, h := range p.holders {
+		for _, record := range h.malformed {
+			p.blockMalformed(h, record)
+		}
+		if !h.wanted() {
+			continue
+		}
+		for _, extra := range h.extras {
+			p.block(world.SubnetDuplicate, h.name,
+				fmt.Sprintf("it has a record for %s besides the one for %s", list(extra.CIDRs), list(h.record.CIDRs)),
+				fmt.Sprintf("Delete the second with %s, then restart flanneld on the node.", deleteCommand(extra.Key)))
+		}
+	}
+}
+
+func (p *planner) blockMalformed(h *holder, record *world.SubnetRecord) {
+	key := printable(record.Key)
+	if record.Encrypted {
+		p.encrypted = true
+		p.block(world.SubnetEncrypted, h.name,
+			key+" is encrypted at rest and could hold any subnet, so none is allocated or renumbered",
+			"Have the API server store HostSubnets unencrypted and rewrite them, or remove `network` from the files.")
+		return
+	}
+	message := fmt.Sprintf("%s is malformed (%s) and is left as it is", key, record.Malformed)
+	if len(record.CIDRs) > 0 {
+		message += "; " + list(record.CIDRs) + " stays reserved"
+	}
+	remedy := "Correct the value, or delete it with " + deleteCommand(record.Key)
+	if cidrs := p.current(h); h.wanted() && h.record == nil && len(cidrs) > 0 {
+		remedy += "; `quorate apply` then restores " + list(cidrs)
+	}
+	p.block(world.SubnetMalformed, h.name, message, remedy+".")
+}
+
+// checkRanges warns of subnets that would not be allocated today. They stay, since only a pin renumbers.
+func (p *planner) checkRanges() {
+	if p.mismatched {
+		return
+	}
+	families := p.families()
+	for _, h := range p.holders {
+		cidrs := p.current(h)
+		if !h.wanted() || h.target != nil || len(cidrs) == 0 {
+			continue
+		}
+		for _, cidr := range cidrs {
+			p.checkRange(h, cidr, families)
+		}
+		for _, f := range families {
+			if _, ok := f.among(cidrs); !ok {
+				p.warn(world.SubnetOutOfRange, h.name,
+					fmt.Sprintf("it has %s but no %s subnet", list(cidrs), f),
+					fmt.Sprintf("Pin a free %s subnet in %s.", f, field(h, "subnets")))
+			}
+		}
+	}
+}
+
+func (p *planner) checkRange(h *holder, cidr netip.Prefix, families []family) {
+	s, ok := p.spanOf(cidr)
+	switch {
+	case !ok:
+		remedy := fmt.Sprintf("Pin a free subnet in %s", field(h, "subnets"))
+		if !slices.Contains(families, familyOf(cidr.Addr())) {
+			remedy = fmt.Sprintf("Set %s to [], run `quorate apply`, and remove that line again", field(h, "subnets"))
+		}
+		p.warn(world.SubnetOutOfRange, h.name,
+			fmt.Sprintf("its subnet %s is not one of the subnets of network.ranges", cidr),
+			remedy+", or add the subnet's range to network.ranges.")
+	case s.forbids(cidr):
+		p.warn(world.SubnetOutOfRange, h.name,
+			fmt.Sprintf("its subnet %s is outside those that %s allows, so flanneld replaces it when it starts", cidr, p.Store.Config.Key),
+			fmt.Sprintf("Pin a free subnet from %s in %s.", s.limits(), field(h, "subnets")))
+	}
+}

@@ -1,0 +1,100 @@
+package subnets
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+)
+
+const endMismatch = "make network.ranges agree with the stored network configuration"
+
+// decideReleases marks who leaves. Absence is not intent: a node that is only
+// missing from the files keeps its subnet until it is pruned.
+func (p *planner) decideReleases() {
+	var missing []*holder
+	for _, h := range p.holders {
+		switch {
+		case h.wanted(), h.record == nil && h.held == nil:
+		case h.node != nil:
+			h.leaving = !p.mismatched
+		default:
+			missing = append(missing, h)
+		}
+	}
+	if len(missing) == 0 {
+		return
+	}
+	prune := "run `quorate apply --prune`"
+	tooMany := len(missing) > p.MaxPrune
+	if tooMany {
+		prune = fmt.Sprintf("set policy.maxPrune.subnets to %d and %s", len(missing), prune)
+	}
+	if tooMany && p.Prune {
+		p.block(world.PruneLimit, "",
+			fmt.Sprintf("more nodes with a subnet are missing from the files (%d) than policy.maxPrune.subnets allows (%d), so all are held", len(missing), p.MaxPrune),
+			fmt.Sprintf("Put the nodes back in the files, or %s.", prune))
+	}
+	if p.mismatched {
+		prune = endMismatch + ", then " + prune
+	}
+	p.howToPrune = prune
+	unplaced := p.unplaced()
+	for _, h := range missing {
+		switch {
+		case unplaced != nil && h.held == nil:
+			p.block(world.SubnetHeld, h.name,
+				fmt.Sprintf("%s has no node in the files, but may belong to %s, whose address is in doubt", list(h.record.CIDRs), unplaced.name),
+				p.addressProblem(unplaced, p.families()[0]).Remedy)
+		case p.Prune && !tooMany && !p.mismatched:
+			h.leaving = true
+		default:
+			p.hold(h)
+		}
+	}
+}
+
+// unplaced finds a node whose flannel record, if it has one, cannot be recognised.
+func (p *planner) unplaced() *holder {
+	if !p.flannel() {
+		return nil
+	}
+	first := p.families()[0]
+	i := slices.IndexFunc(p.holders, func(h *holder) bool {
+		_, known := p.addressIn(h, first)
+		return !known && h.recordless() && h.held == nil
+	})
+	if i < 0 {
+		return nil
+	}
+	return p.holders[i]
+}
+
+func (p *planner) hold(h *holder) {
+	var message string
+	if h.record != nil {
+		message = fmt.Sprintf("it is not in the files, so its subnet %s is held", list(h.record.CIDRs))
+	} else {
+		message = fmt.Sprintf("it is not in the files and has no valid record, but its subnet %s stays reserved", list(h.held.CIDRs))
+	}
+	p.block(world.SubnetHeld, h.name, message,
+		fmt.Sprintf("To keep the subnet, add the node to the files. To release it, %s.", p.howToPrune))
+}
+
+func (p *planner) release() {
+	for _, h := range p.holders {
+		if !h.leaving {
+			continue
+		}
+		why := "the node says `subnets: []`"
+		if h.node == nil {
+			why = "the node is not in the files, and is pruned"
+		} else if h.node.State == schema.StateAbsent {
+			why = "the node is retired"
+		}
+		for _, record := range h.validRecords() {
+			p.add(world.SubnetRelease, h, fmt.Sprintf("frees %s: %s", list(record.CIDRs), why), world.SubnetChange{Old: record})
+		}
+	}
+}

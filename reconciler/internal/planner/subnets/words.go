@@ -1,0 +1,49 @@
+package subnets
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+var identifier = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9]*$`)
+
+// field is the path of a node's field, as CUE spells it.
+func field(h *holder, name string) string {
+	label := h.name
+	if !identifier.MatchString(label) {
+		label = strconv.Quote(label)
+	}
+	return "nodes." + label + "." + name
+}
+
+func list[T fmt.Stringer](items []T) string {
+	parts := make([]string, len(items))
+	for i, item := range items {
+		parts[i] = item.String()
+	}
+	return strings.Join(parts, " and ")
+}
+
+func sentence(clause string) string { return strings.ToUpper(clause[:1]) + clause[1:] + "." }
+
+// printable keeps a key that anyone could have written from garbling a terminal.
+func printable(text string) string {
+	if utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return text
+	}
+	return strconv.Quote(text)
+}
+
+// deleteCommand is a command for any POSIX shell that deletes exactly this key.
+func deleteCommand(key string) string {
+	if printable(key) == key {
+		return "`etcdctl del " + shellQuote(key) + "`"
+	}
+	// No argument can carry a NUL byte, but a transaction's keys may be escaped.
+	return "`printf '\\n%s\\n\\n\\n' " + shellQuote("del "+strconv.Quote(key)) + " | etcdctl txn`"
+}
+
+func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

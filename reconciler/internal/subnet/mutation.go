@@ -1,0 +1,92 @@
+package subnet
+
+import (
+	"errors"
+	"fmt"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// mutation is one compare-and-swap.
+type mutation struct {
+	key string
+	// expected is the key's mod revision, or 0 if it must not exist.
+	expected int64
+	// value is nil to delete the key.
+	value []byte
+	// completes is set on the last mutation of a step.
+	completes bool
+}
+
+func (m mutation) compare() *etcdserverpb.Compare {
+	return modRevision(m.key, etcdserverpb.Compare_EQUAL, m.expected)
+}
+
+func (m mutation) operation() *etcdserverpb.RequestOp {
+	if m.value == nil {
+		remove := &etcdserverpb.DeleteRangeRequest{Key: []byte(m.key)}
+		return &etcdserverpb.RequestOp{Request: &etcdserverpb.RequestOp_RequestDeleteRange{RequestDeleteRange: remove}}
+	}
+	// An existing key keeps its lease, which is its owner's business.
+	put := &etcdserverpb.PutRequest{Key: []byte(m.key), Value: m.value, IgnoreLease: m.expected != 0}
+	return &etcdserverpb.RequestOp{Request: &etcdserverpb.RequestOp_RequestPut{RequestPut: put}}
+}
+
+// mutations encodes every step before any is written. In a run of renumbering
+// steps all deletions come first, so that nodes can trade subnets without two
+// records overlapping at any revision.
+func (l layout) mutations(w Batch) ([]mutation, error) {
+	if len(w.Steps) == 0 {
+		return nil, nil
+	}
+	blank := l.blank(w.Store)
+	all := make([]mutation, 0, len(w.Steps))
+	var renumbered []mutation
+	for _, step := range w.Steps {
+		m, err := l.mutation(w, step, blank)
+		if err != nil {
+			return nil, fmt.Errorf("%s %s: %w", step.Action, step.Node, err)
+		}
+		m.completes = true
+		if step.Action != world.SubnetRenumber {
+			all = append(append(all, renumbered...), m)
+			renumbered = nil
+			continue
+		}
+		if old := step.Subnet.Old; old != nil {
+			all = append(all, mutation{key: old.Key, expected: old.ModRevision})
+		}
+		renumbered = append(renumbered, m)
+	}
+	return append(all, renumbered...), nil
+}
+
+// mutation is the write that completes a step.
+func (l layout) mutation(w Batch, step world.Step, blank []byte) (mutation, error) {
+	change := step.Subnet
+	if change == nil {
+		return mutation{}, errors.New("the step changes no subnet")
+	}
+	old := change.Old
+	switch {
+	case old != nil && old.Malformed != "":
+		return mutation{}, fmt.Errorf("%q is malformed, and is never written", old.Key)
+	case step.Action == world.SubnetRelease && old != nil:
+		return mutation{key: old.Key, expected: old.ModRevision}, nil
+	case !change.Address.IsValid() || len(change.CIDRs) == 0:
+		return mutation{}, errors.New("the step lacks its record, address or subnet")
+	case step.Action == world.SubnetUpdate && old != nil:
+		value, err := l.readdress(old.Value, change.Address)
+		return mutation{key: old.Key, expected: old.ModRevision, value: value}, err
+	}
+	base := blank
+	if old != nil {
+		base = old.Value
+	} else if len(change.Template) > 0 {
+		base = change.Template
+	}
+	value, err := l.create(base, step.Node, change, w.Now)
+	return mutation{key: l.prefix + l.name(step.Node, change.CIDRs), value: value}, err
+}
