@@ -1,0 +1,144 @@
+package schema
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// maxName leaves room for suffixes within a file name's 255 bytes.
+const maxName = 200
+
+var (
+	namePattern  = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$`)
+	labelPattern = regexp.MustCompile(`^[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?$`)
+)
+
+// parseName accepts what is safe in a path, an etcd key and etcd's initial-cluster.
+func parseName(text string) (string, *flaw) {
+	if len(text) > maxName || !namePattern.MatchString(text) {
+		return "", invalid("is not a valid name", fmt.Sprintf(
+			"Use at most %d ASCII letters, digits, dots, dashes and underscores, with a letter or digit at each end.", maxName))
+	}
+	if strings.HasSuffix(strings.ToLower(text), recordsSuffix) {
+		return "", invalid("ends in "+recordsSuffix+", as the folders of Quorate's own records do", "Choose another name.")
+	}
+	return text, nil
+}
+
+// parseHost returns the canonical form of an IP address or host name.
+func parseHost(text string) (string, *flaw) {
+	bare := text
+	if strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") {
+		bare = text[1 : len(text)-1]
+	}
+	if ip, err := netip.ParseAddr(bare); err == nil {
+		if ip.Zone() != "" {
+			return "", invalid("has a zone, which means nothing to other hosts", "Use an address that needs no zone.")
+		}
+		return ip.Unmap().String(), nil
+	}
+	if _, err := netip.ParsePrefix(text); err == nil {
+		return "", invalid("is a network, not an address", "Remove the slash and what follows it.")
+	}
+	if _, _, err := net.SplitHostPort(text); err == nil || strings.Contains(text, "://") {
+		return "", invalid("is more than an address", "Give only the IP address or host name. Ports and URLs go under the node's `etcd`.")
+	}
+	name := strings.TrimSuffix(strings.ToLower(text), ".")
+	labels := strings.Split(name, ".")
+	valid := len(name) <= 253
+	for _, label := range labels {
+		valid = valid && labelPattern.MatchString(label)
+	}
+	if !valid {
+		return "", invalid("is neither an IP address nor a host name", `Write one such as "10.0.0.11", "fd00::11" or "cp1.example.com", in ASCII and without spaces.`)
+	}
+	// No top-level domain is a number, so this is a mistyped IP address.
+	if strings.Trim(labels[len(labels)-1], "0123456789") == "" {
+		return "", invalid("is not a valid IP address", "Write four numbers from 0 to 255, without leading zeros.")
+	}
+	return name, nil
+}
+
+// parseAddress is parseHost for an address that others must be able to reach.
+func parseAddress(text string) (string, *flaw) {
+	host, bad := parseHost(text)
+	if ip, err := netip.ParseAddr(host); err == nil && (ip.IsUnspecified() || ip.IsMulticast() || host == "255.255.255.255") {
+		return "", invalid("is not the address of one machine", "Give the address at which others reach it. To listen on every address, set listenPeerURLs or listenClientURLs.")
+	}
+	return host, bad
+}
+
+func isLoopback(host string) bool {
+	ip, err := netip.ParseAddr(sameHost(host))
+	return err == nil && ip.IsLoopback()
+}
+
+// sameHost maps the names of 127.0.0.1 to it, so that equal hosts compare equal.
+func sameHost(host string) string {
+	if host == "localhost" || strings.HasSuffix(host, ".localhost") {
+		return "127.0.0.1"
+	}
+	return host
+}
+
+// endpoint is an http URL with a canonical host.
+type endpoint struct {
+	host string
+	port int
+}
+
+func (e endpoint) String() string {
+	return "http://" + net.JoinHostPort(e.host, strconv.Itoa(e.port))
+}
+
+func (e endpoint) isWildcard() bool {
+	return e.host == "0.0.0.0" || e.host == "::"
+}
+
+func parseListenURL(text string) (endpoint, *flaw) {
+	return parseURL(text, parseHost)
+}
+
+func parseAdvertisedURL(text string) (endpoint, *flaw) {
+	return parseURL(text, parseAddress)
+}
+
+func parseURL(text string, hostParser func(string) (string, *flaw)) (endpoint, *flaw) {
+	const remedy = `Write http://host:port and no more, such as "http://10.0.0.11:2380" or "http://[fd00::11]:2380".`
+	u, err := url.Parse(text)
+	switch {
+	case err == nil && u.Scheme == "https":
+		return endpoint{}, &flaw{"unsupported", "needs TLS, which this version of Quorate does not support", "Use an http URL."}
+	case err != nil || u.Scheme != "http" || u.Host == "":
+		return endpoint{}, invalid("is not an http URL", remedy)
+	case u.User != nil || strings.TrimPrefix(u.Path, "/") != "" || strings.ContainsAny(text, "?#"):
+		return endpoint{}, invalid("has a user, path, query or fragment", remedy)
+	}
+	hostText, portText, err := net.SplitHostPort(u.Host)
+	port, portErr := strconv.Atoi(portText)
+	if err != nil || portErr != nil || port < 1 || port > maxPort {
+		return endpoint{}, invalid("has no port from 1 to 65535", remedy)
+	}
+	host, bad := hostParser(hostText)
+	if bad != nil {
+		return endpoint{}, invalid("has a host that "+bad.predicate, bad.remedy)
+	}
+	return endpoint{host, port}, nil
+}
+
+// parseCIDR accepts a network in canonical form, in either case.
+func parseCIDR(text string) (netip.Prefix, *flaw) {
+	prefix, err := netip.ParsePrefix(text)
+	if err != nil || prefix.Addr().Is4In6() {
+		return netip.Prefix{}, invalid("is not a network in CIDR notation", `Write one such as "10.128.0.0/14" or "fd00:10::/48".`)
+	}
+	if prefix != prefix.Masked() {
+		return netip.Prefix{}, invalid("has host bits set", fmt.Sprintf("Did you mean %q?", prefix.Masked()))
+	}
+	return prefix, nil
+}

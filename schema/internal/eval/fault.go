@@ -1,0 +1,208 @@
+package eval
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"cuelang.org/go/cue/ast"
+	cueerrors "cuelang.org/go/cue/errors"
+	"cuelang.org/go/cue/token"
+)
+
+// Fault is one mistake in the files. It converts to schema.Problem.
+type Fault struct {
+	Code    string
+	File    string
+	Line    int
+	Column  int
+	Field   string
+	Message string
+	Remedy  string
+}
+
+func faultAt(at Pos, code, field, message, remedy string) Fault {
+	return Fault{Code: code, File: at.File, Line: at.Line, Column: at.Column, Field: field, Message: message, Remedy: remedy}
+}
+
+// finding gathers CUE's errors about one field. A value that fits no branch
+// of a disjunction gives one error per branch, but is one mistake.
+type finding struct {
+	field    string
+	messages []string
+	places   []Pos
+	choice   bool
+}
+
+// explain rewrites CUE's errors as Faults, one for each field.
+func explain(errs []error, syntax []*ast.File) []Fault {
+	var findings []*finding
+	byKey := map[string]*finding{}
+	for _, err := range errs {
+		for _, e := range cueerrors.Errors(err) {
+			field, places := fieldPath(e.Path()), placesOf(e)
+			key := field
+			if field == "" && len(places) > 0 {
+				key = fmt.Sprint(places[0].File, ":", places[0].Line)
+			}
+			if byKey[key] == nil {
+				byKey[key] = &finding{field: field}
+				findings = append(findings, byKey[key])
+			}
+			byKey[key].add(messageOf(e), places)
+		}
+	}
+	if len(findings) == 0 {
+		return nil
+	}
+	templates := templateSpans(syntax)
+	var faults []Fault
+	for _, f := range findings {
+		// A disjunction of structs fails in its fields, which have findings of their own.
+		if len(f.messages) > 0 || len(findings) == 1 {
+			faults = append(faults, f.fault(templates))
+		}
+	}
+	return faults
+}
+
+func (f *finding) add(message string, places []Pos) {
+	if strings.Contains(message, "empty disjunction") {
+		f.choice = true
+	} else if !slices.Contains(f.messages, message) {
+		f.messages = append(f.messages, message)
+	}
+	for _, place := range places {
+		if !slices.Contains(f.places, place) {
+			f.places = append(f.places, place)
+		}
+	}
+}
+
+func (f *finding) fault(templates []span) Fault {
+	// The mistake is more likely in the data than in the template that rejects it.
+	var at Pos
+	if len(f.places) > 0 {
+		at = f.places[max(0, slices.IndexFunc(f.places, func(p Pos) bool {
+			return !slices.ContainsFunc(templates, func(s span) bool { return s.holds(p) })
+		}))]
+	}
+	message := strings.Join(f.messages[:min(len(f.messages), 4)], "; ")
+	if strings.Contains(message, rangeMarker) {
+		return rangeFault(at)
+	}
+	if f.choice {
+		message = strings.TrimSuffix("fits none of the alternatives that the files allow: "+message, ": ")
+	}
+	var others []string
+	for _, p := range f.places {
+		if (p.File != at.File || p.Line != at.Line) && len(others) < 3 {
+			others = append(others, p.String())
+		}
+	}
+	if len(others) > 0 {
+		message += " (see also " + strings.Join(others, ", ") + ")"
+	}
+	return faultAt(at, "cue", f.field, message, remedyFor(message))
+}
+
+func remedyFor(message string) string {
+	switch {
+	case strings.Contains(message, "conflicting values"), strings.Contains(message, "incompatible list lengths"):
+		return "Make them agree, or remove one: in CUE a later value does not override an earlier one."
+	case strings.Contains(message, "reference") && strings.Contains(message, "not found"):
+		return "If it is meant as text, put it in double quotes. Otherwise declare it, or correct its name."
+	}
+	return "Correct the value, or the CUE expression or constraint that applies to it."
+}
+
+// messageOf joins an error and its causes, without the path that Error adds.
+func messageOf(err error) string {
+	var parts []string
+	for ; err != nil; err = errors.Unwrap(err) {
+		e, ok := err.(cueerrors.Error) //nolint:errorlint // Each link of the chain is wanted, not the first match.
+		if !ok {
+			parts = append(parts, err.Error())
+			break
+		}
+		format, args := e.Msg()
+		if text := fmt.Sprintf(format, args...); text != "" {
+			parts = append(parts, text)
+		}
+	}
+	return oneLine(strings.Join(slices.Compact(parts), ": "))
+}
+
+func oneLine(text string) string {
+	const limit = 300
+	text = strings.Join(strings.Fields(text), " ")
+	if len(text) > limit {
+		return strings.ToValidUTF8(text[:limit], "") + "..."
+	}
+	return text
+}
+
+func placesOf(err cueerrors.Error) []Pos {
+	var places []Pos
+	for _, p := range cueerrors.Positions(err) {
+		if place := position(p); place.Line > 0 {
+			places = append(places, place)
+		}
+	}
+	return places
+}
+
+func fieldPath(labels []string) string {
+	var path strings.Builder
+	for i, label := range labels {
+		switch _, err := strconv.Atoi(label); {
+		case err == nil:
+			path.WriteString("[" + label + "]")
+		case i > 0:
+			path.WriteString("." + label)
+		default:
+			path.WriteString(label)
+		}
+	}
+	return path.String()
+}
+
+type span struct{ from, to Pos }
+
+func (s span) holds(p Pos) bool {
+	order := func(a, b Pos) int { return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Column, b.Column)) }
+	return p.File == s.from.File && order(s.from, p) <= 0 && order(p, s.to) <= 0
+}
+
+// templateSpans finds the definitions and pattern constraints.
+func templateSpans(syntax []*ast.File) []span {
+	var spans []span
+	for _, file := range syntax {
+		ast.Walk(file, func(node ast.Node) bool {
+			field, ok := node.(*ast.Field)
+			if !ok {
+				return true
+			}
+			_, pattern := field.Label.(*ast.ListLit)
+			definition := strings.HasPrefix(strings.TrimPrefix(labelName(field.Label), "_"), "#")
+			if pattern || definition || field.Constraint != token.ILLEGAL {
+				spans = append(spans, span{position(field.Pos()), position(field.End())})
+				return false
+			}
+			return true
+		}, nil)
+	}
+	return spans
+}
+
+// labelName is empty for a label that is computed.
+func labelName(label ast.Label) string {
+	name, _, err := ast.LabelName(label)
+	if err != nil {
+		return ""
+	}
+	return name
+}

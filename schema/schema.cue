@@ -1,0 +1,180 @@
+// The schema of a Quorate configuration. To check a folder with stock CUE:
+//
+//	quorate schema > /tmp/quorate.cue
+//	cue vet -c . /tmp/quorate.cue
+//
+// It describes each field alone. `quorate validate` also checks the fields
+// against each other, and finds the files that CUE would skip.
+//
+// Defaults are given in comments only, so that unifying with this file adds
+// nothing to a configuration.
+
+import (
+	"net"
+	"strings"
+	"time"
+)
+
+#Config
+
+// An embedded definition does not close the top level of a package.
+[!~"^(cluster|etcd|network|nodes|policy)$"]: error("unknown field; allowed here are cluster, etcd, network, nodes, policy")
+
+#Config: {
+	cluster!: {
+		// Names the cluster and its state folder.
+		name!: #Quorate.Name
+
+		// Where Quorate keeps what it remembers. Default: /var/lib/quorate/<name>
+		// if that exists, else $XDG_STATE_HOME/quorate/<name>.
+		stateDir?: #Quorate.Path
+
+		// Patterns, such as "drafts/*.cue", for .cue files that are left unloaded
+		// on purpose. Any other that is neither loaded nor imported is an error.
+		ignore?: [...string & !="" & !~"^/"]
+	}
+
+	// Settings of every member. A node overrides any of them under its own `etcd`.
+	etcd?: #Quorate.#Etcd
+
+	// Without `network`, subnets are not managed. With it, every present node
+	// has one, unless it says `subnets: []`.
+	network?: {
+		// The format and place of the records in etcd. Default: "openshift4".
+		store?: "openshift4" | "openshift3" | "flannel"
+
+		// Filled in order, and must not overlap. The openshift stores have only
+		// IPv4. flannel has at most one range per address family.
+		ranges!: [#Quorate.#Range, ...#Quorate.#Range]
+
+		// Where the store's keys begin. Default: "/kubernetes.io" for openshift4,
+		// "/openshift.io" for openshift3, "/coreos.com/network" for flannel.
+		keyPrefix?: =~"^(/[!-.0-~]+)+/?$"
+	}
+
+	// The machines, by name. At least one must be present with the role "etcd".
+	nodes!: close({[#Quorate.Name]: #Quorate.#Node})
+
+	// What Quorate may do unasked.
+	policy?: {
+		// Remove members and subnets that are merely missing from the files,
+		// instead of holding them. Default: false.
+		prune?: bool
+
+		// If more than this are missing from the files, all of them are held.
+		maxPrune?: {
+			// Default: 1.
+			members?: int & >=0 & <=2147483647
+			// Default: 10.
+			subnets?: int & >=0 & <=2147483647
+		}
+
+		// A learner that makes no progress for this long is withdrawn. Default: "5m".
+		joinTimeout?: time.Duration & =~"^[^-]*[1-9]"
+	}
+}
+
+// The parts share one name, so that they do not meet a configuration's own definitions.
+#Quorate: {
+	#Node: {
+		// An IP address or a host name. Only loopback addresses may repeat.
+		address!: net.IP | =~"^\\[[0-9A-Fa-f:.]+\\]$" | =~"^([A-Za-z0-9_-]+\\.)*[A-Za-z0-9_-]*[A-Za-z_-][A-Za-z0-9_-]*\\.?$"
+
+		// "etcd" runs a member. "worker" runs none, and retires the one it ran.
+		// Without a role the node is a worker too, but retires nothing.
+		role?: "etcd" | "worker"
+
+		// "absent" retires the member, cleans its host and releases the subnet.
+		// Default: "present".
+		state?: "present" | "absent"
+
+		// Pinned subnets, at most one per address family, or [] for none.
+		// Default: allocated from network.ranges.
+		subnets?: [] | [net.IPCIDR] | [net.IPCIDR, net.IPCIDR]
+
+		// Laid over the top-level `etcd`. A present node must have a role to have it.
+		etcd?: #NodeEtcd
+	}
+
+	#Etcd: {
+		// How the member's host is reached; "local" is the management host itself.
+		// It must be set: this version does not support the default, "ssh".
+		access?: "local"
+
+		// What keeps etcd running; "process" is a detached process.
+		// It must be set: this version does not support the default, "systemd".
+		runner?: "process"
+
+		// "builtin" for the etcd inside Quorate, a path, or a name to look up in
+		// PATH. Default: "builtin".
+		binary?: Path
+
+		// A folder for this member alone. Quorate keeps its records of the host
+		// beside it, in <dataDir>.quorate. Default: a folder in the state folder.
+		dataDir?: Path
+
+		// A folder for this member's log alone: a join deletes everything in it.
+		// Default: the log is kept in dataDir.
+		walDir?: Path
+
+		// Default: 2379.
+		clientPort?: Port
+		// Default: 2380.
+		peerPort?: Port
+		// Default: 2381; none for a loopback node that sets other ports or URLs.
+		metricsPort?: Port
+
+		// etcd's own flags, without the leading dashes. A node's settings are
+		// merged with the top-level ones, key by key.
+		settings?: close({[Flag]: number | bool | string & !~"[[:cntrl:]]"})
+
+		// Allows plain HTTP on addresses that are not loopback. Default: false.
+		insecure?: bool
+	}
+
+	#NodeEtcd: {
+		#Etcd
+
+		// The member's name in etcd. Default: the node's name.
+		name?: Name
+
+		// Where peers reach the member. Default: http://<address>:<peerPort>.
+		peerURLs?: URLs
+		// Where clients reach the member. Default: http://<address>:<clientPort>.
+		clientURLs?: URLs
+		// Default: peerURLs.
+		listenPeerURLs?: URLs
+		// Default: clientURLs.
+		listenClientURLs?: URLs
+
+		// The ID of another cluster whose data on this host may be set aside.
+		quarantineCluster?: =~"^[0-9a-fA-F]{1,16}$" & !~"^0+$"
+	}
+
+	#Range: {
+		// A network without host bits, such as "10.128.0.0/14".
+		cidr!: net.IPCIDR
+		// The prefix length of each node's subnet, such as 23.
+		nodePrefix!: int & >=1 & <=126
+	}
+
+	// Safe in a path, an etcd key and etcd's initial-cluster.
+	Name: =~"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$" & !~"(?i)\\.quorate$" & strings.MaxRunes(200)
+
+	// Absolute, or relative to the configuration folder. ~ and $NAME are not expanded.
+	Path: string & !="" & !~"^[~$ ]|/\\$|\\$\\{|\\\\|[[:cntrl:]]| $"
+
+	Port: int & >=1 & <=65535
+
+	URL: =~"^(?i:http)://[^/?#@]+:[0-9]+/?$"
+	URLs: [URL, ...URL]
+
+	// The name of a flag that Quorate does not own.
+	Flag: =~"^[a-z][a-z0-9]*(-[a-z0-9]+)*$" &
+		!~"^name$" &
+		!~"^(data|wal)-dir$" &
+		!~"-urls$" &
+		!~"^(initial-cluster.*|discovery.*|force-new-cluster.*|proxy.*)$" &
+		!~"^(.*-)?((cert|key|ca|crl)-file|auto-tls|cert-auth)$" &
+		!~"^(config-file|log-outputs?|enable-log-rotation|log-rotation-config-json|version|help)$"
+}
