@@ -46,6 +46,8 @@ type Step struct {
 	Disruptive bool
 	// Downtime is true when the cluster stops serving during the step.
 	Downtime bool
+	// Join is true for the steps that bring in a learner. If one fails, the learner is withdrawn.
+	Join bool
 
 	// Due is true when the step rests on what was observed, not on the predicted effect of another.
 	Due bool
@@ -69,10 +71,11 @@ type Step struct {
 type StepKey struct {
 	Action Action
 	Node   string
+	Member MemberID
 }
 
 // Key returns the step's identity.
-func (s Step) Key() StepKey { return StepKey{s.Action, s.Node} }
+func (s Step) Key() StepKey { return StepKey{s.Action, s.Node, s.Member} }
 
 // Proof is the part of the observation that a step's safety rests on.
 type Proof struct {

@@ -1,0 +1,90 @@
+package planner
+
+import (
+	"fmt"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// cleanUp sets aside what no current member needs. Without a quorum nothing can
+// be confirmed as removed, so it then runs only to prepare a bootstrap.
+func (m *model) cleanUp() {
+	founding := m.identity == nil || m.op.Is(world.Bootstrapping)
+	if !m.writable() && !founding {
+		return
+	}
+	for _, p := range m.places {
+		x := m.resident(p)
+		if x != nil && x.condition != fresh {
+			continue
+		}
+		switch m.content(p) {
+		case Removed:
+			if m.quorum {
+				m.quarantine(p, m.detail(p))
+			}
+		case Foreign:
+			if p.isReleased() {
+				m.quarantine(p, m.detail(p)+", which quarantineCluster names")
+			}
+		case HalfInitialised:
+			if p.seat != nil || m.owed(p) {
+				m.quarantine(p, m.detail(p))
+			}
+		case Empty:
+			m.clearIfStale(p, x)
+		case Current, Corrupt, Unreadable, NotMounted, Unknown:
+		}
+	}
+}
+
+// resident is the current member that lives at the place, or nil.
+func (m *model) resident(p *place) *member {
+	return find(m.members, func(x *member) bool { return x.home == p })
+}
+
+// owed reports whether the place had a member that is no longer one, and has not been seen clean since.
+func (m *model) owed(p *place) bool {
+	return m.resident(p) == nil && (p.departed || p.record != nil && p.record.Member != 0 && m.memberByID(p.record.Member) == nil)
+}
+
+// clearIfStale handles an empty data dir whose host is still set up for a member.
+func (m *model) clearIfStale(p *place, resident *member) {
+	config, marker := p.host.Config, p.host.Marker
+	switch ours := config != nil && m.identity.Owns(config.Cluster); {
+	case ours && resident != nil && p.configuredFor(resident):
+		// Cleared, a founder that never got as far as a log can be told from one that was wiped.
+		if !resident.Learner {
+			m.clear(p, "its first start failed before it wrote any data")
+		}
+	case ours && m.memberByID(config.Member) != nil && config.Cluster == m.identity.ID:
+		m.clear(p, fmt.Sprintf("the data of member %s is no longer in %s", config.Member, p.site.DataDir))
+	case ours && m.quorum:
+		m.clear(p, fmt.Sprintf("the host is still set up for removed member %s", config.Member))
+	case config == nil && marker != nil && m.identity.Owns(marker.Cluster) && p.seat == nil && resident == nil:
+		m.clear(p, "the host is still marked as this cluster's")
+	}
+}
+
+func (m *model) quarantine(p *place, reason string) {
+	if p.host.Disk.State == world.DiskEmpty {
+		m.clear(p, reason)
+		return
+	}
+	m.clean(p, world.Step{Action: world.DataDirQuarantine, Reason: reason, Disruptive: true, Member: p.host.Disk.Member})
+}
+
+func (m *model) clear(p *place, reason string) {
+	m.clean(p, world.Step{Action: world.EtcdClear, Reason: reason})
+}
+
+func (m *model) clean(p *place, step world.Step) {
+	step.Lane, step.Node, step.Host = world.LaneCleanup, p.node, p.change()
+	if m.quorum {
+		step.Proof = m.proof(nil, 1)
+	}
+	if m.add(step) {
+		disk := world.Disk{State: world.DiskEmpty, Mount: p.host.Disk.Mount, WALMount: p.host.Disk.WALMount}
+		p.host, p.record = world.Host{Fence: p.host.Fence, Disk: disk}, nil
+	}
+}

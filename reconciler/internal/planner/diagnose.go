@@ -1,0 +1,146 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// condition is what a member's host and data dir allow to be done with it.
+type condition int
+
+const (
+	// stuck: something is unknown or contradictory, so it is neither started nor replaced.
+	stuck condition = iota
+	running
+	// stopped: it has its whole log, and can be started.
+	stopped
+	// fresh: it has never had a log, and can be started for the first time.
+	fresh
+	// lost: it had a log and has it no longer, so it must never run under its ID again.
+	lost
+)
+
+// raftBehindLeader is in etcd's panic when a leader remembers more of a member's log than the member does.
+const raftBehindLeader = "is out of range [lastIndex("
+
+func (m *model) diagnose(x *member) {
+	stick := func(code world.Code, message, remedy string) {
+		x.problem = &world.Problem{Code: code, Node: x.node, Message: message, Remedy: remedy}
+	}
+	p := x.home
+	switch {
+	case x.problem != nil:
+	case p == nil:
+		x.trouble = "its data dir is not known"
+	case x.fate == kept && p != x.seat.place:
+		stick(world.DataDirChanged,
+			fmt.Sprintf("the member's data dir is %s, but the files say %s", p.site.DataDir, x.seat.Site.DataDir),
+			fmt.Sprintf("Put etcd.dataDir back. To move the data, stop that etcd and run `mkdir -p %s && mv %s %[1]s`. If the old dir is gone for good, run %[3]s.",
+				world.ShellWord(x.seat.Site.DataDir), world.ShellWord(p.site.DataDir+"/member"), m.forgetCommand(x.node)))
+	case m.obstacle(p) != nil:
+		x.problem = m.obstacle(p)
+	case m.holds(p, x) && x.alive && !p.host.Process.Running && !m.justExited(x):
+		stick(world.DataDirCopy,
+			fmt.Sprintf("member %s is running, but not from %s, which holds a copy of its data", x.ID, p.site.DataDir),
+			"Set the node's etcd.dataDir to the folder that the running member uses.")
+	case m.holds(p, x):
+		x.condition, x.trouble = m.judgeLog(x)
+	case m.content(p) == Current:
+		stick(world.DataDirMismatch,
+			fmt.Sprintf("%s holds the data of member %s, but this node's member is %s", p.site.DataDir, p.host.Disk.Member, x.ID),
+			"Set the node's etcd.dataDir to the folder that its own member uses, or put its own data back.")
+	case x.alive && x.Started() && !(p.host.Process.Running && p.configuredFor(x)):
+		stick(world.DataDirMismatch,
+			fmt.Sprintf("member %s is running, but %s", x.ID, m.detail(p)),
+			"Set the node's etcd.dataDir to the folder that the member uses. If its data was deleted, stop that etcd, and the next apply replaces it.")
+	case !x.Started() && p.host.Process.Running && p.host.Disk.Cluster == 0 && m.content(p) != Foreign:
+		x.condition = running
+	case m.neverHadLog(x):
+		x.condition = fresh
+	default:
+		x.condition, x.trouble = lost, "its log is gone: "+m.detail(p)
+	}
+	if x.problem != nil {
+		x.trouble = x.problem.Message
+	}
+}
+
+// justExited reports whether the member answered and then ended, between two looks of one observation.
+func (m *model) justExited(x *member) bool {
+	return x.answer == nil && x.home.configuredFor(x)
+}
+
+// judgeLog is for a member whose data dir has its IDs.
+func (m *model) judgeLog(x *member) (condition, string) {
+	p := x.home
+	switch disk, applied := p.host.Disk, m.obs.Memory.Marks.Applied[x.ID]; {
+	case disk.State == world.DiskDamaged:
+		return lost, m.detail(p)
+	case p.host.Process.Running:
+		return running, ""
+	case disk.LastIndex == 0:
+		return lost, fmt.Sprintf("the log in %s has no entries", p.site.DataDir)
+	case disk.LastIndex < applied:
+		return lost, fmt.Sprintf("%s was rolled back: its log ends at entry %d, and the member had applied %d", p.site.DataDir, disk.LastIndex, applied)
+	case p.configuredFor(x) && strings.Contains(p.host.Process.LastWords, raftBehindLeader):
+		return lost, fmt.Sprintf("%s was rolled back: the leader remembers more of its log than it has", p.site.DataDir)
+	}
+	return stopped, ""
+}
+
+// neverHadLog is for a member whose data dir does not have its IDs. A voter
+// that was ever launched may have voted, unless this run saw that launch fail.
+func (m *model) neverHadLog(x *member) bool {
+	if x.Started() || m.obs.Memory.Marks.Applied[x.ID] > 0 {
+		return false
+	}
+	return x.Learner || !x.home.configuredFor(x) || m.startFailed(x)
+}
+
+func (m *model) startFailed(x *member) bool {
+	return m.failure(func(s world.Step) bool { return s.Action == world.EtcdStart && s.Member == x.ID }) != nil
+}
+
+func (x *member) frozen() bool { return x.home != nil && x.home.host.Process.Frozen }
+
+// state says in a few words how a member is.
+func (m *model) state(x *member) string {
+	switch {
+	case x.serving:
+		return "serving"
+	case x.frozen():
+		return fmt.Sprintf("suspended (process %d)", x.home.host.Process.PID)
+	case x.answer != nil && x.Learner:
+		return "a learner"
+	case x.answer != nil:
+		return "running, but serves no reads: " + x.answer.NotServing
+	case x.condition == lost || x.condition == stuck && !x.alive:
+		return "down: " + x.trouble
+	case x.alive || x.condition == running:
+		return "running, but does not answer clients" + m.silence(x)
+	case x.condition == fresh:
+		return "never started"
+	}
+	return "stopped"
+}
+
+func (m *model) silence(x *member) string {
+	for _, a := range m.obs.Clients {
+		if a.Silent != "" && slices.Contains(x.ClientURLs, a.URL) {
+			return fmt.Sprintf(" at %s: %s", a.URL, a.Silent)
+		}
+	}
+	return ""
+}
+
+func (m *model) unsettled() string {
+	for _, x := range m.voters() {
+		if !x.serving && !x.frozen() && (x.alive || x.condition == running) {
+			return fmt.Sprintf("%s is %s", x.node, m.state(x))
+		}
+	}
+	return ""
+}

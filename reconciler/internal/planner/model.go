@@ -1,0 +1,209 @@
+package planner
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+)
+
+// model is the world as observed, and then as predicted. It shares no mutable value with its inputs.
+type model struct {
+	cfg  *schema.Config
+	obs  *world.Observed
+	opts Options
+
+	// identity is nil when there is no cluster.
+	identity *world.Identity
+	// frozen holds the doubts about identity. While there is one, nothing is changed.
+	frozen []world.Problem
+	op     *world.Operation
+	// quorum is true when a voter served a read, so that members is current.
+	quorum bool
+	alarms []string
+
+	seats   []*seat
+	places  []*place
+	members []*member
+
+	// predicted is true once the model holds the effect of a round that has not happened.
+	predicted bool
+	steps     []world.Step
+	blocked   []world.Problem
+	warnings  []world.Problem
+}
+
+type seat struct {
+	world.Seat
+	// place is nil only for a seat that is not wanted.
+	place  *place
+	member *member
+}
+
+type member struct {
+	world.Member
+	// node is what the member is called in steps and problems.
+	node string
+	// alive: it answered on some port. answer: it did so on its client port.
+	alive   bool
+	answer  *world.ClientAnswer
+	serving bool
+	seat    *seat
+	// home is where its data is, or should be. It is nil when that is not known.
+	home      *place
+	fate      fate
+	condition condition
+	// trouble says why its condition is lost or stuck; problem is set for stuck.
+	trouble string
+	problem *world.Problem
+}
+
+// fate is what the files mean for a member.
+type fate int
+
+const (
+	held fate = iota
+	kept
+	retired
+)
+
+func newModel(cfg *schema.Config, obs *world.Observed, opts Options) *model {
+	m := &model{cfg: cfg, obs: obs, opts: opts, op: obs.Memory.Operation}
+	m.survey()
+	m.identify()
+	if m.identity != nil {
+		m.muster()
+		m.match()
+		m.decideFates()
+		for _, x := range m.members {
+			m.diagnose(x)
+		}
+		slices.SortStableFunc(m.members, func(a, b *member) int { return cmp.Compare(a.node, b.node) })
+	}
+	return m
+}
+
+// survey builds the seats and the places, and links them.
+func (m *model) survey() {
+	seats := world.Seats(m.cfg, m.obs.Memory, m.obs.StateDir)
+	sites := world.Sites(seats, m.obs.Memory)
+	byKey := map[world.SiteKey]*place{}
+	for _, key := range slices.Sorted(maps.Keys(sites)) {
+		host, inspected := m.obs.Hosts[key]
+		if !inspected {
+			host.Unreachable = "it was not inspected"
+		}
+		p := &place{site: sites[key], host: host}
+		if r, ok := m.obs.Memory.Sites[key]; ok {
+			p.record, p.node = &r, r.Node
+		}
+		byKey[key] = p
+		m.places = append(m.places, p)
+	}
+	for _, ws := range seats {
+		s := &seat{Seat: ws, place: byKey[ws.Site.Key()]}
+		m.seats = append(m.seats, s)
+		if p := s.place; p != nil {
+			if s.Wanted {
+				p.seat = s
+			}
+			if s.Wanted || p.node == "" {
+				p.node = s.Node
+			}
+			if id := world.ClusterID(s.Etcd.QuarantineCluster); id != 0 {
+				p.released = append(p.released, id)
+			}
+		}
+	}
+	slices.SortStableFunc(m.places, func(a, b *place) int { return cmp.Compare(a.node, b.node) })
+}
+
+func (m *model) wanted() []*seat { return filter(m.seats, func(s *seat) bool { return s.Wanted }) }
+
+func (m *model) voters() []*member {
+	return filter(m.members, func(x *member) bool { return !x.Learner })
+}
+
+func (m *model) servingVoters() []*member {
+	return filter(m.members, func(x *member) bool { return x.serving })
+}
+
+func (m *model) memberByID(id world.MemberID) *member {
+	return find(m.members, func(x *member) bool { return x.ID == id })
+}
+
+// tolerance is how many more voters can fail.
+func (m *model) tolerance() int {
+	return max(0, len(m.servingVoters())-world.Quorum(len(m.voters())))
+}
+
+func (m *model) writable() bool { return m.quorum && len(m.alarms) == 0 }
+
+func (m *model) prune() bool { return m.opts.Prune || m.cfg.Policy.Prune }
+
+// add appends a step, unless it has failed in this run. The caller then predicts its effect.
+func (m *model) add(s world.Step) bool {
+	if f := m.failure(func(f world.Step) bool { return f.Key() == s.Key() }); f != nil {
+		m.report(m.failed(f))
+		return false
+	}
+	if m.identity != nil {
+		s.Cluster = m.identity.ID
+	}
+	// A step waits for the earlier ones on its node or site.
+	s.Due = !m.predicted && !slices.ContainsFunc(m.steps, func(e world.Step) bool {
+		return e.Lane != world.LaneSubnets &&
+			(e.Node == s.Node || e.Host != nil && s.Host != nil && e.Host.Site.Key() == s.Host.Site.Key())
+	})
+	m.steps = append(m.steps, s)
+	return true
+}
+
+func (m *model) failure(is func(world.Step) bool) *Failure {
+	if i := slices.IndexFunc(m.opts.Failed, func(f Failure) bool { return is(f.Step) }); i >= 0 {
+		return &m.opts.Failed[i]
+	}
+	return nil
+}
+
+func (m *model) failed(f *Failure) world.Problem {
+	return world.Problem{
+		Code: world.StepFailed, Node: f.Step.Node,
+		Message: fmt.Sprintf("%s failed: %s", f.Step.Action, f.Cause),
+		Remedy:  "Mend the cause, then run the command again.",
+	}
+}
+
+func (m *model) report(p world.Problem) {
+	if !slices.Contains(m.blocked, p) {
+		m.blocked = append(m.blocked, p)
+	}
+}
+
+func (m *model) block(code world.Code, node, message, remedy string) {
+	m.report(world.Problem{Code: code, Node: node, Message: message, Remedy: remedy})
+}
+
+func (m *model) warn(code world.Code, node, message, remedy string) {
+	m.warnings = append(m.warnings, world.Problem{Code: code, Node: node, Message: message, Remedy: remedy})
+}
+
+func filter[T any](items []T, keep func(T) bool) []T {
+	var out []T
+	for _, item := range items {
+		if keep(item) {
+			out = append(out, item)
+		}
+	}
+	return out
+}
+
+func find[T any](items []*T, is func(*T) bool) *T {
+	if i := slices.IndexFunc(items, is); i >= 0 {
+		return items[i]
+	}
+	return nil
+}

@@ -1,0 +1,71 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// Achieved reports whether a membership change has taken effect. A request whose reply was lost may well have.
+func Achieved(step world.Step, obs *world.Observed) bool {
+	serving := obs.Serving(step.Cluster)
+	if len(serving) == 0 {
+		return false
+	}
+	has := func(is func(world.Member) bool) bool { return slices.ContainsFunc(serving[0].Members, is) }
+	switch step.Action { //nolint:exhaustive // Other steps report their own outcome.
+	case world.MemberAdd:
+		return has(func(x world.Member) bool { return slices.Equal(x.PeerURLs, step.PeerURLs) })
+	case world.MemberUpdate:
+		return has(func(x world.Member) bool { return x.ID == step.Member && slices.Equal(x.PeerURLs, step.PeerURLs) })
+	case world.MemberPromote:
+		return has(func(x world.Member) bool { return x.ID == step.Member && !x.Learner })
+	case world.MemberRemove:
+		return !has(func(x world.Member) bool { return x.ID == step.Member })
+	}
+	return false
+}
+
+// Boot is how far a launched etcd has come.
+type Boot struct {
+	// Up is true once a voter serves a read, or a learner answers clients.
+	Up bool
+	// Exited is true if the process is gone.
+	Exited bool
+	// Alone is true if it answers its peers, and lacks only a quorum.
+	Alone bool
+	// Detail says what is awaited, or why it exited.
+	Detail string
+}
+
+// Booted judges the etcd that a step launched.
+func Booted(step world.Step, obs *world.Observed) Boot {
+	config := step.Host.Launch.Config
+	host := obs.Hosts[step.Host.Site.Key()]
+	if process := host.Process; host.Unreachable == "" && process.Unknown == "" && !process.Running {
+		detail := "etcd exited"
+		if process.LastWords != "" {
+			detail += ": " + process.LastWords
+		}
+		if process.Log != "" {
+			detail += fmt.Sprintf(" (see %s)", process.Log)
+		}
+		return Boot{Exited: true, Detail: detail}
+	}
+	boot := Boot{Detail: "for etcd to answer at " + urls(config.ClientURLs)}
+	if len(obs.Serving(step.Cluster)) == 0 && slices.ContainsFunc(obs.Peers, func(a world.PeerAnswer) bool {
+		return a.Cluster == step.Cluster && slices.Contains(config.PeerURLs, a.URL)
+	}) {
+		boot = Boot{Alone: true, Detail: "for a quorum to form"}
+	}
+	for _, a := range obs.Clients {
+		if a.Cluster == step.Cluster && a.Member == step.Member {
+			if a.Serving || step.Join {
+				return Boot{Up: true}
+			}
+			boot.Detail = "for it to serve a read: " + a.NotServing
+		}
+	}
+	return boot
+}

@@ -1,0 +1,116 @@
+package planner
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// remember returns the memory, brought up to date with what a quorum confirms. It must run before any prediction.
+func (m *model) remember() world.Memory {
+	memory := m.obs.Memory
+	// A cluster that is not remembered yet is adopted with its quorum, so that etcd's copy of the memory can be read first.
+	if !m.quorum {
+		return memory
+	}
+	memory.Cluster = m.identity
+	memory.Roster = slices.SortedFunc(slices.Values(m.entries()), func(a, b world.Member) int { return cmp.Compare(a.ID, b.ID) })
+	memory.Sites = m.siteRecords()
+
+	memory.Marks.Applied = map[world.MemberID]uint64{}
+	for _, x := range m.members {
+		applied := m.obs.Memory.Marks.Applied[x.ID]
+		if x.answer != nil {
+			applied = max(applied, x.answer.Applied)
+			memory.Marks.Revision = max(memory.Marks.Revision, x.answer.Revision)
+		}
+		if applied > 0 {
+			memory.Marks.Applied[x.ID] = applied
+		}
+	}
+
+	if !slices.ContainsFunc(m.members, func(x *member) bool {
+		return m.op.Is(world.Joining) && m.ownLearner(x) || m.isFounder(x) && !x.Started()
+	}) {
+		memory.Operation = nil
+	}
+	return memory
+}
+
+func (m *model) siteRecords() map[world.SiteKey]world.SiteRecord {
+	records := map[world.SiteKey]world.SiteRecord{}
+	for _, p := range m.places {
+		record := world.SiteRecord{Site: p.site, Node: p.node}
+		if p.record != nil {
+			record = *p.record
+		}
+		x, content := m.resident(p), m.content(p)
+		switch {
+		case x != nil && x.problem != nil && x.problem.Code == world.MemberAmbiguous:
+		case x != nil:
+			record = m.recordOf(x)
+		case content == Removed:
+			record.Member = p.host.Disk.Member
+		case content.obscure() && m.owed(p):
+		case content == HalfInitialised && m.owed(p):
+		case content == Empty && p.host.Config != nil && m.identity.Owns(p.host.Config.Cluster) && m.owed(p):
+		default:
+			record.Member = 0
+		}
+		// A cleaned site is remembered for its quarantined data, so that purge finds it.
+		if record.Member != 0 || len(p.host.Quarantined) > 0 || p.record != nil && (p.seat != nil || content.obscure()) {
+			records[p.site.Key()] = record
+		}
+	}
+	return records
+}
+
+func (m *model) recordOf(x *member) world.SiteRecord {
+	p := x.home
+	record := world.SiteRecord{Site: p.site, Node: x.node, Member: x.ID, Name: x.Name, PeerURLs: x.PeerURLs}
+	if x.seat != nil {
+		record.Name, record.Default = x.seat.Etcd.Name, x.seat.Etcd.DataDir == "" && p == x.seat.place
+	}
+	if old := p.record; old != nil {
+		record.Mount, record.WALMount, record.Default = old.Mount, old.WALMount, old.Default
+		// These two are how a change that a member has yet to be restarted for outlasts a crash.
+		if old.Member == x.ID && x.Name != record.Name {
+			record.Name = old.Name
+		}
+		if old.Member == x.ID && !m.peerAnswers(x.PeerURLs) {
+			record.PeerURLs = old.PeerURLs
+		}
+	}
+	if p.host.Disk.Member == x.ID {
+		record.Mount, record.WALMount = p.host.Disk.Mount, p.host.Disk.WALMount
+	}
+	return record
+}
+
+// withoutMembers keeps the sites, for their quarantined data, and forgets whose they were.
+func withoutMembers(sites map[world.SiteKey]world.SiteRecord) map[world.SiteKey]world.SiteRecord {
+	sites = maps.Clone(sites)
+	for key, r := range sites {
+		r.Member = 0
+		sites[key] = r
+	}
+	return sites
+}
+
+func (m *model) unmarked() []world.HostChange {
+	if !m.quorum {
+		return nil
+	}
+	var changes []world.HostChange
+	marker := m.identity.HostMarker()
+	for _, x := range m.members {
+		if p := x.home; x.fate == kept && m.holds(p, x) && (p.host.Marker == nil || *p.host.Marker != *marker) {
+			change := p.change()
+			change.Marker = marker
+			changes = append(changes, *change)
+		}
+	}
+	return changes
+}

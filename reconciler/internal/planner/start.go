@@ -1,0 +1,196 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// startStopped starts every wanted voter that is down and can simply be started.
+func (m *model) startStopped() bool {
+	started := false
+	for _, x := range m.voters() {
+		if x.fate == kept && !x.moved() && m.startable(x) {
+			started = m.start(x, m.declaredConfig(x)) || started
+		}
+	}
+	return started
+}
+
+// coldStart starts members only if that brings back a quorum. Otherwise their
+// data stays exactly as it is, for whoever recovers from it.
+func (m *model) coldStart() {
+	voters := m.voters()
+	up := filter(voters, func(x *member) bool {
+		return !x.frozen() && (x.condition == running || x.condition == stuck && x.alive)
+	})
+	need := world.Quorum(len(voters)) - len(up)
+
+	type start struct {
+		member *member
+		config world.MemberConfig
+	}
+	var starts, reserves []start
+	oneMoved := false
+	for _, x := range voters {
+		if !m.startable(x) {
+			continue
+		}
+		switch config, known := m.formerConfig(x); {
+		case x.fate == kept && !x.moved():
+			starts = append(starts, start{x, m.declaredConfig(x)})
+		case x.condition == fresh:
+		case x.fate == kept && !oneMoved:
+			// A member at a new address still reaches the others, which is
+			// enough for raft. Two such members could not reach each other.
+			oneMoved = true
+			reserves = slices.Insert(reserves, 0, start{x, m.declaredConfig(x)})
+		case known:
+			reserves = append(reserves, start{x, config})
+		}
+	}
+	if len(voters) == 0 || len(starts)+len(reserves) < need {
+		m.explainNoQuorum()
+		return
+	}
+	starts = append(starts, reserves[:max(0, need-len(starts))]...)
+	if len(starts) == 0 {
+		m.explainNoQuorum()
+		return
+	}
+	for _, s := range starts {
+		m.start(s.member, s.config)
+	}
+	for _, x := range up {
+		x.alive, x.serving = true, true
+	}
+	m.quorum = true
+}
+
+// startable reports whether the member is down and nothing stands against starting it.
+func (m *model) startable(x *member) bool {
+	switch {
+	case x.condition != stopped && x.condition != fresh:
+		return false
+	case m.startFailed(x):
+		m.report(m.failed(m.failure(func(s world.Step) bool { return s.Action == world.EtcdStart && s.Member == x.ID })))
+		return false
+	case x.condition == fresh && m.content(x.home) != Empty:
+		return false
+	}
+	return x.fate != kept || m.binaryFits(x.seat)
+}
+
+func (m *model) start(x *member, config world.MemberConfig) bool {
+	launch := &world.Launch{Config: config}
+	reason := "it is stopped, and its data is intact"
+	switch {
+	case x.fate != kept:
+		reason = "it is not wanted, but there is no quorum without it"
+	case x.condition == fresh && m.isFounder(x):
+		reason = "as a founding member, at " + urls(config.ClientURLs)
+		launch.Token, launch.Peers = m.op.Token, peers(m.op.Founders, x.ID, config.Name)
+	case x.condition == fresh:
+		reason = "to join, at " + urls(config.ClientURLs)
+		launch.Peers = peers(m.entries(), x.ID, config.Name)
+	}
+	if !m.add(world.Step{
+		Action: world.EtcdStart, Lane: world.LaneMembership, Node: x.node, Reason: reason,
+		Member: x.ID, Join: x.Learner, Host: m.launchAt(x.home, launch),
+	}) {
+		return false
+	}
+	m.predictRunning(x, config)
+	return true
+}
+
+func (m *model) launchAt(p *place, launch *world.Launch) *world.HostChange {
+	change := p.change()
+	change.Launch, change.Marker = launch, m.identity.HostMarker()
+	return change
+}
+
+func (m *model) predictRunning(x *member, config world.MemberConfig) {
+	x.condition, x.alive, x.serving = running, true, !x.Learner
+	x.Name, x.ClientURLs = config.Name, config.ClientURLs
+	x.answer = &world.ClientAnswer{URL: config.ClientURLs[0]}
+	x.Version = m.obs.Binaries[x.home.site.Key()].Version
+	host := &x.home.host
+	host.Process, host.Config = world.Process{Running: true, Managed: true}, &config
+	host.Disk.State, host.Disk.Member, host.Disk.Cluster = world.DiskIntact, x.ID, m.identity.ID
+}
+
+// peers names the other members by their IDs: etcd needs distinct names here, and theirs may be blank or equal.
+func peers(members []world.Member, self world.MemberID, name string) []world.Peer {
+	list := make([]world.Peer, len(members))
+	for i, x := range members {
+		list[i] = world.Peer{Name: x.Name, URLs: x.PeerURLs}
+		clash := slices.ContainsFunc(members, func(o world.Member) bool { return o.ID != x.ID && o.Name == x.Name })
+		switch {
+		case x.ID == self:
+			list[i].Name = name
+		case x.Name == "" || x.Name == name || clash || strings.ContainsAny(x.Name, "=,&;%+ "):
+			list[i].Name = x.ID.String()
+		}
+	}
+	return list
+}
+
+func (m *model) entries() []world.Member {
+	entries := make([]world.Member, len(m.members))
+	for i, x := range m.members {
+		entries[i] = x.Member
+	}
+	return entries
+}
+
+func (m *model) declaredConfig(x *member) world.MemberConfig {
+	e := x.seat.Etcd
+	return world.MemberConfig{
+		Member: x.ID, Cluster: m.identity.ID, Binary: e.Binary, Name: e.Name,
+		PeerURLs: e.PeerURLs, ClientURLs: e.ClientURLs, ListenPeerURLs: e.ListenPeerURLs, ListenClientURLs: e.ListenClientURLs,
+		MetricsURL: e.MetricsURL, Settings: e.Settings,
+	}
+}
+
+// formerConfig runs the member at the addresses that the others know it by.
+func (m *model) formerConfig(x *member) (world.MemberConfig, bool) {
+	if x.home.configuredFor(x) && slices.Equal(x.home.host.Config.PeerURLs, x.PeerURLs) {
+		return *x.home.host.Config, true
+	}
+	if x.seat == nil || !x.Started() {
+		return world.MemberConfig{}, false
+	}
+	config := m.declaredConfig(x)
+	config.PeerURLs, config.ListenPeerURLs = x.PeerURLs, x.PeerURLs
+	config.ClientURLs, config.ListenClientURLs, config.MetricsURL = x.ClientURLs, x.ClientURLs, ""
+	return config, true
+}
+
+func (m *model) explainNoQuorum() {
+	voters := m.voters()
+	if m.op.Is(world.Bootstrapping) && !m.foundersAsDeclared() {
+		m.block(world.BootstrapChanged, "", "the members in the files are no longer those of the bootstrap that was begun, and too few of those can start",
+			fmt.Sprintf("Put the nodes back as they were until the cluster has formed, or start over with %s.", m.command("destroy")))
+		return
+	}
+	startOver := fmt.Sprintf("To give up its data and start over, run %s, then apply.", m.command("destroy"))
+	if len(voters) == 0 {
+		m.block(world.QuorumLost, "", fmt.Sprintf("the hosts are marked as cluster %s, but none has its data", m.identity.ID),
+			"Put the data dirs back. "+startOver)
+		return
+	}
+	states := make([]string, len(voters))
+	for i, x := range voters {
+		states[i] = fmt.Sprintf("%s is %s", x.node, m.state(x))
+	}
+	remedy := "Clear what keeps those members down or apart; apply then starts the rest."
+	if gone := filter(voters, func(x *member) bool { return x.condition == lost }); len(voters)-len(gone) < world.Quorum(len(voters)) {
+		remedy = fmt.Sprintf("Put back the data dirs of %s as they last were. Failing that, restore one member by hand, from a snapshot or a copy of a survivor, and run `quorate accept` with its cluster ID; apply then regrows the rest. %s",
+			nodes(gone), startOver)
+	}
+	m.block(world.QuorumLost, "", fmt.Sprintf("there is no quorum, which takes %d of %s: %s",
+		world.Quorum(len(voters)), world.Count(len(voters), "voter"), strings.Join(states, "; ")), remedy)
+}

@@ -1,0 +1,25 @@
+package world
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+var plainWord = regexp.MustCompile(`^[\w@%+:,./-][\w@%+=:,./~-]*$`)
+
+// ShellWord quotes text so that a shell reads it as one word.
+func ShellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+// Count is a number with its noun, such as "1 voter" or "3 voters".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
