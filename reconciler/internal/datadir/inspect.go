@@ -1,0 +1,187 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/quorate/quorate/reconciler/internal/host"
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// attempts bounds how often a look is repeated because the files moved under it.
+const attempts = 4
+
+var errChanging = errors.New("its files keep changing")
+
+// Inspect tells what the data dir holds. It writes nothing and takes no lock.
+//
+// If etcd is running, only the IDs are read, and the data is never called
+// damaged: a log or a database in the middle of a write can look like anything.
+func (d Dir) Inspect(running bool) world.Disk {
+	disk, err := d.judge(running)
+	for i := 1; i < attempts && (errors.Is(err, errChanging) || errors.Is(err, fs.ErrNotExist)); i++ {
+		disk, err = d.judge(running)
+	}
+	var dangling *host.DanglingError
+	switch {
+	case errors.As(err, &dangling):
+		disk = world.Disk{State: world.DiskNotMounted, Detail: dangling.Error()}
+	case err != nil:
+		disk = world.Disk{State: world.DiskUnreadable, Detail: fmt.Sprintf("cannot read %s: %v", d.Data, err)}
+	}
+	disk.Mount = host.MountOf(d.Data)
+	if d.WAL != "" {
+		disk.WALMount = host.MountOf(d.WAL)
+	}
+	return disk
+}
+
+func (d Dir) judge(running bool) (world.Disk, error) {
+	if _, err := host.Resolve(d.DB()); err != nil {
+		return world.Disk{}, err
+	}
+	folder, err := d.LogFolder()
+	if err != nil {
+		return world.Disk{}, err
+	}
+	log, err := listLog(folder)
+	switch {
+	case err != nil:
+		return world.Disk{}, err
+	case len(log.segments) == 0:
+		return d.judgeWithoutLog(log, running)
+	case running:
+		disk, err := identify(log.segments)
+		if disk.State == world.DiskDamaged {
+			disk.State, disk.Detail = world.DiskIntact, ""
+		}
+		return disk, err
+	default:
+		return d.judgeAtRest(log)
+	}
+}
+
+func corrupt(detail string) world.Disk { return world.Disk{State: world.DiskCorrupt, Detail: detail} }
+
+// identify reads the head of every segment.
+func identify(segments []segment) (world.Disk, error) {
+	var (
+		owner   identity
+		witness string
+		badHead error
+	)
+	for _, s := range segments {
+		id, err := readHead(s.path)
+		switch {
+		case isBadContent(err):
+			badHead = err
+		case errors.Is(err, fs.ErrNotExist) && s != segments[len(segments)-1]:
+			// etcd has purged it since the listing.
+		case err != nil:
+			return world.Disk{}, err
+		case witness == "":
+			owner, witness = id, s.path
+		case id != owner:
+			return corrupt(fmt.Sprintf("%s belongs to member %s of cluster %s, but %s to member %s of cluster %s",
+				witness, owner.member, owner.cluster, filepath.Base(s.path), id.member, id.cluster)), nil
+		}
+	}
+	if witness == "" {
+		return corrupt(badHead.Error()), nil
+	}
+	disk := world.Disk{State: world.DiskIntact, Member: owner.member, Cluster: owner.cluster}
+	if badHead != nil {
+		disk.State, disk.Detail = world.DiskDamaged, badHead.Error()
+	}
+	return disk, nil
+}
+
+// judgeWithoutLog decides whether a first start here would destroy or build on anything.
+func (d Dir) judgeWithoutLog(log logListing, running bool) (world.Disk, error) {
+	staging, err := listLog(log.folder + stagingSuffix)
+	if err != nil {
+		return world.Disk{}, err
+	}
+	db, err := readDatabase(d.DB(), false)
+	if isBadContent(err) && running {
+		// etcd is creating it.
+		db, err = database{exists: true}, nil
+	}
+	var objection string
+	switch {
+	case isBadContent(err):
+		objection = fmt.Sprintf("%v, and %s has no log to say whose it is", err, log.folder)
+	case err != nil:
+		return world.Disk{}, err
+	default:
+		if objection, err = d.dataWithoutLog(log.folder, db); err != nil {
+			return world.Disk{}, err
+		}
+	}
+	for _, l := range []logListing{log, staging} {
+		if objection == "" {
+			objection = l.unfitForNewLog()
+		}
+	}
+	if objection != "" {
+		// A starting etcd writes its log before any key or snapshot, so a second listing shows it.
+		if again, err := listLog(log.folder); err == nil && len(again.segments) > 0 {
+			return world.Disk{}, errChanging
+		}
+		return corrupt(objection), nil
+	}
+	if _, err := os.Lstat(d.DB()); err == nil || staging.exists || len(log.scratch) > 0 {
+		return world.Disk{State: world.DiskPartial, Detail: fmt.Sprintf("a first start in %s got no further than creating empty files", d.Data)}, nil
+	}
+	return world.Disk{State: world.DiskEmpty}, nil
+}
+
+// dataWithoutLog describes the data that is here although logFolder has no log, if there is any.
+func (d Dir) dataWithoutLog(logFolder string, db database) (string, error) {
+	if d.separateWAL() {
+		inner, err := listLog(d.innerWAL())
+		if err != nil {
+			return "", err
+		}
+		if len(inner.segments) > 0 {
+			return fmt.Sprintf("the log is in %s, but walDir is %s, which has none; unset walDir, or move the log there", inner.folder, d.WAL), nil
+		}
+	}
+	noLog := fmt.Sprintf("but %s has no log; walDir may be unset or wrong, or its volume not mounted", logFolder)
+	if db.hasKeys {
+		return fmt.Sprintf("%s has keys, %s", d.DB(), noLog), nil
+	}
+	entries, err := os.ReadDir(d.snap())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	for _, entry := range entries {
+		if name := entry.Name(); strings.HasSuffix(name, ".snap") || strings.HasSuffix(name, ".snap.db") {
+			return fmt.Sprintf("%s has snapshots, %s", d.snap(), noLog), nil
+		}
+	}
+	return "", nil
+}
+
+// unfitForNewLog says why etcd must not create a log in the folder, if so. It
+// does that by deleting the folder with all that is in it. The root of a volume
+// is emptied, lost+found included, and then the start fails as it cannot be deleted.
+func (l logListing) unfitForNewLog() string {
+	switch {
+	case !l.exists:
+		return ""
+	case host.MountOf(l.folder) == l.folder, len(l.foreign) == 1 && l.foreign[0] == "lost+found":
+		return fmt.Sprintf("%s is the root of a volume, which etcd would empty and then fail to replace; set walDir to a folder inside it", l.folder)
+	case len(l.foreign) == 0:
+		return ""
+	}
+	what := fmt.Sprintf("%q", l.foreign[0])
+	if len(l.foreign) > 1 {
+		what += fmt.Sprintf(" and %d more", len(l.foreign)-1)
+	}
+	return fmt.Sprintf("%s holds files that are not etcd's (%s), which etcd would delete; move them away, or set walDir to a folder of its own", l.folder, what)
+}

@@ -1,0 +1,175 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/reconciler/internal/host"
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// identity is whose a log is.
+type identity struct {
+	member  world.MemberID
+	cluster world.ClusterID
+}
+
+// readHead returns the identity that starts every segment: a checksum seed, then the IDs.
+func readHead(path string) (identity, error) {
+	file, err := host.OpenRegular(path)
+	if err != nil {
+		return identity{}, err
+	}
+	defer func() { _ = file.Close() }()
+
+	decoder := wal.NewDecoder(fileutil.NewFileReader(file))
+	var record walpb.Record
+	for _, want := range []int64{wal.CrcType, wal.MetadataType} {
+		err := decoder.Decode(&record)
+		if isIOError(err) {
+			return identity{}, err
+		}
+		if err != nil || record.GetType() != want {
+			return identity{}, badContent(path, "does not start with a valid member and cluster ID")
+		}
+		if want == wal.CrcType {
+			decoder.UpdateCRC(record.GetCrc())
+		}
+	}
+	var ids etcdserverpb.Metadata
+	if err := proto.Unmarshal(record.GetData(), &ids); err != nil || ids.GetNodeID() == 0 || ids.GetClusterID() == 0 {
+		return identity{}, badContent(path, "names no member and cluster")
+	}
+	return identity{world.MemberID(ids.GetNodeID()), world.ClusterID(ids.GetClusterID())}, nil
+}
+
+func isIOError(err error) bool {
+	var path *fs.PathError
+	return errors.As(err, &path)
+}
+
+// position is a place in the raft log.
+type position struct{ term, index uint64 }
+
+// replay is what etcd would learn from reading a log at its next start.
+type replay struct {
+	// entry is the one written last. It overwrites any that came before it with a higher index.
+	entry     position
+	commit    uint64
+	snapshots []position
+	checksum  uint32
+}
+
+// snapshot returns the one that etcd would start from, or zero. One beyond the
+// commit index does not count: etcd died before it had taken that one on.
+func (r *replay) snapshot() position {
+	var newest position
+	for _, s := range r.snapshots {
+		if s.index <= r.commit && s.index > newest.index {
+			newest = s
+		}
+	}
+	return newest
+}
+
+// end returns the end of the log. That is a snapshot, if the leader sent one in place of the entries.
+func (r *replay) end() position {
+	if s := r.snapshot(); s.index > r.entry.index || s.term > r.entry.term {
+		return s
+	}
+	return r.entry
+}
+
+// scanLog reads every record of the segments, and fails where etcd's start would.
+func scanLog(segments []segment) (*replay, error) {
+	var r replay
+	for i, s := range segments {
+		if i > 0 && s.sequence != segments[i-1].sequence+1 {
+			return nil, badContent(s.path, "follows a gap in the log: the segment before it is missing")
+		}
+		if err := r.read(s.path, i == len(segments)-1); err != nil {
+			return nil, err
+		}
+	}
+	if oldest := segments[0]; oldest.first > r.snapshot().index {
+		return nil, badContent(oldest.path, "is the oldest segment left, and no snapshot covers the missing ones before it")
+	}
+	if last := max(r.entry.index, r.snapshot().index); r.commit > last {
+		return nil, badContent(segments[len(segments)-1].path, fmt.Sprintf("ends at entry %d, although %d was committed", last, r.commit))
+	}
+	return &r, nil
+}
+
+func (r *replay) read(path string, newest bool) error {
+	file, err := host.OpenRegular(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+
+	decoder := wal.NewDecoder(fileutil.NewFileReader(file))
+	decoder.UpdateCRC(r.checksum)
+	var record walpb.Record
+	for {
+		offset := decoder.LastOffset()
+		err := decoder.Decode(&record)
+		if err == nil {
+			err = r.apply(decoder, &record)
+		}
+		switch {
+		case err == nil:
+		case isIOError(err):
+			return err
+		// A write that a crash tore was never acknowledged, and etcd drops it by itself.
+		case errors.Is(err, io.EOF), newest && errors.Is(err, io.ErrUnexpectedEOF):
+			r.checksum = decoder.LastCRC()
+			return nil
+		case errors.Is(err, wal.ErrCRCMismatch):
+			return badContent(path, fmt.Sprintf("fails its checksum at byte %d", offset))
+		default:
+			return badContent(path, fmt.Sprintf("has a broken record at byte %d", offset))
+		}
+	}
+}
+
+func (r *replay) apply(decoder wal.Decoder, record *walpb.Record) error {
+	switch record.GetType() {
+	case wal.MetadataType:
+	case wal.CrcType:
+		// Each segment continues the checksum of the one before it.
+		if sum := decoder.LastCRC(); sum != 0 && sum != record.GetCrc() {
+			return wal.ErrCRCMismatch
+		}
+		decoder.UpdateCRC(record.GetCrc())
+	case wal.EntryType:
+		var entry raftpb.Entry
+		if err := proto.Unmarshal(record.GetData(), &entry); err != nil {
+			return err
+		}
+		r.entry = position{entry.GetTerm(), entry.GetIndex()}
+	case wal.StateType:
+		var state raftpb.HardState
+		if err := proto.Unmarshal(record.GetData(), &state); err != nil {
+			return err
+		}
+		r.commit = state.GetCommit()
+	case wal.SnapshotType:
+		var snapshot walpb.Snapshot
+		if err := proto.Unmarshal(record.GetData(), &snapshot); err != nil {
+			return err
+		}
+		r.snapshots = append(r.snapshots, position{snapshot.GetTerm(), snapshot.GetIndex()})
+	default:
+		return fmt.Errorf("unknown record type %d", record.GetType())
+	}
+	return nil
+}

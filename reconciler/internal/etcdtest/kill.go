@@ -1,0 +1,70 @@
+package etcdtest
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// patience is long because tests share a busy machine. A passing test never waits it out.
+const patience = time.Minute
+
+// Eventually waits until done returns true, and fails the test if that takes a minute.
+func Eventually(tb testing.TB, what string, done func() bool) {
+	tb.Helper()
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			tb.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+// KillUnder ends, when the test does, every etcd that Quorate has recorded under
+// dir. Call it after creating dir, so that it runs before dir is removed.
+//
+// It reads the pid files itself, so that it also cleans up after a broken runner.
+func KillUnder(tb testing.TB, dir string) {
+	tb.Helper()
+	tb.Cleanup(func() {
+		var records []string
+		_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.Name() == "etcd.pid" && entry.Type().IsRegular() {
+				records = append(records, path)
+			}
+			return nil
+		})
+		Eventually(tb, "every etcd under "+dir+" to end", func() bool {
+			gone := true
+			for _, path := range records {
+				gone = !killRecorded(path) && gone
+			}
+			return gone
+		})
+	})
+}
+
+// killRecorded reports whether the recorded process was still there. It holds
+// a lock on the file for life, so the pid in an unlocked file is someone else's.
+func killRecorded(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
+		return false
+	}
+	text, _ := io.ReadAll(file)
+	if pid, err := strconv.Atoi(string(bytes.TrimSpace(text))); err == nil && pid > 1 {
+		// It leads its own process group, which includes the children of a wrapper script.
+		_ = syscall.Kill(-pid, syscall.SIGKILL)
+	}
+	return true
+}

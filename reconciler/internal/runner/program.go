@@ -1,0 +1,188 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gofrs/flock"
+	"golang.org/x/sys/unix"
+
+	"github.com/quorate/quorate/reconciler/internal/host"
+	"github.com/quorate/quorate/schema"
+)
+
+const (
+	// builtinCommand is the first argument that makes the quorate command run etcd.
+	builtinCommand = "builtin-etcd"
+	versionTimeout = 15 * time.Second
+)
+
+// Program is an executable that runs etcd.
+type Program struct {
+	path    string
+	builtin bool
+}
+
+func (p Program) command(args ...string) []string {
+	if p.builtin {
+		return slices.Concat([]string{p.path, builtinCommand}, args)
+	}
+	return slices.Concat([]string{p.path}, args)
+}
+
+// Programs turns the `binary` of a configuration into a Program.
+type Programs struct {
+	// StateDir is where the builtin etcd is copied to, under bin/.
+	StateDir string
+	// Builtin is the executable that is copied.
+	Builtin string
+}
+
+func (ps Programs) builtinCopy() string { return filepath.Join(ps.StateDir, "bin", builtinCommand) }
+
+// Find returns the program that a start would run, or that it would copy and run. It changes nothing.
+func (ps Programs) Find(binary string) (Program, error) {
+	program := Program{builtin: binary == schema.BuiltinBinary}
+	remedy := "install etcd there, or correct `binary`"
+	if program.builtin {
+		binary, remedy = ps.builtinCopy(), "delete it to have it copied again"
+		if _, err := os.Lstat(binary); host.Absent(err) {
+			binary, remedy = ps.Builtin, "set `binary` to the path of an etcd"
+		}
+	}
+	path, err := exec.LookPath(binary)
+	if err == nil {
+		// etcd runs in the root folder.
+		program.path, err = filepath.Abs(path)
+	}
+	if err != nil {
+		return Program{}, fmt.Errorf("cannot run etcd: %w; %s", err, remedy)
+	}
+	return program, nil
+}
+
+// Install is Find, after copying the builtin etcd if that is meant and has not been
+// copied yet. The copy is never replaced, so a new Quorate upgrades no member unasked.
+func (ps Programs) Install(ctx context.Context, binary string) (Program, error) {
+	if binary == schema.BuiltinBinary {
+		if ps.StateDir == "" {
+			return Program{}, errors.New("the builtin etcd has no state folder to be copied to; name one with --state-dir")
+		}
+		if err := copyOnce(ctx, ps.Builtin, ps.builtinCopy()); err != nil {
+			return Program{}, fmt.Errorf("cannot copy the builtin etcd to %s: %w; check that the state folder is writable and has room", ps.builtinCopy(), err)
+		}
+	}
+	return ps.Find(binary)
+}
+
+func copyOnce(ctx context.Context, from, to string) error {
+	if _, err := os.Lstat(to); !host.Absent(err) {
+		return err
+	}
+	if err := host.MakeDir(filepath.Dir(to)); err != nil {
+		return err
+	}
+	lock := flock.New(to + ".lock")
+	if _, err := lock.TryLockContext(ctx, pollInterval); err != nil {
+		return err
+	}
+	defer func() { _ = lock.Unlock() }()
+	if _, err := os.Lstat(to); !host.Absent(err) {
+		return err
+	}
+	fresh := to + ".new"
+	defer func() { _ = os.Remove(fresh) }()
+	if err := copyExecutable(from, fresh); err != nil {
+		return err
+	}
+	if err := os.Rename(fresh, to); err != nil {
+		return err
+	}
+	return host.Sync(filepath.Dir(to))
+}
+
+func copyExecutable(from, to string) error {
+	source, err := host.OpenRegular(from)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = source.Close() }()
+	target, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o700)
+	if err != nil {
+		return err
+	}
+	if _, err = io.Copy(target, source); err == nil {
+		err = errors.Join(target.Sync(), flockFile(target, unix.LOCK_EX))
+	}
+	if err := errors.Join(err, target.Close()); err != nil {
+		return err
+	}
+	// A child that another goroutine forked meanwhile has the file open for writing
+	// until it execs, and until then the copy is "busy" and cannot run. It also
+	// shares the lock taken above, so waiting for that lock outwaits the child.
+	written, err := os.Open(to)
+	if err != nil {
+		return err
+	}
+	return errors.Join(flockFile(written, unix.LOCK_SH), written.Close())
+}
+
+var versionLine = regexp.MustCompile(`(?m)^etcd Version: (\d+\.\d+\.\d+\S*)`)
+
+// versions keeps each program's answer for as long as its file is unchanged.
+var versions = struct {
+	sync.Mutex
+	byProgram map[Program]knownVersion
+}{byProgram: map[Program]knownVersion{}}
+
+type knownVersion struct {
+	file    host.Stamp
+	version string
+}
+
+// Version asks the program which etcd it is, such as "3.6.17".
+func (p Program) Version(ctx context.Context) (string, error) {
+	began := time.Now()
+	stamp, err := host.StampOf(p.path)
+	if err != nil {
+		return "", fmt.Errorf("cannot run etcd: %w; install it there, or correct `binary`", err)
+	}
+	versions.Lock()
+	known := versions.byProgram[p]
+	versions.Unlock()
+	if known.file == stamp {
+		return known.version, nil
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, versionTimeout)
+	defer cancel()
+	command := p.command("--version")
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", environment(), time.Second
+	output, err := cmd.CombinedOutput()
+	match := versionLine.FindSubmatch(output)
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return "", fmt.Errorf("%s --version did not answer: %w; check that it is etcd", p.path, ctx.Err())
+	case err != nil:
+		return "", fmt.Errorf("%s --version failed: %w, saying %q; check that it is an etcd built for this host", p.path, err, oneLine(string(output)))
+	case match == nil:
+		return "", fmt.Errorf("%s is not etcd: asked for its version, it said %q; correct `binary`", p.path, oneLine(string(output)))
+	}
+	version := string(match[1])
+	if stamp.Settled(began) {
+		versions.Lock()
+		defer versions.Unlock()
+		versions.byProgram[p] = knownVersion{stamp, version}
+	}
+	return version, nil
+}

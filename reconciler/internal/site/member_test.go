@@ -1,0 +1,200 @@
+package site_test
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
+	"github.com/quorate/quorate/reconciler/internal/site"
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+)
+
+// member is a site with the configuration of a cluster of one.
+type member struct {
+	t      *testing.T
+	root   string
+	driver site.Local
+	site   world.Site
+	config world.MemberConfig
+}
+
+func newMember(t *testing.T, binary string) *member {
+	t.Helper()
+	root, err := filepath.EvalSymlinks(t.TempDir())
+	must(t, err)
+	etcdtest.KillUnder(t, root)
+	ports := etcdtest.Ports(t, 2)
+	peer := []string{fmt.Sprintf("http://127.0.0.1:%d", ports[0])}
+	client := []string{fmt.Sprintf("http://127.0.0.1:%d", ports[1])}
+	m := &member{
+		t:      t,
+		root:   root,
+		driver: site.Local{StateDir: filepath.Join(root, "state")},
+		site:   world.Site{Access: schema.AccessLocal, Runner: schema.RunnerProcess, DataDir: filepath.Join(root, "data")},
+		config: world.MemberConfig{
+			Binary: binary, Name: "m1",
+			PeerURLs: peer, ListenPeerURLs: peer, ClientURLs: client, ListenClientURLs: client,
+			Settings: map[string]string{"heartbeat-interval": "10", "election-timeout": "100"},
+		},
+	}
+	if binary == schema.BuiltinBinary {
+		m.driver.BuiltinEtcd = etcdtest.Quorate(t)
+	}
+	return m
+}
+
+func eachVersion(t *testing.T, test func(t *testing.T, m *member)) {
+	t.Helper()
+	for _, minor := range []string{"3.4", "3.5", "3.6", "3.7"} {
+		t.Run(minor, func(t *testing.T) {
+			t.Parallel()
+			binary := schema.BuiltinBinary
+			if minor != "3.7" {
+				binary = etcdtest.Binary(t, minor)
+			}
+			test(t, newMember(t, binary))
+		})
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t *testing.T, err error, words string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), words) {
+		t.Fatalf("got error %v, want one that says %q", err, words)
+	}
+}
+
+func (m *member) inspect() world.Host {
+	m.t.Helper()
+	found := m.driver.Inspect(m.t.Context(), m.site)
+	if found.Unreachable != "" {
+		m.t.Fatal(found.Unreachable)
+	}
+	return found
+}
+
+// change runs do in a session of its own.
+func (m *member) change(do func(ctx context.Context, s site.Session) error) error {
+	m.t.Helper()
+	session, err := m.driver.Open(m.t.Context(), m.site, m.inspect().Fence)
+	must(m.t, err)
+	defer func() { must(m.t, session.Close()) }()
+	return do(m.t.Context(), session)
+}
+
+func (m *member) start(launch world.Launch) error {
+	return m.change(func(ctx context.Context, s site.Session) error { return s.Start(ctx, launch) })
+}
+
+func (m *member) stop() error {
+	return m.change(func(ctx context.Context, s site.Session) error { return s.Stop(ctx) })
+}
+
+func (m *member) quarantine(name string) error {
+	return m.change(func(ctx context.Context, s site.Session) error { return s.Quarantine(ctx, name) })
+}
+
+func (m *member) founding() world.Launch {
+	return world.Launch{Config: m.config, Token: "token", Peers: []world.Peer{{Name: m.config.Name, URLs: m.config.PeerURLs}}}
+}
+
+func (m *member) restarting() world.Launch { return world.Launch{Config: m.config} }
+
+// header is the part of etcd's replies that says who answered.
+type header struct {
+	Member  uint64 `json:"member_id,string"`
+	Cluster uint64 `json:"cluster_id,string"`
+}
+
+type reply struct {
+	Header    header
+	Count     int    `json:"count,string"`
+	RaftIndex uint64 `json:"raftIndex,string"`
+	RaftTerm  uint64 `json:"raftTerm,string"`
+}
+
+// call uses etcd's JSON gateway.
+func (m *member) call(path, body string) (r reply, ok bool) {
+	client := http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := client.Post(m.config.ClientURLs[0]+"/v3/"+path, "application/json", strings.NewReader(body))
+	if err != nil {
+		return r, false
+	}
+	defer func() { _ = response.Body.Close() }()
+	ok = response.StatusCode == http.StatusOK && json.NewDecoder(response.Body).Decode(&r) == nil
+	return r, ok
+}
+
+func (m *member) await(path, body string) (r reply) {
+	m.t.Helper()
+	etcdtest.Eventually(m.t, path+" to be served", func() (ok bool) {
+		if r, ok = m.call(path, body); ok {
+			return true
+		}
+		if words := m.inspect().Process.LastWords; words != "" {
+			m.t.Fatalf("etcd ended: %s", words)
+		}
+		return false
+	})
+	return r
+}
+
+const theKey = `"key":"aw=="`
+
+func (m *member) put(size int) header {
+	m.t.Helper()
+	return m.await("kv/put", fmt.Sprintf(`{%s,"value":%q}`, theKey, base64.StdEncoding.EncodeToString(make([]byte, size)))).Header
+}
+
+func (m *member) hasKey() bool {
+	m.t.Helper()
+	return m.await("kv/range", `{`+theKey+`,"count_only":true}`).Count == 1
+}
+
+func (m *member) awaitExit() world.Host {
+	m.t.Helper()
+	var found world.Host
+	etcdtest.Eventually(m.t, "etcd to end", func() bool {
+		found = m.inspect()
+		return !found.Process.Running
+	})
+	return found
+}
+
+// startByHand starts etcd as an operator would, and returns its pid.
+func (m *member) startByHand() int {
+	m.t.Helper()
+	command := []string{m.config.Binary}
+	if m.config.Binary == schema.BuiltinBinary {
+		command = []string{m.driver.BuiltinEtcd, "builtin-etcd"}
+	}
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Env = append(os.Environ(),
+		"ETCD_NAME=m1", "ETCD_DATA_DIR="+m.site.DataDir, "ETCD_HEARTBEAT_INTERVAL=10", "ETCD_ELECTION_TIMEOUT=100",
+		"ETCD_INITIAL_CLUSTER=m1="+m.config.PeerURLs[0],
+		"ETCD_LISTEN_PEER_URLS="+m.config.PeerURLs[0], "ETCD_INITIAL_ADVERTISE_PEER_URLS="+m.config.PeerURLs[0],
+		"ETCD_LISTEN_CLIENT_URLS="+m.config.ClientURLs[0], "ETCD_ADVERTISE_CLIENT_URLS="+m.config.ClientURLs[0])
+	must(m.t, cmd.Start())
+	m.t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})
+	return cmd.Process.Pid
+}

@@ -1,0 +1,78 @@
+package site
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/quorate/quorate/reconciler/internal/host"
+	"github.com/quorate/quorate/reconciler/internal/runner"
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// localSession is the Session of Local.
+type localSession struct {
+	process  runner.Process
+	programs runner.Programs
+	lock     *host.Lock
+}
+
+// change begins no change without the lock, or for a run that was interrupted or has lost its lease.
+func (s *localSession) change(ctx context.Context, do func() error) error {
+	if !s.lock.Held() {
+		return fmt.Errorf("not changing %s: its lock was released; open the site again", s.process.Dir.Data)
+	}
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("not changing %s: %w", s.process.Dir.Data, err)
+	}
+	return do()
+}
+
+func (s *localSession) Inspect(ctx context.Context) world.Host { return inspect(ctx, s.process) }
+
+func (s *localSession) Mark(ctx context.Context, marker *world.HostMarker) error {
+	return s.change(ctx, func() error { return s.lock.SetMarker(marker) })
+}
+
+func (s *localSession) Start(ctx context.Context, launch world.Launch) error {
+	return s.change(ctx, func() error {
+		program, err := s.programs.Install(ctx, launch.Config.Binary)
+		if err != nil {
+			return err
+		}
+		command, err := s.process.Command(ctx, program, launch)
+		if err != nil {
+			return err
+		}
+		if err := s.process.Vacant(ctx); err != nil {
+			return err
+		}
+		// Stored after all that can refuse, and before the start, so that it describes any etcd that runs.
+		if err := s.lock.SetConfig(&launch.Config); err != nil {
+			return err
+		}
+		return s.process.Start(ctx, command)
+	})
+}
+
+func (s *localSession) Stop(ctx context.Context) error {
+	return s.change(ctx, func() error { return s.process.Stop(ctx) })
+}
+
+func (s *localSession) Clear(ctx context.Context) error {
+	return s.change(ctx, func() error { return s.lock.SetConfig(nil) })
+}
+
+func (s *localSession) Quarantine(ctx context.Context, name string) error {
+	return s.change(ctx, func() error {
+		if err := s.process.Vacant(ctx); err != nil {
+			return err
+		}
+		return s.process.Dir.Quarantine(name)
+	})
+}
+
+func (s *localSession) Purge(ctx context.Context, paths []string) error {
+	return s.change(ctx, func() error { return s.process.Dir.Purge(paths) })
+}
+
+func (s *localSession) Close() error { return s.lock.Release() }
