@@ -35,6 +35,8 @@ func (d *decoder) is(v *eval.Value, kind eval.Kind, want string) bool {
 	switch {
 	case v.Kind == eval.Null:
 		remedy = "Write " + want + ", or leave the field out."
+	case v.Kind == eval.Struct && kind == eval.String:
+		remedy += " A word without quotes stands for the field of that name."
 	case v.Kind == eval.String && kind == eval.List:
 		remedy = fmt.Sprintf("Put it in brackets: [%s].", quote(v.Text))
 	case v.Kind == eval.String && kind == eval.Int && strings.Trim(v.Text, "0123456789") == "" && v.Text != "",

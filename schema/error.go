@@ -63,6 +63,20 @@ func (f *findings) warn(at *eval.Value, code, message, remedy string) {
 	f.warnings = append(f.warnings, problemAt(at, code, message, remedy))
 }
 
+// addFaults adds CUE's own errors, except for fields already reported as unknown:
+// a template that refuses a typo has nothing to add to the nearest name.
+func (f *findings) addFaults(faults []eval.Fault) {
+	unknown := map[string]bool{}
+	for _, p := range f.errors {
+		unknown[p.Field] = unknown[p.Field] || p.Code == "unknown-field"
+	}
+	for _, fault := range faults {
+		if !unknown[fault.Field] {
+			f.errors = append(f.errors, Problem(fault))
+		}
+	}
+}
+
 func problemAt(at *eval.Value, code, message, remedy string) Problem {
 	return Problem{
 		Code: code, File: at.Pos.File, Line: at.Pos.Line, Column: at.Pos.Column,

@@ -40,13 +40,11 @@ func LoadFiles(files Files) (*Config, error) {
 	}
 	result := eval.Evaluate(files.Content)
 	d := decoder{dir: filepath.Clean(files.Dir)}
-	for _, fault := range result.Faults {
-		d.errors = append(d.errors, Problem(fault))
+	var config *Config
+	if result.Root != nil {
+		config = d.config(result)
 	}
-	if result.Root == nil {
-		return nil, newError(d.errors...)
-	}
-	config := d.config(result)
+	d.addFaults(result.Faults)
 	if len(d.errors) > 0 {
 		return nil, newError(d.errors...)
 	}

@@ -64,7 +64,7 @@ var homes = []struct {
 	{rangeFields, "in an element of `network.ranges`"},
 	{policyFields, "under `policy`"},
 	{vocabulary{known: []string{"stateDir", "ignore"}}, "under `cluster`"},
-	{vocabulary{known: []string{"name"}}, "under `cluster`, or under a node's own `etcd`"},
+	{vocabulary{known: []string{"name"}}, "under a node's own `etcd`, or under `cluster`"},
 	{nodeEtcdFields, "under a node's own `etcd`"},
 }
 

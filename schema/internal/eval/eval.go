@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"testing/fstest"
@@ -15,6 +16,7 @@ import (
 	"cuelang.org/go/cue/ast"
 	"cuelang.org/go/cue/build"
 	"cuelang.org/go/cue/cuecontext"
+	cueerrors "cuelang.org/go/cue/errors"
 	"cuelang.org/go/cue/load"
 	"cuelang.org/go/mod/modfile"
 	"cuelang.org/go/mod/module"
@@ -44,26 +46,22 @@ func Evaluate(content map[string][]byte) Result {
 	}
 
 	instance := folder.instance()
-	packages := append([]*build.Instance{instance}, instance.Dependencies()...)
 	if instance.Err != nil {
 		return Result{Faults: folder.loadFaults(instance.Err)}
 	}
-	var syntax []*ast.File
-	var faults []Fault
-	used := map[string]bool{}
-	for _, pkg := range packages {
-		syntax = append(syntax, pkg.Files...)
-		faults = append(faults, checkSize(pkg.Files)...)
+	written, faults := limitSize(instance.Files)
+	syntax := slices.Clone(instance.Files)
+	for _, pkg := range instance.Dependencies() {
+		_, excess := limitSize(pkg.Files)
+		syntax, faults = append(syntax, pkg.Files...), append(faults, excess...)
 	}
+	used := map[string]bool{}
 	for _, file := range syntax {
 		used[fileName(file)] = true
 		faults = append(faults, checkExtern(file)...)
 	}
 	if len(faults) > 0 {
 		return Result{Faults: faults}
-	}
-	for _, file := range syntax {
-		guardRanges(file)
 	}
 
 	result := Result{Skipped: folder.skipped(used)}
@@ -73,10 +71,10 @@ func Evaluate(content map[string][]byte) Result {
 	value := cuecontext.New().BuildInstance(instance)
 	var c converter
 	if err := value.Validate(); err != nil {
-		c.errs = append(c.errs, err)
+		c.errs = append(c.errs, failure{err: err})
 	}
-	root := c.convert(value, nil, "")
-	result.Faults = slices.Concat(explain(c.errs, syntax), c.open)
+	root := c.convert(value, nil, "", written)
+	result.Faults = slices.Concat(explain(c.errs, syntax, written), c.open)
 	if root.Kind != Invalid {
 		result.Root = root
 	}
@@ -105,25 +103,28 @@ func (f *folder) instance() *build.Instance {
 	})[0]
 }
 
+var importTrouble = regexp.MustCompile(`cannot find|imports are unavailable|import (cycle|path)|ambiguous import|no files in package|build constraints`)
+
 // loadFaults explains why a package or one of its imports could not be parsed.
 func (f *folder) loadFaults(err error) []Fault {
-	faults := explain([]error{err}, nil)
-	for i := range faults {
-		fault := &faults[i]
+	var faults []Fault
+	for _, e := range cueerrors.Errors(err) {
+		fault := parseFault(e)
 		switch {
 		case strings.Contains(fault.Message, errRegistry.Error()):
 			fault.Code = "import"
 			fault.Message = fmt.Sprintf("%s (%s)", errRegistry, oneLine(f.dependencies()))
 			fault.Remedy = "Copy the package into this folder or into cue.mod/pkg, and take it out of `deps` in " + moduleFile + "."
-		case strings.Contains(fault.Message, "import") || strings.Contains(fault.Message, "cannot find package"):
+		case importTrouble.MatchString(fault.Message):
 			fault.Code = "import"
 			fault.Remedy = "Import only CUE's standard library and packages below this folder, by the module name in its own " + moduleFile + "."
 		default:
-			fault.Code, fault.Remedy = "syntax", syntaxRemedy
+			fault.Message = strings.ReplaceAll(fault.Message, "import failed: ", "")
 		}
 		if _, ok := f.text[moduleFile]; ok && fault.File == "" {
 			fault.File = moduleFile
 		}
+		faults = append(faults, fault)
 	}
 	// An imported file that is not text was left out, which CUE sees as a missing package.
 	for _, name := range slices.Sorted(maps.Keys(f.left)) {

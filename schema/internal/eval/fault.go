@@ -28,42 +28,65 @@ func faultAt(at Pos, code, field, message, remedy string) Fault {
 	return Fault{Code: code, File: at.File, Line: at.Line, Column: at.Column, Field: field, Message: message, Remedy: remedy}
 }
 
+// parseFault reports an error from before evaluation at its innermost cause,
+// which for a failed import may be in the imported file.
+func parseFault(err cueerrors.Error) Fault {
+	var at Pos
+	for cause := error(err); cause != nil; cause = errors.Unwrap(cause) {
+		if e, ok := errors.AsType[cueerrors.Error](cause); ok && len(placesOf(e)) > 0 {
+			at = placesOf(e)[0]
+		}
+	}
+	return faultAt(at, "syntax", "", messageOf(err), "Correct the CUE syntax here or just before. Text and addresses go in double quotes.")
+}
+
+// failure is an error of CUE's evaluator.
+type failure struct {
+	err error
+	// value is set if it, rather than the error's own path, is the place to report.
+	value *Value
+}
+
 // finding gathers CUE's errors about one field. A value that fits no branch
 // of a disjunction gives one error per branch, but is one mistake.
 type finding struct {
-	field    string
+	path     []string
 	messages []string
 	places   []Pos
 	choice   bool
 }
 
 // explain rewrites CUE's errors as Faults, one for each field.
-func explain(errs []error, syntax []*ast.File) []Fault {
+func explain(failures []failure, syntax []*ast.File, written *shape) []Fault {
+	if len(failures) == 0 {
+		return nil
+	}
 	var findings []*finding
 	byKey := map[string]*finding{}
-	for _, err := range errs {
-		for _, e := range cueerrors.Errors(err) {
-			field, places := fieldPath(e.Path()), placesOf(e)
-			key := field
-			if field == "" && len(places) > 0 {
-				key = fmt.Sprint(places[0].File, ":", places[0].Line)
+	for _, failure := range failures {
+		for _, e := range cueerrors.Errors(failure.err) {
+			path, places := e.Path(), placesOf(e)
+			if failure.value != nil {
+				path = failure.value.labels()
+			}
+			key := fieldPath(path)
+			if key == "" && len(places) > 0 {
+				key = places[0].String()
 			}
 			if byKey[key] == nil {
-				byKey[key] = &finding{field: field}
+				byKey[key] = &finding{path: path}
 				findings = append(findings, byKey[key])
 			}
 			byKey[key].add(messageOf(e), places)
 		}
 	}
-	if len(findings) == 0 {
-		return nil
-	}
 	templates := templateSpans(syntax)
+	explained := slices.ContainsFunc(findings, func(f *finding) bool { return len(f.messages) > 0 })
 	var faults []Fault
 	for _, f := range findings {
 		// A disjunction of structs fails in its fields, which have findings of their own.
-		if len(f.messages) > 0 || len(findings) == 1 {
-			faults = append(faults, f.fault(templates))
+		if len(f.messages) > 0 || !explained {
+			faults = append(faults, f.fault(f.place(templates, written)))
 		}
 	}
 	return faults
@@ -82,35 +105,61 @@ func (f *finding) add(message string, places []Pos) {
 	}
 }
 
-func (f *finding) fault(templates []span) Fault {
-	// The mistake is more likely in the data than in the template that rejects it.
-	var at Pos
-	if len(f.places) > 0 {
-		at = f.places[max(0, slices.IndexFunc(f.places, func(p Pos) bool {
-			return !slices.ContainsFunc(templates, func(s span) bool { return s.holds(p) })
-		}))]
+// place picks among the positions that CUE lists. The mistake is more likely
+// where the field is written than in the template that rejects it.
+func (f *finding) place(templates []span, written *shape) Pos {
+	var nearest Pos
+	for _, label := range f.path {
+		if written = written.field(strings.Trim(label, `"`)); written != nil {
+			nearest = position(written.last)
+		}
 	}
+	data := slices.DeleteFunc(slices.Clone(f.places), func(p Pos) bool {
+		return slices.ContainsFunc(templates, func(s span) bool { return s.holds(p) })
+	})
+	for _, p := range data {
+		if p.File == nearest.File && p.Line == nearest.Line {
+			return p
+		}
+	}
+	for _, p := range slices.Concat(data, []Pos{nearest}, f.places) {
+		if p.Line > 0 {
+			return p
+		}
+	}
+	return Pos{}
+}
+
+func (f *finding) fault(at Pos) Fault {
+	field := fieldPath(f.path)
 	message := strings.Join(f.messages[:min(len(f.messages), 4)], "; ")
-	if strings.Contains(message, rangeMarker) {
-		return rangeFault(at)
+	if fault, ok := guardFault(at, message); ok {
+		return fault
 	}
 	if f.choice {
 		message = strings.TrimSuffix("fits none of the alternatives that the files allow: "+message, ": ")
 	}
 	var others []string
 	for _, p := range f.places {
-		if (p.File != at.File || p.Line != at.Line) && len(others) < 3 {
-			others = append(others, p.String())
+		line := fmt.Sprintf("%s:%d", p.File, p.Line)
+		if (p.File != at.File || p.Line != at.Line) && len(others) < 3 && !slices.Contains(others, line) {
+			others = append(others, line)
 		}
 	}
 	if len(others) > 0 {
 		message += " (see also " + strings.Join(others, ", ") + ")"
 	}
-	return faultAt(at, "cue", f.field, message, remedyFor(message))
+	return faultAt(at, "cue", field, message, remedyFor(message))
 }
 
 func remedyFor(message string) string {
 	switch {
+	case strings.Contains(message, "none of the alternatives"):
+		return "Use one of them."
+	case strings.Contains(message, "imported and not used"):
+		return "Remove the import."
+	case strings.Contains(message, "required but not present"):
+		return "Add the field."
 	case strings.Contains(message, "conflicting values"), strings.Contains(message, "incompatible list lengths"):
 		return "Make them agree, or remove one: in CUE a later value does not override an earlier one."
 	case strings.Contains(message, "reference") && strings.Contains(message, "not found"):

@@ -11,13 +11,13 @@ import (
 	"unicode/utf8"
 
 	"cuelang.org/go/cue/ast"
+	cueerrors "cuelang.org/go/cue/errors"
 	"cuelang.org/go/cue/parser"
 )
 
 const (
-	moduleFile   = "cue.mod/module.cue"
-	syntaxRemedy = "Correct the CUE syntax here or just before."
-	orIgnore     = ", or list it in cluster.ignore."
+	moduleFile = "cue.mod/module.cue"
+	orIgnore   = ", or list it in cluster.ignore."
 )
 
 // folder decides which files make up the configuration. It follows CUE's
@@ -87,9 +87,8 @@ func (f *folder) readHeader(name string, packages map[string]string) {
 	}
 	file, err := parser.ParseFile(name, f.text[name], parser.PackageClauseOnly)
 	if err != nil {
-		for _, fault := range explain([]error{err}, nil) {
-			fault.Code, fault.Remedy = "syntax", syntaxRemedy
-			f.faults = append(f.faults, fault)
+		for _, e := range cueerrors.Errors(err) {
+			f.faults = append(f.faults, parseFault(e))
 		}
 		return
 	}

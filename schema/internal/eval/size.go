@@ -9,6 +9,7 @@ import (
 
 // CUE's time grows with the square of a struct's size, and an evaluation cannot
 // be interrupted. So the limits are applied to the syntax, before it starts.
+// They catch mistakes; they do not bound what CUE can be made to compute.
 const (
 	// MaxNodes limits the nodes, the fields of any other struct, and list.Range.
 	MaxNodes = 10_000
@@ -16,41 +17,37 @@ const (
 	maxIterations = 100_000
 )
 
-// shape is the set of labels written at one path, across files.
-type shape struct {
-	path   string
-	fields map[string]*shape
-}
-
-func (s *shape) field(name string) *shape {
-	if s.fields == nil {
-		s.fields = map[string]*shape{}
-	}
-	if s.fields[name] == nil {
-		s.fields[name] = &shape{path: name}
-		if s.path != "" {
-			s.fields[name].path = s.path + "." + name
-		}
-	}
-	return s.fields[name]
-}
-
 // loop is a `for` clause around the syntax being measured.
 type loop struct {
 	clause *ast.ForClause
-	// length is 1 where only evaluation can tell.
+	owner  *ast.Comprehension
+	// length is 1 where the syntax does not tell.
 	length float64
-	// filtered is set when an `if` may drop iterations.
+	// filtered is set once an `if` may have dropped iterations.
 	filtered bool
+	// spent is set once each iteration has a struct of its own to add fields to.
+	spent bool
 }
 
-// sizer finds a lower bound of each struct's size, and stops at the first excess.
+// nest is loops whose lengths, multiplied, must stay within a limit.
+type nest struct {
+	loops []loop
+	limit int
+	// excess is the fault if they do not, and marker stands for it in a guard.
+	excess Fault
+	marker string
+}
+
+// sizer finds the structs that are written too large, and the nests to check.
 type sizer struct {
 	constants constants
 	faults    []Fault
+	nests     []nest
 }
 
-func checkSize(files []*ast.File) []Fault {
+// limitSize refuses a package that is plainly too large, and adds guards to its
+// syntax where only evaluation can tell. It returns the package's shape.
+func limitSize(files []*ast.File) (*shape, []Fault) {
 	s := sizer{constants: newConstants(files)}
 	root := &shape{}
 	for _, file := range files {
@@ -58,27 +55,39 @@ func checkSize(files []*ast.File) []Fault {
 			s.measure(decl, root, nil)
 		}
 	}
-	return s.faults
+	if len(s.faults) > 0 {
+		return root, s.faults
+	}
+	// A loop may run over a struct that is declared later, so nests wait for the whole shape.
+	for _, n := range s.nests {
+		if !s.admit(n, root) {
+			return root, []Fault{n.excess}
+		}
+	}
+	for _, file := range files {
+		guardRanges(file)
+	}
+	return root, nil
 }
 
 func (s *sizer) measure(node ast.Node, at *shape, loops []loop) {
-	if len(s.faults) > 0 {
-		return
-	}
 	ast.Walk(node, func(node ast.Node) bool {
+		if len(s.faults) > 0 {
+			return false
+		}
 		switch x := node.(type) {
 		case *ast.Field:
 			s.field(x, at, loops)
 		case *ast.Comprehension:
 			s.comprehension(x, at, loops)
 		case *ast.LetClause:
-			s.measure(x.Expr, &shape{path: x.Ident.Name}, loops)
+			s.measure(x.Expr, &shape{path: x.Ident.Name}, spend(loops))
 		case *ast.ListLit:
 			for _, element := range x.Elts {
 				s.element(element, loops)
 			}
 		default:
-			return len(s.faults) == 0
+			return true
 		}
 		return false
 	}, nil)
@@ -86,61 +95,100 @@ func (s *sizer) measure(node ast.Node, at *shape, loops []loop) {
 
 // element measures a list's element, whose fields do not add to its neighbours'.
 func (s *sizer) element(element ast.Expr, loops []loop) {
+	x, ok := element.(*ast.Comprehension)
+	if !ok {
+		s.measure(element, &shape{}, spend(loops))
+		return
+	}
+	inner, nests := s.clauses(x, "", loops)
+	s.measure(x.Value, &shape{}, spend(inner))
+	s.nests = append(s.nests, nests...)
+}
+
+func spend(loops []loop) []loop {
 	loops = slices.Clone(loops)
 	for i := range loops {
-		loops[i].filtered = true
+		loops[i].spent = true
 	}
-	s.measure(element, &shape{}, loops)
+	return loops
 }
 
 func (s *sizer) field(field *ast.Field, at *shape, loops []loop) {
-	name := labelName(field.Label)
-	if name != "" {
-		child := at.field(name)
+	if name := labelName(field.Label); name != "" {
+		child := at.declare(name, field.Pos())
 		if len(at.fields) > MaxNodes {
 			s.faults = append(s.faults, TooMany(position(field.Pos()), at.path))
 		}
 		s.measure(field.Value, child, loops)
 		return
 	}
+	var naming []loop
 	count := 1.0
 	inner := slices.Clone(loops)
 	for i, l := range loops {
-		if !l.filtered && mentions(field.Label, l.clause) {
-			count *= l.length
-			// The loop is spent on this label: each value inside is a struct of its own.
-			inner[i].filtered = true
+		if !l.filtered && !l.spent && mentions(field.Label, l.clause) {
+			naming, count = append(naming, l), count*l.length
+			inner[i].spent = true
 		}
 	}
-	if count > MaxNodes {
-		s.faults = append(s.faults, TooMany(position(field.Pos()), at.path))
+	if len(naming) > 0 {
+		at.generated = max(at.generated, count)
+		marker := fieldsMarker
+		if at.path == "nodes" {
+			marker = nodesMarker
+		}
+		s.nests = append(s.nests, nest{naming, MaxNodes, TooMany(position(field.Pos()), at.path), marker})
 	}
 	s.measure(field.Value, &shape{}, inner)
 }
 
 func (s *sizer) comprehension(x *ast.Comprehension, at *shape, loops []loop) {
-	loops = slices.Clone(loops)
+	inner, nests := s.clauses(x, at.path, loops)
+	// The body comes first, since "too many nodes" says more than "too many iterations".
+	s.measure(x.Value, at, inner)
+	s.nests = append(s.nests, nests...)
+}
+
+// clauses returns the loops around a comprehension's body, and a nest for each `for`.
+func (s *sizer) clauses(x *ast.Comprehension, path string, outer []loop) (loops []loop, nests []nest) {
+	loops = slices.Clone(outer)
 	for _, clause := range x.Clauses {
 		switch c := clause.(type) {
 		case *ast.ForClause:
-			s.measure(c.Source, &shape{}, loops)
-			loops = append(loops, loop{clause: c, length: s.constants.length(c.Source)})
+			s.measure(c.Source, &shape{}, spend(loops))
+			loops = append(loops, loop{clause: c, owner: x, length: s.constants.length(c.Source)})
+			certain := slices.DeleteFunc(slices.Clone(loops), func(l loop) bool { return l.filtered })
+			nests = append(nests, nest{certain, maxIterations, tooManyIterations(position(x.Pos()), path), iterationsMarker})
 		case *ast.IfClause:
 			for i := range loops {
 				loops[i].filtered = true
 			}
 		}
 	}
-	s.measure(x.Value, at, loops)
-	iterations := 1.0
-	for _, l := range loops {
-		iterations *= l.length
+	return loops, nests
+}
+
+// admit reports whether a nest may be evaluated. It leaves the lengths that
+// the syntax does not tell to a guard.
+func (s *sizer) admit(n nest, root *shape) bool {
+	outermost := n.loops[0].owner
+	known := 1.0
+	var unknown []ast.Expr
+	for _, l := range n.loops {
+		source := l.clause.Source
+		// Only lists: taking the length of a struct that the loop adds to would be a cycle.
+		if l.length == 1 && s.constants.isList(source) && !dependsOn(source, outermost) {
+			unknown = append(unknown, source)
+		}
+		known *= max(l.length, root.lookup(source).size())
 	}
-	if iterations > maxIterations && len(s.faults) == 0 {
-		s.faults = append(s.faults, faultAt(position(x.Pos()), "too-large", at.path,
-			fmt.Sprintf("these `for` clauses run %.0f times, and the limit is %d", iterations, maxIterations),
-			"Loop over fewer values."))
+	if known > float64(n.limit) {
+		return false
 	}
+	if len(unknown) > 0 {
+		guardLoops(outermost, unknown, n.limit/int(known), n.marker)
+	}
+	return true
 }
 
 func mentions(label ast.Label, clause *ast.ForClause) bool {
@@ -152,6 +200,11 @@ func mentions(label ast.Label, clause *ast.ForClause) bool {
 		return !found
 	}, nil)
 	return found
+}
+
+func tooManyIterations(at Pos, path string) Fault {
+	return faultAt(at, "too-large", path,
+		fmt.Sprintf("these `for` clauses run more than %d times, which is the limit", maxIterations), "Loop over fewer values.")
 }
 
 // TooMany is the Fault for a struct that has more than MaxNodes fields.

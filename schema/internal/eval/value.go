@@ -2,11 +2,13 @@ package eval
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
 	"cuelang.org/go/cue"
 	"cuelang.org/go/cue/ast"
+	cueerrors "cuelang.org/go/cue/errors"
 	"cuelang.org/go/cue/token"
 )
 
@@ -70,32 +72,29 @@ func (v *Value) Field(name string) *Value {
 
 // Path names the value as CUE would, such as `network.ranges[0].cidr`.
 func (v *Value) Path() string {
+	return fieldPath(v.labels())
+}
+
+func (v *Value) labels() []string {
 	if v.Parent == nil {
-		return ""
-	}
-	parent := v.Parent.Path()
-	if v.Parent.Kind == List {
-		return parent + "[" + v.Name + "]"
+		return nil
 	}
 	label := v.Name
-	if ast.StringLabelNeedsQuoting(label) {
+	if v.Parent.Kind != List && ast.StringLabelNeedsQuoting(label) {
 		label = strconv.Quote(label)
 	}
-	if parent == "" {
-		return label
-	}
-	return parent + "." + label
+	return append(v.Parent.labels(), label)
 }
 
 // converter copies CUE's values, and collects the errors that stand in their place.
 type converter struct {
-	errs []error
+	errs []failure
 	// open are the values that the files constrain but do not settle.
 	open []Fault
 }
 
-func (c *converter) convert(src cue.Value, parent *Value, name string) *Value {
-	v := &Value{Name: name, Parent: parent, Pos: position(src.Pos())}
+func (c *converter) convert(src cue.Value, parent *Value, name string, written *shape) *Value {
+	v := &Value{Name: name, Parent: parent, Pos: locate(src, written)}
 	if v.Pos.Line == 0 && parent != nil {
 		v.Pos = parent.Pos
 	}
@@ -125,15 +124,24 @@ func (c *converter) convert(src cue.Value, parent *Value, name string) *Value {
 	case cue.ListKind:
 		err = c.list(src, v)
 	case cue.StructKind:
-		err = c.fields(src, v)
+		err = c.fields(src, v, written)
 	default:
-		c.broken(src, v)
+		c.broken(src, v, written)
 	}
 	if err != nil {
 		v.Kind = Invalid
-		c.errs = append(c.errs, err)
+		c.errs = append(c.errs, failure{err, v})
 	}
 	return v
+}
+
+// locate prefers the place where a label is written, since CUE may point to a
+// template. For a scalar written twice, only CUE knows which place has the value.
+func locate(src cue.Value, written *shape) Pos {
+	if written != nil && written.first.IsValid() && (written.first == written.last || src.Kind() == cue.StructKind) {
+		return position(written.first)
+	}
+	return position(src.Pos())
 }
 
 func (c *converter) list(src cue.Value, v *Value) error {
@@ -143,19 +151,20 @@ func (c *converter) list(src cue.Value, v *Value) error {
 	}
 	v.Kind = List
 	for i := 0; items.Next(); i++ {
-		v.Children = append(v.Children, c.convert(items.Value(), v, strconv.Itoa(i)))
+		v.Children = append(v.Children, c.convert(items.Value(), v, strconv.Itoa(i), nil))
 	}
 	return nil
 }
 
-func (c *converter) fields(src cue.Value, v *Value) error {
+func (c *converter) fields(src cue.Value, v *Value, written *shape) error {
 	fields, err := src.Fields()
 	if err != nil {
 		return err
 	}
 	v.Kind = Struct
 	for fields.Next() {
-		v.Children = append(v.Children, c.convert(fields.Value(), v, fields.Selector().Unquoted()))
+		name := fields.Selector().Unquoted()
+		v.Children = append(v.Children, c.convert(fields.Value(), v, name, written.field(name)))
 	}
 	return nil
 }
@@ -163,7 +172,7 @@ func (c *converter) fields(src cue.Value, v *Value) error {
 // broken handles a value that is not data. An error in one field makes every
 // struct around it an error too; those are entered, so that their other
 // fields are still checked.
-func (c *converter) broken(src cue.Value, v *Value) {
+func (c *converter) broken(src cue.Value, v *Value, written *shape) {
 	err := src.Err()
 	if err == nil {
 		c.open = append(c.open, faultAt(v.Pos, "incomplete", v.Path(),
@@ -171,8 +180,12 @@ func (c *converter) broken(src cue.Value, v *Value) {
 			"Give it a value, or a default marked with *."))
 		return
 	}
-	c.errs = append(c.errs, err)
-	if cue.IsIncomplete(err) || c.fields(src, v) != nil {
+	if cue.IsIncomplete(err) {
+		c.errs = append(c.errs, failure{err, v})
+		return
+	}
+	c.errs = append(c.errs, failure{err: err})
+	if c.fields(src, v, written) != nil || slices.ContainsFunc(cueerrors.Path(err), isHidden) {
 		return
 	}
 	// Without a broken field the error is the struct's own, such as a failed
@@ -183,6 +196,10 @@ func (c *converter) broken(src cue.Value, v *Value) {
 		}
 	}
 	v.Kind, v.Children = Invalid, nil
+}
+
+func isHidden(label string) bool {
+	return strings.HasPrefix(label, "_") || strings.HasPrefix(label, "#")
 }
 
 // Broken reports whether v, or anything in it, is Invalid.
