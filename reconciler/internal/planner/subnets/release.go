@@ -33,7 +33,7 @@ func (p *planner) decideReleases() {
 	}
 	if tooMany && p.Prune {
 		p.block(world.PruneLimit, "",
-			fmt.Sprintf("more nodes with a subnet are missing from the files (%d) than policy.maxPrune.subnets allows (%d), so all are held", len(missing), p.MaxPrune),
+			fmt.Sprintf("the files lack %s with a subnet and policy.maxPrune.subnets is %d, so nothing is pruned", world.Count(len(missing), "node"), p.MaxPrune),
 			fmt.Sprintf("Put the nodes back in the files, or %s.", prune))
 	}
 	if p.mismatched {

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
 var identifier = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9]*$`)
@@ -40,10 +42,8 @@ func printable(text string) string {
 // deleteCommand is a command for any POSIX shell that deletes exactly this key.
 func deleteCommand(key string) string {
 	if printable(key) == key {
-		return "`etcdctl del " + shellQuote(key) + "`"
+		return "`etcdctl del " + world.ShellWord(key) + "`"
 	}
 	// No argument can carry a NUL byte, but a transaction's keys may be escaped.
-	return "`printf '\\n%s\\n\\n\\n' " + shellQuote("del "+strconv.Quote(key)) + " | etcdctl txn`"
+	return "`printf '\\n%s\\n\\n\\n' " + world.ShellWord("del "+strconv.Quote(key)) + " | etcdctl txn`"
 }
-
-func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
