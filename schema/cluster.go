@@ -32,7 +32,8 @@ func (d *decoder) config(result eval.Result) *Config {
 	d.checkSubnets(root, nodes, network)
 
 	if network != nil {
-		config.Network = &network.Network
+		// A pointer into network would keep every evaluated value alive.
+		config.Network = new(network.Network)
 	}
 	config.Nodes = make([]Node, len(nodes))
 	for i, n := range nodes {

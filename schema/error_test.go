@@ -12,6 +12,7 @@ func TestMalformed(t *testing.T) {
 		{"cut short", oneMember + "\nnodes: w1: {\naddress: \"10.0.1.1\"", 3, "syntax", "expected '}'"},
 		{"unclosed string", oneMember + "\nnodes: w1: address: \"10.0.1.1\n", 2, "syntax", "not terminated"},
 		{"merge conflict", oneMember + "\n<<<<<<< HEAD\n_a: 1\n=======\n_a: 2\n>>>>>>> main\n", 4, "syntax", "expected"},
+		{"no-break space", oneMember + "\npolicy:\u00a0prune: true", 2, "syntax", "plain spaces"},
 		{"address without quotes", oneMember + "\nnodes: w1: address: 10.0.1.1", 2, "syntax", "double quotes"},
 		{"word without quotes", oneMember + "\nnodes: w1: {address: \"a\", role: worker}", 2, "cue", "put it in double quotes"},
 		{"two values", oneMember + "\ncluster: name: \"other\"", 2, "cue", "cluster.name: conflicting values"},

@@ -30,6 +30,7 @@ func TestExpansionIsRefused(t *testing.T) {
 	var cases []verdict
 	for name, c := range map[string]struct{ text, says string }{
 		"range":                  {`_x: list.Range(0, 10001, 1)`, ranges},
+		"written list":           {"_x: [" + strings.Repeat("1,", 10001) + "]", "_x: this list has more than 10000"},
 		"range in float":         {`_x: list.Range(0, 2e4, 1)`, ranges},
 		"range downwards":        {`_x: list.Range(10001, 0, -1)`, ranges},
 		"computed range":         {`_x: list.Range(0, div(40000, 2), 1)`, ranges},
@@ -116,11 +117,14 @@ func liveHeap() int64 {
 
 func TestConfigDoesNotKeepTheEvaluatorAlive(t *testing.T) {
 	dir := largeFolder(t)
+	// The first load fills CUE's global tables, which no Config holds.
+	_, err := Load(dir)
+	must(t, err)
 	before := liveHeap()
 	config, err := Load(dir)
 	must(t, err)
-	// The nodes and their file take about 1 MB; CUE's graph of them takes over 10.
-	if kept := liveHeap() - before; kept > 3<<20 {
+	// The nodes and their file take under 1 MB. The evaluated values would add 1, and CUE's graph 6.
+	if kept := liveHeap() - before; kept > 3<<19 {
 		t.Errorf("a Config of %d nodes keeps %d bytes alive", len(config.Nodes), kept)
 	}
 	runtime.KeepAlive(config)

@@ -3,6 +3,8 @@
 //	quorate schema > /tmp/quorate.cue
 //	cue vet -c . /tmp/quorate.cue
 //
+// Where the files have no package clause, write *.cue in place of the dot.
+//
 // It describes each field alone. `quorate validate` also checks the fields
 // against each other, and finds the files that CUE would skip.
 //

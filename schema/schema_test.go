@@ -81,7 +81,7 @@ func TestSchemaAndDecoderHaveTheSameChoices(t *testing.T) {
 func TestSchemaAndDecoderJudgeValuesAlike(t *testing.T) {
 	schema := compileSchema(t)
 	judge := func(text string, good bool) {
-		vetErr := schema.Unify(schema.Context().CompileString(text)).Validate(cue.Concrete(true))
+		vetErr := schema.Unify(cuecontext.New().CompileString(text)).Validate(cue.Concrete(true))
 		_, loadErr := tree{"c.cue": text}.load()
 		if (vetErr == nil) != good || (loadErr == nil) != good {
 			t.Errorf("want good=%t for %s\nschema.cue: %v\nLoad: %v", good, text, vetErr, loadErr)

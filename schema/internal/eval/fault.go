@@ -37,7 +37,11 @@ func parseFault(err cueerrors.Error) Fault {
 			at = placesOf(e)[0]
 		}
 	}
-	return faultAt(at, "syntax", "", messageOf(err), "Correct the CUE syntax here or just before. Text and addresses go in double quotes.")
+	message, remedy := messageOf(err), "Correct the CUE syntax here or just before. Text and addresses go in double quotes."
+	if strings.Contains(message, "illegal character") {
+		remedy = "Delete the character, which may be invisible. Pasted text needs plain spaces and straight quotes, and comments begin with //."
+	}
+	return faultAt(at, "syntax", "", message, remedy)
 }
 
 // failure is an error of CUE's evaluator.

@@ -11,7 +11,7 @@ import (
 // be interrupted. So the limits are applied to the syntax, before it starts.
 // They catch mistakes; they do not bound what CUE can be made to compute.
 const (
-	// MaxNodes limits the nodes, the fields of any other struct, and list.Range.
+	// MaxNodes limits the nodes, the fields of any other struct, written lists and list.Range.
 	MaxNodes = 10_000
 	// maxIterations limits one nest of `for` clauses.
 	maxIterations = 100_000
@@ -83,14 +83,23 @@ func (s *sizer) measure(node ast.Node, at *shape, loops []loop) {
 		case *ast.LetClause:
 			s.measure(x.Expr, &shape{path: x.Ident.Name}, spend(loops))
 		case *ast.ListLit:
-			for _, element := range x.Elts {
-				s.element(element, loops)
-			}
+			s.list(x, at, loops)
 		default:
 			return true
 		}
 		return false
 	}, nil)
+}
+
+func (s *sizer) list(x *ast.ListLit, at *shape, loops []loop) {
+	if len(x.Elts) > MaxNodes {
+		s.faults = append(s.faults, faultAt(position(x.Pos()), "too-large", at.path,
+			fmt.Sprintf("this list has more than %d elements, which is the limit", MaxNodes), "Write a shorter list."))
+		return
+	}
+	for _, element := range x.Elts {
+		s.element(element, loops)
+	}
 }
 
 // element measures a list's element, whose fields do not add to its neighbours'.
