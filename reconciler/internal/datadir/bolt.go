@@ -44,8 +44,9 @@ type database struct {
 	applied uint64
 }
 
-// readDatabase reads the db without locking it. With thorough, it visits every page in use, as etcd's start does.
-func readDatabase(path string, thorough bool) (database, error) {
+// readDatabase reads the db without locking it. If that has at most thoroughUpTo
+// bytes, it visits every page in use, as etcd's start does.
+func readDatabase(path string, thoroughUpTo int64) (database, error) {
 	file, err := host.OpenRegular(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return database{}, nil
@@ -64,27 +65,31 @@ func readDatabase(path string, thorough bool) (database, error) {
 		return database{}, err
 	}
 
-	db := database{exists: true}
+	db, thorough := database{exists: true}, info.Size() <= thoroughUpTo
 	err = bolt.walk(root, 0, func(name, bucket []byte, isBucket bool) error {
 		if !isBucket {
 			return nil
 		}
 		inKey, inMeta := string(name) == "key", string(name) == "meta"
-		if !thorough && !inKey {
+		if !thorough && !inKey && !inMeta {
 			return nil
 		}
-		return bolt.walkBucket(bucket, func(key, value []byte, _ bool) error {
+		err := bolt.walkBucket(bucket, func(key, value []byte, _ bool) error {
 			if inMeta && string(key) == "consistent_index" && len(value) == 8 {
 				db.applied = binary.BigEndian.Uint64(value)
 			}
 			db.hasKeys = db.hasKeys || inKey
-			if !thorough {
-				return fs.SkipAll
+			if inKey && !thorough {
+				return fs.SkipDir
 			}
 			return nil
 		})
+		if errors.Is(err, fs.SkipDir) {
+			return nil
+		}
+		return err
 	})
-	if err != nil && !errors.Is(err, fs.SkipAll) {
+	if err != nil {
 		return database{}, err
 	}
 	return db, nil

@@ -40,6 +40,17 @@ func (d Dir) Inspect(running bool) world.Disk {
 	return disk
 }
 
+// Startable fails if etcd, started here, might delete files or build on ones that
+// are not its member's. Damage is no reason: etcd finds that itself, and exits.
+func (d Dir) Startable() error {
+	switch disk := d.Inspect(false); disk.State {
+	case world.DiskCorrupt, world.DiskUnreadable, world.DiskNotMounted:
+		return fmt.Errorf("not starting etcd in %s, which is %s: %s", d.Data, disk.State, disk.Detail)
+	case world.DiskEmpty, world.DiskPartial, world.DiskIntact, world.DiskDamaged:
+	}
+	return nil
+}
+
 func (d Dir) judge(running bool) (world.Disk, error) {
 	if _, err := host.Resolve(d.DB()); err != nil {
 		return world.Disk{}, err
@@ -49,20 +60,39 @@ func (d Dir) judge(running bool) (world.Disk, error) {
 		return world.Disk{}, err
 	}
 	log, err := listLog(folder)
-	switch {
-	case err != nil:
+	if err != nil {
 		return world.Disk{}, err
+	}
+	var disk world.Disk
+	switch {
 	case len(log.segments) == 0:
 		return d.judgeWithoutLog(log, running)
 	case running:
-		disk, err := identify(log.segments)
-		if disk.State == world.DiskDamaged {
+		if disk, err = identify(log.segments); disk.State == world.DiskDamaged {
 			disk.State, disk.Detail = world.DiskIntact, ""
 		}
-		return disk, err
 	default:
-		return d.judgeAtRest(log)
+		disk, err = d.judgeAtRest(log)
 	}
+	if err != nil || disk.Member == 0 || !d.separateWAL() {
+		return disk, err
+	}
+	return d.unlessContested(disk)
+}
+
+// unlessContested returns what a separate log says, unless the data dir has a log of
+// another member's. The db may then be that one's, and must not share this one's fate.
+func (d Dir) unlessContested(disk world.Disk) (world.Disk, error) {
+	inner, err := listLog(d.innerWAL())
+	if err != nil || len(inner.segments) == 0 {
+		return disk, err
+	}
+	rival, err := identify(inner.segments)
+	if err != nil || rival.Member == disk.Member && rival.Cluster == disk.Cluster {
+		return disk, err
+	}
+	return corrupt(fmt.Sprintf("%s has the log of member %s of cluster %s, but %s has a different one; unset walDir, or move away the log that is not in use",
+		d.WAL, disk.Member, disk.Cluster, inner.folder)), nil
 }
 
 func corrupt(detail string) world.Disk { return world.Disk{State: world.DiskCorrupt, Detail: detail} }
@@ -106,7 +136,7 @@ func (d Dir) judgeWithoutLog(log logListing, running bool) (world.Disk, error) {
 	if err != nil {
 		return world.Disk{}, err
 	}
-	db, err := readDatabase(d.DB(), false)
+	db, err := readDatabase(d.DB(), 0)
 	if isBadContent(err) && running {
 		// etcd is creating it.
 		db, err = database{exists: true}, nil

@@ -6,8 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"github.com/quorate/quorate/reconciler/internal/host"
 )
@@ -30,13 +28,15 @@ func logQuarantine(logFolder string) string { return logFolder + ".quarantine" }
 //
 // The log goes last. Until then it says whose the site is, so that after a
 // crash the same decision is reached again and a repeat moves the rest.
-func (d Dir) Quarantine(name string) error {
+func (d Dir) Quarantine(name string) error { return d.quarantine(mover{changed: func() {}}, name) }
+
+func (d Dir) quarantine(m mover, name string) error {
 	if name == "." || !filepath.IsLocal(name) || name != filepath.Base(name) {
 		return fmt.Errorf("cannot set %s aside as %q: that is not the name of a folder; choose one without slashes", d.Data, name)
 	}
-	err := d.quarantineMember(name)
+	err := d.quarantineMember(m, name)
 	if err == nil && d.separateWAL() {
-		err = d.quarantineLog(name)
+		err = d.quarantineLog(m, name)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot set %s aside: %w; nothing is lost, so mend that and run again", d.Data, err)
@@ -44,7 +44,7 @@ func (d Dir) Quarantine(name string) error {
 	return nil
 }
 
-func (d Dir) quarantineMember(name string) error {
+func (d Dir) quarantineMember(m mover, name string) error {
 	if _, err := host.Resolve(d.member()); err != nil {
 		return err
 	}
@@ -63,10 +63,11 @@ func (d Dir) quarantineMember(name string) error {
 	if err != nil {
 		return err
 	}
-	return move(d.member(), filepath.Join(folder, keptMember), names)
+	m.changed()
+	return m.move(d.member(), filepath.Join(folder, keptMember), names)
 }
 
-func (d Dir) quarantineLog(name string) error {
+func (d Dir) quarantineLog(m mover, name string) error {
 	logFolder, err := d.LogFolder()
 	if err != nil {
 		return err
@@ -85,11 +86,12 @@ func (d Dir) quarantineLog(name string) error {
 			if folder, err = claim(logQuarantine(logFolder), name); err != nil {
 				return err
 			}
+			m.changed()
 		}
 		// The folder itself stays if it holds others' files, or if a link would dangle without it.
-		transfer := move
+		transfer := m.move
 		if len(log.foreign) > 0 || part.to == keptLog && isLink(filepath.Clean(d.WAL)) {
-			transfer = moveByCopy
+			transfer = m.moveByCopy
 		}
 		if err := transfer(part.from, filepath.Join(folder, part.to), log.own()); err != nil {
 			return err
@@ -143,66 +145,4 @@ func claim(root, name string) (string, error) {
 			return folder, nil
 		}
 	}
-}
-
-// Quarantined returns the sorted paths of the folders that Quarantine filled, among
-// those that can be read. Whatever else someone put beside them is not Quorate's to delete.
-func (d Dir) Quarantined() []string {
-	var paths []string
-	for _, root := range d.quarantineRoots() {
-		if isLink(root) {
-			continue
-		}
-		entries, _ := os.ReadDir(root)
-		for _, entry := range entries {
-			if path := filepath.Join(root, entry.Name()); entry.IsDir() && holdsKeptData(path) {
-				paths = append(paths, path)
-			}
-		}
-	}
-	slices.Sort(paths)
-	return paths
-}
-
-func (d Dir) quarantineRoots() []string {
-	roots := []string{d.dataQuarantine()}
-	if d.separateWAL() {
-		if folder, err := d.LogFolder(); err == nil {
-			roots = append(roots, logQuarantine(folder))
-		}
-	}
-	return roots
-}
-
-// holdsKeptData is also true of an empty folder, which an interrupted move or purge leaves.
-func holdsKeptData(folder string) bool {
-	entries, err := os.ReadDir(folder)
-	return err == nil && (len(entries) == 0 || slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
-		name := strings.TrimSuffix(entry.Name(), unfinishedSuffix)
-		return name == keptMember || name == keptLog || name == keptStaging
-	}))
-}
-
-// Purge deletes the given paths. It deletes nothing unless each is listed by Quarantined or is gone.
-func (d Dir) Purge(paths []string) error {
-	listed := d.Quarantined()
-	var doomed []string
-	for _, path := range paths {
-		if slices.Contains(listed, path) {
-			doomed = append(doomed, path)
-		} else if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("refusing to delete %s: it is not readable data that was set aside from %s; look at it, and delete it by hand", path, d.Data)
-		}
-	}
-	for _, path := range doomed {
-		// RemoveAll deletes a link, never what it leads to.
-		err := os.RemoveAll(path)
-		if err == nil {
-			err = host.Sync(filepath.Dir(path))
-		}
-		if err != nil {
-			return fmt.Errorf("cannot delete %s: %w; mend that and purge again", path, err)
-		}
-	}
-	return nil
 }

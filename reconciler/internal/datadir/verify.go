@@ -102,10 +102,14 @@ func (d Dir) verify(segments []segment) (world.Disk, error) {
 	return disk, nil
 }
 
+// thoroughSize is the largest db whose keys are all visited. Reading more would
+// outlast a status, and damage that is missed still shows when etcd starts.
+const thoroughSize = 256 << 20
+
 // verifyDatabase checks that the db reaches the snapshot from which etcd would
 // replay the log. Before the first snapshot etcd can rebuild it from nothing.
 func (d Dir) verifyDatabase(snapshot uint64) error {
-	db, err := readDatabase(d.DB(), true)
+	db, err := readDatabase(d.DB(), thoroughSize)
 	if err != nil || db.applied >= snapshot {
 		return err
 	}

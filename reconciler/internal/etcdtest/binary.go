@@ -24,12 +24,17 @@ func Binary(tb testing.TB, minor string) string {
 	}
 	path := filepath.Join(root, ".bin", "etcd-"+minor)
 	if _, err := os.Stat(path); err != nil {
-		if os.Getenv("CI") != "" {
-			tb.Fatalf("etcd %s is required in CI: %v; build it before the tests", minor, err)
-		}
-		tb.Skipf("etcd %s is not at %s", minor, path)
+		lacking(tb, "etcd "+minor, err, "build it before the tests")
 	}
 	return path
+}
+
+func lacking(tb testing.TB, what string, cause error, remedy string) {
+	tb.Helper()
+	if os.Getenv("CI") != "" {
+		tb.Fatalf("%s is required in CI: %v; %s", what, cause, remedy)
+	}
+	tb.Skipf("this test needs %s: %v; %s", what, cause, remedy)
 }
 
 // Quorate returns the path of the quorate command, which also is etcd 3.7 when its

@@ -99,10 +99,29 @@ func (p Process) occupant() (*occupant, error) {
 	if managed && (user == nil || !user.isEtcd()) {
 		return &occupant{managed: true}, nil
 	}
-	if user != nil {
-		user.managed = managed
+	if user == nil {
+		return nil, nil
+	}
+	if user.managed = managed; !managed {
+		if err := p.sameLog(user.task); err != nil {
+			return nil, err
+		}
 	}
 	return user, nil
+}
+
+// sameLog fails if the site has a log and the process writes to another. The IDs
+// on disk are then not its own, and it must not be stopped on account of them.
+func (p Process) sameLog(t task) error {
+	segment, _ := p.Dir.NewestSegment()
+	if segment == "" || t.pid == 0 {
+		return nil
+	}
+	if other := otherLog(t.pid, filepath.Dir(segment)); other != "" {
+		return fmt.Errorf("%s uses %s with the log in %s, not the one in %s; set walDir to that folder, or stop it by hand",
+			t, p.Dir.Data, other, filepath.Dir(segment))
+	}
+	return nil
 }
 
 // recorded reports whether the process that Quorate started lives. Its pid is 0 until it has written that.

@@ -61,7 +61,12 @@ func (p Process) identified(ctx context.Context) (*occupant, error) {
 	var user *occupant
 	done, err := poll(ctx, exitPatience, func() (done bool, err error) {
 		wipeChecks.Delete(p.Dir.DB())
-		user, err = p.occupant()
+		if user, err = p.occupant(); user == nil && err == nil {
+			// An etcd that waits for the db's lock takes a moment to notice that it is free.
+			if t, ok := etcdWithOpen(p.Dir.DB()); ok {
+				user = &occupant{task: t}
+			}
+		}
 		return user == nil || user.pid != 0, err
 	})
 	switch {
@@ -85,7 +90,7 @@ func (p Process) end(ctx context.Context, user *occupant, grace time.Duration) e
 	if done, err := poll(ctx, grace, gone); done || err != nil {
 		return err
 	}
-	again, err := p.occupant()
+	again, err := p.identified(ctx)
 	if err != nil || again == nil || again.pid != user.pid {
 		return err
 	}

@@ -3,6 +3,7 @@ package runner
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -115,20 +116,49 @@ func lockers(path string, exclusive bool) []int {
 	return pids
 }
 
-// etcdWithDeleted finds an etcd that still has open the file that was at path.
-func etcdWithDeleted(path string) (task, bool) {
+func findEtcd(match func(pid int) bool) (task, bool) {
 	for _, pid := range numbered("/proc") {
-		if !(task{args: commandLine(pid)}).isEtcd() {
-			continue
-		}
-		if findDescriptor(pid, func(link string) bool {
-			target, _ := os.Readlink(link)
-			return target == path+" (deleted)"
-		}) && sameMounts(pid) {
+		if (task{args: commandLine(pid)}).isEtcd() && match(pid) {
 			return describe(pid)
 		}
 	}
 	return task{}, false
+}
+
+// etcdWithOpen finds an etcd that has the file open, locked or not.
+func etcdWithOpen(path string) (task, bool) {
+	return findEtcd(func(pid int) bool { return hasOpen(pid, path) })
+}
+
+// etcdWithDeleted finds an etcd that still has open the file that was at path.
+func etcdWithDeleted(path string) (task, bool) {
+	return findEtcd(func(pid int) bool {
+		return findDescriptor(pid, func(link string) bool {
+			target, _ := os.Readlink(link)
+			return target == path+" (deleted)"
+		}) && sameMounts(pid)
+	})
+}
+
+// otherLog returns the folder of a log that the process has open, if that is known not to be folder.
+func otherLog(pid int, folder string) string {
+	ours, err := os.Stat(folder)
+	if err != nil {
+		return ""
+	}
+	var other string
+	findDescriptor(pid, func(link string) bool {
+		target, _ := os.Readlink(link)
+		if !strings.HasSuffix(target, ".wal") {
+			return false
+		}
+		// A container has its own name for the same folder.
+		if theirs, err := os.Stat(procPath(pid, "root") + filepath.Dir(target)); err == nil && !os.SameFile(ours, theirs) {
+			other = filepath.Dir(target)
+		}
+		return true
+	})
+	return other
 }
 
 // sameMounts reports whether a path means the same to the process as it does here. In a container it need not.

@@ -54,5 +54,18 @@ func lockers(path string, _ bool) []int {
 	return pids
 }
 
+// etcdWithOpen finds an etcd that has the file open, locked or not.
+func etcdWithOpen(path string) (task, bool) {
+	for _, pid := range lockers(path, false) {
+		if t, ok := describe(pid); ok && t.isEtcd() {
+			return t, true
+		}
+	}
+	return task{}, false
+}
+
+// otherLog finds nothing: without /proc, a process's own name for a folder cannot be followed.
+func otherLog(int, string) string { return "" }
+
 // etcdWithDeleted finds nothing, as lsof cannot search by the name that a deleted file had.
 func etcdWithDeleted(string) (task, bool) { return task{}, false }

@@ -3,7 +3,9 @@ package site
 import (
 	"context"
 	"fmt"
+	"slices"
 
+	"github.com/quorate/quorate/reconciler/internal/datadir"
 	"github.com/quorate/quorate/reconciler/internal/host"
 	"github.com/quorate/quorate/reconciler/internal/runner"
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -46,6 +48,9 @@ func (s *localSession) Start(ctx context.Context, launch world.Launch) error {
 		if err := s.process.Vacant(ctx); err != nil {
 			return err
 		}
+		if err := s.process.Dir.Startable(); err != nil {
+			return err
+		}
 		// Stored after all that can refuse, and before the start, so that it describes any etcd that runs.
 		if err := s.lock.SetConfig(&launch.Config); err != nil {
 			return err
@@ -72,7 +77,19 @@ func (s *localSession) Quarantine(ctx context.Context, name string) error {
 }
 
 func (s *localSession) Purge(ctx context.Context, paths []string) error {
-	return s.change(ctx, func() error { return s.process.Dir.Purge(paths) })
+	return s.change(ctx, func() error {
+		for _, path := range s.process.Dir.Quarantined() {
+			if !slices.Contains(paths, path) {
+				continue
+			}
+			// Someone may be running etcd on it, to get keys back.
+			kept := runner.Process{Dir: datadir.KeptIn(path), Folder: host.FolderOf(path)}
+			if err := kept.Vacant(ctx); err != nil {
+				return fmt.Errorf("refusing to delete %s: %w", path, err)
+			}
+		}
+		return s.process.Dir.Purge(paths)
+	})
 }
 
 func (s *localSession) Close() error { return s.lock.Release() }
