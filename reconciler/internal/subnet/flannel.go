@@ -189,7 +189,7 @@ func flannelLimit(r world.StoredRange, text string) (netip.Addr, error) {
 		return netip.Addr{}, nil
 	}
 	if err != nil || !r.CIDR.Contains(address) || netip.PrefixFrom(address, r.NodePrefix).Masked().Addr() != address {
-		return netip.Addr{}, fmt.Errorf("the limit %q does not begin a /%d of %s", text, r.NodePrefix, r.CIDR)
+		return netip.Addr{}, fmt.Errorf("the limit %.60q does not begin a /%d of %s", text, r.NodePrefix, r.CIDR)
 	}
 	return address, nil
 }

@@ -32,6 +32,8 @@ type layout struct {
 	// prefix ends with a slash.
 	prefix    string
 	configKey string
+	// dialects is true if the store's encoding depends on its owner's release.
+	dialects bool
 }
 
 func layoutOf(network schema.Network) (layout, error) {
@@ -39,14 +41,15 @@ func layoutOf(network schema.Network) (layout, error) {
 	switch network.Store {
 	case schema.StoreOpenShift4:
 		root += "/network.openshift.io"
-		return layout{openShift{}, root + "/hostsubnets/", root + "/clusternetworks/default"}, nil
+		return layout{codec: openShift{}, prefix: root + "/hostsubnets/", configKey: root + "/clusternetworks/default"}, nil
 	case schema.StoreOpenShift3:
 		root += "/registry"
-		return layout{openShift{protobuf: true}, root + "/sdnsubnets/", root + "/sdnnetworks/default"}, nil
+		return layout{codec: openShift{protobuf: true}, prefix: root + "/sdnsubnets/", configKey: root + "/sdnnetworks/default", dialects: true}, nil
 	case schema.StoreFlannel:
-		return layout{flannel{}, root + "/subnets/", root + "/config"}, nil
+		return layout{codec: flannel{}, prefix: root + "/subnets/", configKey: root + "/config"}, nil
 	default:
-		return layout{}, fmt.Errorf("unknown subnet store %q", network.Store)
+		return layout{}, fmt.Errorf("network.store %q is unknown; use %q, %q or %q",
+			network.Store, schema.StoreOpenShift4, schema.StoreOpenShift3, schema.StoreFlannel)
 	}
 }
 

@@ -3,6 +3,7 @@ package subnet
 import (
 	"errors"
 	"fmt"
+	"sync"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -38,10 +39,8 @@ func (m mutation) operation() *etcdserverpb.RequestOp {
 // steps all deletions come first, so that nodes can trade subnets without two
 // records overlapping at any revision.
 func (l layout) mutations(w Batch) ([]mutation, error) {
-	if len(w.Steps) == 0 {
-		return nil, nil
-	}
-	blank := l.blank(w.Store)
+	// Finding the blank may decode every record, which a repair should not wait for.
+	blank := sync.OnceValue(func() []byte { return l.blank(w.Store) })
 	all := make([]mutation, 0, len(w.Steps))
 	var renumbered []mutation
 	for _, step := range w.Steps {
@@ -64,7 +63,7 @@ func (l layout) mutations(w Batch) ([]mutation, error) {
 }
 
 // mutation is the write that completes a step.
-func (l layout) mutation(w Batch, step world.Step, blank []byte) (mutation, error) {
+func (l layout) mutation(w Batch, step world.Step, blank func() []byte) (mutation, error) {
 	change := step.Subnet
 	if change == nil {
 		return mutation{}, errors.New("the step changes no subnet")
@@ -73,19 +72,21 @@ func (l layout) mutation(w Batch, step world.Step, blank []byte) (mutation, erro
 	switch {
 	case old != nil && old.Malformed != "":
 		return mutation{}, fmt.Errorf("%q is malformed, and is never written", old.Key)
-	case step.Action == world.SubnetRelease && old != nil:
+	case old == nil && (step.Action == world.SubnetRelease || step.Action == world.SubnetUpdate):
+		return mutation{}, errors.New("the step lacks its record")
+	case step.Action == world.SubnetRelease:
 		return mutation{key: old.Key, expected: old.ModRevision}, nil
 	case !change.Address.IsValid() || len(change.CIDRs) == 0:
-		return mutation{}, errors.New("the step lacks its record, address or subnet")
-	case step.Action == world.SubnetUpdate && old != nil:
+		return mutation{}, errors.New("the step lacks its address or subnet")
+	case step.Action == world.SubnetUpdate:
 		value, err := l.readdress(old.Value, change.Address)
 		return mutation{key: old.Key, expected: old.ModRevision, value: value}, err
 	}
-	base := blank
+	base := change.Template
 	if old != nil {
 		base = old.Value
-	} else if len(change.Template) > 0 {
-		base = change.Template
+	} else if len(base) == 0 {
+		base = blank()
 	}
 	value, err := l.create(base, step.Node, change, w.Now)
 	return mutation{key: l.prefix + l.name(step.Node, change.CIDRs), value: value}, err

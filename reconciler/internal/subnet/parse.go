@@ -35,8 +35,10 @@ func parseAddress(text string, is4 bool) (netip.Addr, error) {
 	return address, nil
 }
 
+// storedRange refuses subnets of fewer than four addresses, as the stores' owners
+// and the schema do, so that no remedy asks for a range that the files cannot have.
 func storedRange(cidr netip.Prefix, nodePrefix int) (world.StoredRange, error) {
-	if nodePrefix < cidr.Bits() || nodePrefix > cidr.Addr().BitLen() {
+	if nodePrefix < cidr.Bits() || nodePrefix > cidr.Addr().BitLen()-2 {
 		return world.StoredRange{}, fmt.Errorf("%s cannot be cut into subnets of /%d", cidr, nodePrefix)
 	}
 	return world.StoredRange{CIDR: cidr, NodePrefix: nodePrefix}, nil

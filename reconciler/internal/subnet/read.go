@@ -20,6 +20,9 @@ const (
 	readAttempts = 5
 )
 
+// anySize lifts gRPC's default of 4 MiB, which a page of large values exceeds.
+var anySize = grpc.MaxCallRecvMsgSize(math.MaxInt32)
+
 // Read returns the store at one revision, linearizably. A value that cannot be
 // decoded is reported in the result, and is not an error.
 func Read(ctx context.Context, kv etcdserverpb.KVClient, network schema.Network) (world.SubnetStore, error) {
@@ -39,8 +42,6 @@ func Read(ctx context.Context, kv etcdserverpb.KVClient, network schema.Network)
 }
 
 func (l layout) read(ctx context.Context, kv etcdserverpb.KVClient) (world.SubnetStore, error) {
-	// Pages are limited in keys, and a page of large values exceeds gRPC's default of 4 MiB.
-	anySize := grpc.MaxCallRecvMsgSize(math.MaxInt32)
 	config, err := kv.Range(ctx, &etcdserverpb.RangeRequest{Key: []byte(l.configKey)}, anySize)
 	if err != nil {
 		return world.SubnetStore{}, err
@@ -55,8 +56,8 @@ func (l layout) read(ctx context.Context, kv etcdserverpb.KVClient) (world.Subne
 			return world.SubnetStore{}, err
 		}
 		for _, pair := range page.Kvs {
-			record := world.SubnetRecord{Key: string(pair.Key), ModRevision: pair.ModRevision, CreateRevision: pair.CreateRevision, Value: pair.Value}
-			l.decode(record.Key[len(l.prefix):], &record)
+			record := l.record(string(pair.Key), pair.Value)
+			record.ModRevision, record.CreateRevision = pair.ModRevision, pair.CreateRevision
 			store.Records = append(store.Records, record)
 		}
 		if !page.More || len(page.Kvs) == 0 {
@@ -66,10 +67,20 @@ func (l layout) read(ctx context.Context, kv etcdserverpb.KVClient) (world.Subne
 	}
 }
 
+func (l layout) record(key string, value []byte) world.SubnetRecord {
+	record := world.SubnetRecord{Key: key, Value: value}
+	l.decode(key[len(l.prefix):], &record)
+	return record
+}
+
 func (l layout) config(value []byte) *world.StoredNetwork {
 	ranges, err := l.decodeConfig(value)
 	if err != nil {
-		return &world.StoredNetwork{Key: l.configKey, Malformed: err.Error()}
+		return &world.StoredNetwork{Key: l.configKey, Malformed: err.Error(), Encrypted: errors.Is(err, errEncrypted)}
 	}
-	return &world.StoredNetwork{Key: l.configKey, Ranges: ranges, Value: value}
+	config := &world.StoredNetwork{Key: l.configKey, Ranges: ranges}
+	if l.dialects {
+		config.Value = value
+	}
+	return config
 }

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"strings"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
@@ -28,7 +31,8 @@ const (
 type Batch struct {
 	Network schema.Network
 	Store   world.SubnetStore
-	Steps   []world.Step
+	// Steps are all the plan's subnet steps, in order: one may take a subnet that another gives up.
+	Steps []world.Step
 	// Guards are added to every transaction.
 	Guards []*etcdserverpb.Compare
 	Now    time.Time
@@ -43,55 +47,47 @@ func Write(ctx context.Context, kv etcdserverpb.KVClient, w Batch) error {
 	if err != nil {
 		return err
 	}
-	pending, err := l.mutations(w)
-	if err != nil {
-		return err
-	}
-	revision, steps := w.Store.Revision, w.Steps
-	for len(pending) > 0 {
-		txn := &etcdserverpb.TxnRequest{Compare: slices.Concat(w.Guards, l.unchangedSince(revision))}
-		if len(txn.Compare) >= maxCompares {
-			return fmt.Errorf("write %s: %d guards leave no room in a transaction", l.prefix, len(w.Guards))
-		}
-		taken, completed := fitting(pending, maxCompares-len(txn.Compare)), 0
-		for _, m := range taken {
-			txn.Compare = append(txn.Compare, m.compare())
-			txn.Success = append(txn.Success, m.operation())
-			if m.completes {
-				completed++
-			}
-		}
-		response, err := kv.Txn(ctx, txn)
-		if err != nil {
-			return fmt.Errorf("write %s: %w", l.prefix, err)
-		}
-		if !response.Succeeded {
-			return fmt.Errorf("write %s: %w", l.prefix, ErrConflict)
-		}
-		if w.Done != nil && completed > 0 {
-			w.Done(steps[:completed:completed])
-		}
-		revision, pending, steps = response.GetHeader().GetRevision(), pending[len(taken):], steps[completed:]
+	if err := l.write(ctx, kv, w); err != nil {
+		return fmt.Errorf("write %s: %w", l.prefix, err)
 	}
 	return nil
 }
 
-// unchangedSince fails if any record or the configuration was put after revision.
-// Comparing only our own keys would miss a rival that takes the same subnet under
-// another key. A deletion goes unnoticed, but cannot cause an overlap.
-func (l layout) unchangedSince(revision int64) []*etcdserverpb.Compare {
-	records := modRevision(l.prefix, etcdserverpb.Compare_LESS, revision+1)
-	records.RangeEnd = l.end()
-	return []*etcdserverpb.Compare{records, modRevision(l.configKey, etcdserverpb.Compare_LESS, revision+1)}
-}
-
-func modRevision(key string, result etcdserverpb.Compare_CompareResult, revision int64) *etcdserverpb.Compare {
-	return &etcdserverpb.Compare{
-		Key:         []byte(key),
-		Target:      etcdserverpb.Compare_MOD,
-		Result:      result,
-		TargetUnion: &etcdserverpb.Compare_ModRevision{ModRevision: revision},
+func (l layout) write(ctx context.Context, kv etcdserverpb.KVClient, w Batch) error {
+	pending, err := l.mutations(w)
+	if err != nil {
+		return err
 	}
+	room := maxCompares - storeCompares - len(w.Guards)
+	if room < 1 {
+		return fmt.Errorf("%s leave no room in a transaction", world.Count(len(w.Guards), "guard"))
+	}
+	s, steps := newSwapper(l, kv, w), w.Steps
+	for len(pending) > 0 {
+		taken := fitting(pending, room)
+		switch err := s.commit(ctx, taken); {
+		case err == nil:
+		case !overLimit(err):
+			return err
+		case len(taken) == 1:
+			return fmt.Errorf("etcd refuses a transaction of %q alone: %w; raise its max-request-bytes or max-txn-ops", taken[0].key, err)
+		default:
+			// This cluster's limits are below the defaults, and no request tells what they are.
+			room = len(taken) / 2
+			continue
+		}
+		completed := 0
+		for _, m := range taken {
+			if m.completes {
+				completed++
+			}
+		}
+		if w.Done != nil && completed > 0 {
+			w.Done(steps[:completed:completed])
+		}
+		pending, steps = pending[len(taken):], steps[completed:]
+	}
+	return nil
 }
 
 // fitting returns the leading mutations that fit one transaction, at least one.
@@ -107,4 +103,14 @@ func fitting(pending []mutation, room int) []mutation {
 		keys[m.key] = true
 	}
 	return pending
+}
+
+// overLimit reports whether a transaction was refused for its size, and so wrote nothing.
+func overLimit(err error) bool {
+	known := rpctypes.Error(err)
+	if errors.Is(known, rpctypes.ErrTooManyOps) || errors.Is(known, rpctypes.ErrRequestTooLarge) {
+		return true
+	}
+	// Far past the limit it is gRPC that refuses, with the code that etcd uses for a full database.
+	return status.Code(err) == codes.ResourceExhausted && strings.Contains(err.Error(), "larger than max")
 }

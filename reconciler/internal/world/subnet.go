@@ -26,10 +26,13 @@ type SubnetStore struct {
 
 // StoredNetwork is the network configuration that the store's owner keeps in etcd.
 type StoredNetwork struct {
-	Key       string        `json:"key"`
-	Malformed string        `json:"malformed,omitempty"`
+	Key       string `json:"key"`
+	Malformed string `json:"malformed,omitempty"`
+	// Encrypted marks a malformed configuration that the API server encrypted at rest.
+	Encrypted bool          `json:"encrypted,omitempty"`
 	Ranges    []StoredRange `json:"ranges,omitempty"`
 	// Value shows how the owner encodes its objects while there is no record to tell.
+	// It is kept for openshift3 alone: flannel's can hold a pre-shared key.
 	Value []byte `json:"value,omitempty"`
 }
 

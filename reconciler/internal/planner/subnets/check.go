@@ -18,6 +18,14 @@ func (p *planner) checkNetwork() {
 	if config == nil {
 		return
 	}
+	if config.Encrypted {
+		// It is probably sound, so deleting it is no remedy.
+		p.mismatched = true
+		p.block(world.SubnetEncrypted, "",
+			fmt.Sprintf("the network configuration in %s is encrypted at rest and could hold any ranges, so %s", config.Key, effect),
+			"Have the API server store the ClusterNetwork unencrypted and rewrite it, or remove `network` from the files.")
+		return
+	}
 	if config.Malformed != "" {
 		p.mismatched = true
 		p.block(world.NetworkMismatch, "",

@@ -8,7 +8,7 @@ import (
 	"github.com/quorate/quorate/schema"
 )
 
-const endMismatch = "make network.ranges agree with the stored network configuration"
+const endMismatch = "clear the blocker about the stored network configuration"
 
 // decideReleases marks who leaves. Absence is not intent: a node that is only
 // missing from the files keeps its subnet until it is pruned.

@@ -64,6 +64,17 @@ func TestRemediesClearTheirBlockers(t *testing.T) {
 			l.declare("c")
 			l.pin("b", "10.0.3.0/24")
 		}, world.SubnetEncrypted, "a", []remedy{{"unencrypted", func(l *lab) { l.put("a", "10.0.0.0/24") }}}},
+		{"encrypted configuration", settled, func(l *lab) {
+			l.storeConfig()
+			l.Store.Config.Malformed, l.Store.Config.Encrypted = "encrypted", true
+			l.declare("c")
+			l.retire("a")
+		}, world.SubnetEncrypted, "", []remedy{{"ClusterNetwork unencrypted", func(l *lab) { l.storeConfig("10.0.0.0/22:24") }}}},
+		{"exhausted flannel", settledFlannel, func(l *lab) { l.declare("c", "d", "e", "f", "g"); l.apply(); l.declare("h") }, world.SubnetExhausted, "h",
+			[]remedy{{"Widen the range in network.ranges and in /p/config", func(l *lab) {
+				l.Network.Ranges = parseRanges("10.0.0.0/20:24")
+				l.storeConfig("10.0.0.0/20:24")
+			}}}},
 		{"exhausted", settled, func(l *lab) { l.declare("c", "d"); l.apply(); l.declare("e") }, world.SubnetExhausted, "e", []remedy{
 			{"Add a range", func(l *lab) { l.Network.Ranges = parseRanges("10.0.0.0/22:24", "10.1.0.0/22:24") }},
 			{"`state: \"absent\"`", func(l *lab) { l.retire("a") }},
@@ -112,6 +123,50 @@ func TestRemediesClearTheirBlockers(t *testing.T) {
 				l.expect()
 				if use := l.plan().Use; use.Present != use.Wanted {
 					t.Errorf("after %q: %+v", way.says, use)
+				}
+			})
+		}
+	}
+}
+
+func TestRemediesClearTheirWarnings(t *testing.T) {
+	narrow := func(l *lab) { l.Network.Ranges = parseRanges("10.0.1.0/24:24", "10.9.0.0/16:24") }
+	dualStack := func(l *lab) { l.Store.Config, l.Network.Ranges = nil, parseRanges("10.0.0.0/21:24", "fd00::/48:64") }
+	for _, c := range []struct {
+		name     string
+		start    func(*testing.T) *lab
+		fault    func(*lab)
+		code     world.Code
+		remedies []remedy
+	}{
+		{"outside the ranges", settled, narrow, world.SubnetOutOfRange, []remedy{byPinning("a", "10.9.0.0/24"),
+			{"add the subnet's range", func(l *lab) { l.Network.Ranges = append(l.Network.Ranges, parseRanges("10.0.0.0/24:24")...) }}}},
+		{"below Min", settledFlannel, func(l *lab) { l.Store.Config.Ranges[0].Min = netip.MustParseAddr("10.0.2.0") }, world.SubnetOutOfRange,
+			[]remedy{byPinning("a", "10.0.5.0/24")}},
+		{"a family too few", settledFlannel, func(l *lab) { l.retire("b"); l.apply(); dualStack(l) }, world.SubnetOutOfRange,
+			[]remedy{byPinning("a", "fd00:0:0:1::/64")}},
+		{"a family too many", settledFlannel, func(l *lab) { l.put("c", "10.0.5.0/24", "fd00:0:0:1::/64"); l.declare("c") }, world.SubnetOutOfRange,
+			[]remedy{{"nodes.c.subnets to [], run `quorate apply`, and remove that line", func(l *lab) {
+				l.node("c").NoSubnet = true
+				l.apply()
+				l.node("c").NoSubnet = false
+			}}}},
+		{"renumbered by another", settled, func(l *lab) { l.put("a", "10.0.3.0/24") }, world.SubnetChanged,
+			[]remedy{{"Run `quorate apply`", func(l *lab) { l.apply() }}, byPinning("a", "10.0.0.0/24")}},
+		{"another prefix", settled, func(l *lab) { l.Network.KeyPrefix, l.Store = "/q", world.SubnetStore{} }, world.SubnetStoreChanged,
+			[]remedy{{"Run `quorate apply`", func(l *lab) { l.apply() }}, {`network.keyPrefix to "/p"`, func(l *lab) { l.Network.KeyPrefix = "/p" }}}},
+	} {
+		for _, way := range c.remedies {
+			t.Run(c.name, func(t *testing.T) {
+				l := c.start(t)
+				c.fault(l)
+				warnings := l.plan().Plan.Warnings
+				if len(warnings) != 1 || warnings[0].Code != c.code || !strings.Contains(warnings[0].Remedy, way.says) {
+					t.Fatalf("got %+v, want %s with a remedy that says %q", warnings, c.code, way.says)
+				}
+				way.follow(l)
+				if plan := l.apply(); len(plan.Warnings)+len(plan.Blocked) > 0 {
+					t.Errorf("after %q, still %q", way.says, summary(plan))
 				}
 			})
 		}
