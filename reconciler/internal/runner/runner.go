@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -141,11 +140,11 @@ func environment() []string {
 // sealInherited keeps the descriptors that Quorate was started with from etcd,
 // which would otherwise hold for ever the lock of a `flock FILE quorate apply`.
 // Those that Go opens are sealed already.
-var sealInherited = sync.OnceFunc(func() {
+func sealInherited() {
 	entries, _ := os.ReadDir("/dev/fd")
 	for _, entry := range entries {
 		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > 2 {
 			syscall.CloseOnExec(fd)
 		}
 	}
-})
+}

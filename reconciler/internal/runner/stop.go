@@ -72,6 +72,8 @@ func (p Process) identified(ctx context.Context) (*occupant, error) {
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("looking for the etcd that uses %s: %w", p.Dir.Data, err)
+	case !done && user.managed:
+		return nil, fmt.Errorf("%s is still held by %s, which etcd's start left behind; end that by hand", p.Folder.PIDFile(), writerOf(p.Folder.PIDFile()))
 	case !done:
 		return nil, fmt.Errorf("%s is in use by %s, such as another user's or container's; stop that by hand", p.Dir.Data, user.task)
 	case user != nil && user.stranger():

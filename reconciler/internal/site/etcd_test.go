@@ -16,6 +16,7 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/internal/site"
 	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
 )
 
 func TestLifeOfAMember(t *testing.T) {
@@ -178,7 +179,7 @@ func overwrite(t *testing.T, path string, offset, length int) {
 
 func TestInspectingNeverDisturbsOrMisjudges(t *testing.T) {
 	t.Parallel()
-	m := newMember(t, etcdtest.Binary(t, "3.6"))
+	m := newMember(t, schema.BuiltinBinary)
 	ctx, cancel := context.WithCancel(t.Context())
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
@@ -235,7 +236,7 @@ func TestEtcdThatOutlivesItsDataDir(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux tells who has a deleted file open")
 	}
-	m := newMember(t, etcdtest.Binary(t, "3.5"))
+	m := newMember(t, schema.BuiltinBinary)
 	pid := m.startByHand()
 	m.put(1)
 	m.inspect()
