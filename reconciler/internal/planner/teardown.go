@@ -14,9 +14,9 @@ func Stop(cfg *schema.Config, obs *world.Observed, opts Options) (Result, error)
 	m := newModel(cfg, obs, opts)
 	res := m.result()
 	if m.mayTearDown() {
-		// The marks are at their most useful now: they show a data dir that is rolled back while stopped.
-		if len(m.frozen) == 0 && obs.Memory.Cluster != nil {
-			res.Memory.Marks = m.remember().Marks
+		// Apply starts only what is remembered, and the marks show a data dir that is rolled back while stopped.
+		if len(m.frozen) == 0 {
+			res.Memory = m.remember()
 		}
 		m.stopAll()
 		for _, x := range m.members {

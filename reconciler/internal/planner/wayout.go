@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -96,7 +97,8 @@ func Forget(node string) Goal {
 			delete(memory.Sites, p.site.Key())
 		}
 		if len(dirs) == 0 {
-			return Result{}, fmt.Errorf("no host of a node named %q is remembered; those that are: %s", node, strings.Join(slices.Compact(append(known, "no others")), ", "))
+			return Result{}, fmt.Errorf("no host is remembered for a node named %q; remembered are: %s. Give one of those names",
+				node, cmp.Or(strings.Join(slices.Compact(known), ", "), "none"))
 		}
 		m.add(world.Step{
 			Action: world.NodeForget, Lane: world.LaneMembership, Node: node, Disruptive: true, Memory: &memory,

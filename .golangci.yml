@@ -1,0 +1,99 @@
+version: "2"
+
+run:
+  timeout: 15m
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/quorate/quorate]
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - exhaustive
+    - gocritic
+    - intrange
+    - misspell
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usetesting
+    - wastedassign
+  settings:
+    exhaustive:
+      default-signifies-exhaustive: true
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    # Imports run downward. docs/architecture.md has the layers.
+    depguard:
+      rules:
+        cue:
+          files: ["!**/schema/**"]
+          deny:
+            - pkg: cuelang.org/go
+              desc: only the schema knows CUE
+        schema:
+          files: ["**/schema/**"]
+          deny:
+            - pkg: github.com/quorate/quorate/reconciler
+              desc: the schema is the lowest layer
+        pure:
+          files: ["**/internal/world/**", "**/internal/planner/**", "**/reconciler/report/**", "!$test"]
+          list-mode: strict
+          allow:
+            - bytes$
+            - cmp$
+            - crypto/sha1$
+            - encoding/binary$
+            - fmt$
+            - iter$
+            - maps$
+            - math
+            - net/netip$
+            - path/filepath$
+            - regexp$
+            - slices$
+            - sort$
+            - strconv$
+            - strings$
+            - text/tabwriter$
+            - time$
+            - unicode
+            - github.com/quorate/quorate/schema$
+            - github.com/quorate/quorate/reconciler/internal/world$
+            - github.com/quorate/quorate/reconciler/internal/planner/subnets$
+        deciding:
+          files: ["**/reconciler/internal/**", "!**/internal/loop/**", "!**/internal/planner/**", "!$test"]
+          deny:
+            - pkg: github.com/quorate/quorate/reconciler/internal/planner
+              desc: what observes or acts makes no choices
+            - pkg: github.com/quorate/quorate/reconciler/internal/loop
+              desc: the loop is above this layer
+            - pkg: github.com/quorate/quorate/reconciler/report
+              desc: only the loop and the verbs report
+        adapters:
+          files: ["**/reconciler/internal/**", "!**/internal/loop/**", "!$test"]
+          deny:
+            - pkg: github.com/quorate/quorate/reconciler/internal/observe
+              desc: only the loop and the verbs observe
+            - pkg: github.com/quorate/quorate/reconciler/internal/execute
+              desc: only the loop acts
+        test-support:
+          files: ["!$test"]
+          deny:
+            - pkg: github.com/quorate/quorate/reconciler/internal/etcdtest
+              desc: it is for tests

@@ -1,0 +1,46 @@
+# Programs that the targets build go in .bin, which git ignores.
+BIN := $(CURDIR)/.bin
+GOLANGCI_LINT_VERSION := v2.15.0
+
+# Cluster tests mostly wait, so more of them run at once than there are cores.
+PARALLEL ?= 6
+TESTFLAGS ?=
+GO_TEST = QUORATE_TEST_BINARY="$(BIN)/quorate" go test -count=1 -parallel $(PARALLEL) $(TESTFLAGS)
+
+.PHONY: build demo test test-long lint bench older-etcds
+
+build:
+	go build -o .bin/quorate ./cmd/quorate
+
+demo: build
+	go run ./examples/demo .bin/quorate
+
+test: build older-etcds
+	$(GO_TEST) -timeout 30m ./...
+
+# The cluster tests five times over, and the properties on many more cases, to find what fails rarely.
+test-long: build older-etcds
+	$(GO_TEST) -timeout 3h -count=5 ./reconciler ./reconciler/internal/acceptance
+	$(GO_TEST) -timeout 1h ./reconciler/internal/planner/... -rapid.checks=100000
+
+lint: .bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
+	$< run ./...
+	go vet ./...
+
+bench: build .bin/cue
+	$(GO_TEST) -run '^$$' -bench . -benchtime 10x -p 1 ./...
+
+# etcd 3.7 is the builtin one. 3.4 cannot be built from its module: the tests use .bin/etcd-3.4 if it is there.
+older-etcds: .bin/etcd-3.5 .bin/etcd-3.6
+
+.bin/etcd-3.5 .bin/etcd-3.6: .bin/etcd-%: testdata/etcd-%/go.mod
+	go build -C testdata/etcd-$* -o "$(BIN)/etcd-$*" go.etcd.io/etcd/server/v3
+	touch $@
+
+.bin/golangci-lint-$(GOLANGCI_LINT_VERSION):
+	GOBIN="$(BIN)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	mv .bin/golangci-lint $@
+
+.bin/cue: go.mod
+	GOBIN="$(BIN)" go install cuelang.org/go/cmd/cue@$$(go list -m -f '{{.Version}}' cuelang.org/go)
+	touch $@

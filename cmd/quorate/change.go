@@ -1,0 +1,154 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/quorate/quorate/reconciler"
+	"github.com/quorate/quorate/reconciler/report"
+)
+
+const defaultTimeout = 30 * time.Minute
+
+type verb func(*reconciler.Reconciler, context.Context, reconciler.RunOptions) (report.Outcome, error)
+
+func (c *cli) changeCommands() []*cobra.Command {
+	var prune bool
+	apply := c.changeCommand("apply [DIR]", "Make the members, the data dirs and the subnets match the files",
+		func(r *reconciler.Reconciler, ctx context.Context, opts reconciler.RunOptions) (report.Outcome, error) {
+			opts.Prune = prune
+			return r.Apply(ctx, opts)
+		})
+	apply.Flags().BoolVar(&prune, "prune", false, pruneUsage)
+
+	var clusterID string
+	accept := c.changeCommand("accept [DIR] --cluster-id ID", "Take a cluster that was restored by hand for the one that the files describe",
+		func(r *reconciler.Reconciler, ctx context.Context, opts reconciler.RunOptions) (report.Outcome, error) {
+			return r.AcceptCluster(ctx, clusterID, opts)
+		})
+	requiredFlag(accept, &clusterID, "cluster-id", "the cluster's `ID`, as status prints it")
+
+	var node string
+	forget := c.changeCommand("forget [DIR] --node NAME", "Forget a host that is gone for good, and the cleanup that is owed there",
+		func(r *reconciler.Reconciler, ctx context.Context, opts reconciler.RunOptions) (report.Outcome, error) {
+			return r.Forget(ctx, node, opts)
+		})
+	requiredFlag(forget, &node, "node", "the node's `name`")
+
+	return []*cobra.Command{
+		apply, accept, forget,
+		c.changeCommand("stop [DIR]", "Stop every member until the next apply", (*reconciler.Reconciler).Stop),
+		c.changeCommand("destroy [DIR]", "Stop every member, quarantine its data and forget the cluster", (*reconciler.Reconciler).Destroy),
+		c.changeCommand("purge [DIR]", "Delete quarantined data for good", (*reconciler.Reconciler).Purge),
+	}
+}
+
+func requiredFlag(cmd *cobra.Command, value *string, name, usage string) {
+	cmd.Flags().StringVar(value, name, "", usage)
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if *value == "" {
+			return usageError(cmd, fmt.Errorf("--%s is needed", name))
+		}
+		return nil
+	}
+}
+
+func (c *cli) changeCommand(use, short string, do verb) *cobra.Command {
+	var yes bool
+	var timeout time.Duration
+	cmd := c.onCluster(&cobra.Command{
+		Use: use, Short: short,
+		Long: short + ".\n\nShows its plan and asks first. Exits 3 if it did what was safe, and the rest is blocked, held or timed out.",
+	}, func(cmd *cobra.Command, r *reconciler.Reconciler) error {
+		if timeout < 0 {
+			return usageError(cmd, errors.New("--timeout is negative"))
+		}
+		surviveClosedPipe()
+		ctx := cmd.Context()
+		defer context.AfterFunc(ctx, func() { c.tell("Stopping once the steps in flight are over. Interrupt again to quit at once.") })()
+		outcome, err := do(r, ctx, reconciler.RunOptions{
+			Timeout: timeout, Progress: c.progress,
+			Confirm: func(plan report.Plan) error { return c.confirm(ctx, plan, yes) },
+		})
+		if err != nil {
+			return err
+		}
+		if len(outcome.Remaining.Blocked) > 0 {
+			c.exit = exitBlocked
+		}
+		return c.conclude(cmd.Name(), outcome)
+	})
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	cmd.Flags().DurationVar(&timeout, "timeout", defaultTimeout, "give up on what is left after this long; 0 for never")
+	return cmd
+}
+
+func (c *cli) confirm(ctx context.Context, plan report.Plan, yes bool) error {
+	switch {
+	case c.output == text:
+		if _, err := fmt.Fprintf(c.stdout, "%s\n\n", plan); err != nil && !yes {
+			return err
+		}
+	case !yes:
+		c.tell(plan.String() + "\n")
+	}
+	if yes {
+		return nil
+	}
+	if !term.IsTerminal(int(c.stdin.Fd())) {
+		return errors.New("none of this plan was done: there is no terminal to ask on. Add --yes to go ahead")
+	}
+	_, _ = fmt.Fprint(c.stderr, "Go ahead? [y/N] ")
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(c.stdin).ReadString('\n')
+		answers <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case answer := <-answers:
+		if answer != "y" && answer != "yes" {
+			return errors.New("none of this plan was done: the answer was not yes")
+		}
+		return nil
+	}
+}
+
+// progress ignores a failure to print, which is no reason to leave a cluster half changed.
+func (c *cli) progress(event report.Event) {
+	if c.output == jsonText {
+		_ = c.encode(event, "")
+	} else {
+		c.tell(event.String())
+	}
+}
+
+// conclude keeps JSON output to lines of one shape, so each blocker is an event.
+func (c *cli) conclude(command string, outcome report.Outcome) error {
+	if c.output == text {
+		if outcome.Done > 0 {
+			c.tell("")
+		}
+		return c.print(outcome)
+	}
+	for _, p := range outcome.Remaining.Warnings {
+		c.tell("warning: " + p.String())
+	}
+	for _, p := range outcome.Remaining.Blocked {
+		if err := c.encode(report.Event{
+			FormatVersion: report.FormatVersion, Time: time.Now().UTC(), Action: command + ".blocked", Node: p.Node,
+			Result: report.Failed, Message: p.Message, Code: p.Code, Remedy: p.Remedy,
+		}, ""); err != nil {
+			return err
+		}
+	}
+	return nil
+}

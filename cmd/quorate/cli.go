@@ -1,0 +1,156 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/reconciler"
+	"github.com/quorate/quorate/schema"
+)
+
+// cli is one run of the command.
+type cli struct {
+	stdin          *os.File
+	stdout, stderr io.Writer
+	exit           exitCode
+
+	output            format
+	stateDir, cluster string
+}
+
+func (c *cli) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "quorate",
+		Short: "Keep an etcd cluster, its data dirs and its subnets the way CUE files say",
+		Long: `Keep an etcd cluster, its data dirs and its subnets the way CUE files say.
+
+To try it:  quorate init --local lab && quorate apply lab`,
+		SilenceErrors: true, SilenceUsage: true,
+	}
+	root.SetOut(c.stdout)
+	root.SetErr(c.stderr)
+	root.SetFlagErrorFunc(usageError)
+	root.AddCommand(c.initCommand(), c.validateCommand(), c.schemaCommand())
+	root.AddCommand(c.planCommand(), c.statusCommand(), c.observeCommand())
+	root.AddCommand(c.changeCommands()...)
+	return root
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w. See `%s --help`", err, cmd.CommandPath())
+}
+
+func atMost(n int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) > n {
+			return usageError(cmd, fmt.Errorf("the argument %q is one too many", args[n]))
+		}
+		return nil
+	}
+}
+
+// folder is the DIR argument. An empty one is usually an unset shell variable, and must not mean "here".
+func folder(args []string) (string, error) {
+	if len(args) == 0 {
+		return ".", nil
+	}
+	if args[0] == "" {
+		return "", errors.New("DIR is empty. Name the configuration's folder, or leave it out for the current one")
+	}
+	return args[0], nil
+}
+
+// format is the value of -o.
+type format string
+
+const (
+	text     format = "text"
+	jsonText format = "json"
+)
+
+func (f *format) String() string { return string(*f) }
+func (f *format) Type() string   { return "text|json" }
+
+func (f *format) Set(value string) error {
+	if *f = format(value); *f != text && *f != jsonText {
+		return errors.New("the formats are text and json")
+	}
+	return nil
+}
+
+func (c *cli) outputFlag(cmd *cobra.Command) {
+	c.output = text
+	cmd.Flags().VarP(&c.output, "output", "o", "the format of the result")
+}
+
+// onCluster completes a command that works on a cluster.
+func (c *cli) onCluster(cmd *cobra.Command, run func(*cobra.Command, *reconciler.Reconciler) error) *cobra.Command {
+	c.outputFlag(cmd)
+	cmd.Flags().StringVar(&c.stateDir, "state-dir", "", "the state `folder` (default: $QUORATE_STATE_DIR, cluster.stateDir, /var/lib/quorate/<name>, $XDG_STATE_HOME/quorate/<name>)")
+	cmd.Flags().StringVar(&c.cluster, "cluster", "", "in place of DIR, use the files kept in the state folder of the cluster with this `name`")
+	cmd.Args = atMost(1)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		for _, name := range []string{"state-dir", "cluster"} {
+			if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
+				return usageError(cmd, fmt.Errorf("--%s is empty", name))
+			}
+		}
+		r, err := c.open(args)
+		if err != nil {
+			return err
+		}
+		return run(cmd, r)
+	}
+	return cmd
+}
+
+func (c *cli) open(args []string) (*reconciler.Reconciler, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("cannot find this program, which has the builtin etcd: %w", err)
+	}
+	opts := reconciler.Options{StateDir: c.stateDir, BuiltinEtcd: self}
+	if c.cluster != "" {
+		if len(args) > 0 {
+			return nil, errors.New("DIR and --cluster both name the files to use. Give one of them")
+		}
+		return reconciler.Recall(c.cluster, opts)
+	}
+	dir, err := folder(args)
+	if err != nil {
+		return nil, err
+	}
+	config, err := schema.Load(dir)
+	if err != nil {
+		return nil, invalid(dir, err)
+	}
+	return reconciler.New(config, opts)
+}
+
+func invalid(dir string, err error) error {
+	return fmt.Errorf("the configuration in %s cannot be used, so nothing was changed:\n%w", dir, err)
+}
+
+// print writes a result to stdout, in the chosen format.
+func (c *cli) print(document fmt.Stringer) error {
+	if c.output == jsonText {
+		return c.encode(document, "  ")
+	}
+	_, err := fmt.Fprintln(c.stdout, document)
+	return err
+}
+
+func (c *cli) encode(document fmt.Stringer, indent string) error {
+	encoder := json.NewEncoder(c.stdout)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", indent)
+	return encoder.Encode(document)
+}
+
+// tell writes a line to stderr. If that fails, there is nowhere left to say so.
+func (c *cli) tell(line string) { _, _ = fmt.Fprintln(c.stderr, line) }

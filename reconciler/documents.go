@@ -1,0 +1,136 @@
+package reconciler
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/quorate/quorate/reconciler/internal/observe"
+	"github.com/quorate/quorate/reconciler/internal/planner"
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/reconciler/report"
+	"github.com/quorate/quorate/schema"
+)
+
+// maxPendingSubnets keeps a first allocation from filling the status with a line for each node.
+const maxPendingSubnets = 10
+
+// convert never returns nil, so that an empty list is [] in JSON.
+func convert[From, To any](items []From, each func(From) To) []To {
+	out := make([]To, len(items))
+	for i, item := range items {
+		out[i] = each(item)
+	}
+	return out
+}
+
+func list(items []string) []string { return append([]string{}, items...) }
+
+func problemOf(p world.Problem) report.Problem {
+	return report.Problem{Code: string(p.Code), Node: p.Node, Message: p.Message, Remedy: p.Remedy}
+}
+
+func (r *Reconciler) summaryOf(obs *observe.Observation, v planner.View) report.Summary {
+	return report.Summary{
+		FormatVersion: report.FormatVersion, ObservedAt: obs.At, Cluster: r.observer.Config.Cluster.Name, ClusterID: v.Cluster.String(),
+		Declared: v.Declared, Voters: v.Voters, Serving: v.Serving, FaultTolerance: v.Tolerance,
+	}
+}
+
+func (r *Reconciler) warningsOf(res planner.Result) []report.Problem {
+	ofFiles := convert(r.observer.Config.Warnings, func(p schema.Problem) report.Problem {
+		remedy := p.Remedy
+		p.Remedy = ""
+		return report.Problem{Code: p.Code, Message: p.String(), Remedy: remedy}
+	})
+	return append(ofFiles, convert(res.Warnings, problemOf)...)
+}
+
+func (r *Reconciler) planOf(obs *observe.Observation, res planner.Result) report.Plan {
+	return report.Plan{
+		Summary: r.summaryOf(obs, res.View), Adopts: res.Adopts,
+		Steps: convert(res.Steps, func(s world.Step) report.Step {
+			return report.Step{Action: string(s.Action), Node: s.Node, Reason: s.Reason, Disruptive: s.Disruptive, Downtime: s.Downtime}
+		}),
+		Blocked: convert(res.Blocked, problemOf), Warnings: r.warningsOf(res),
+	}
+}
+
+func (r *Reconciler) statusOf(obs *observe.Observation, res planner.Result) report.Status {
+	v := res.View
+	status := report.Status{
+		Summary: r.summaryOf(obs, v), Health: report.Healthy,
+		Members: convert(v.Members, memberOf), DataDirs: convert(v.DataDirs, dataDirOf),
+		Problems: convert(r.problemsOf(res), problemOf), Warnings: r.warningsOf(res),
+	}
+	if use := v.Subnets; use != nil {
+		status.Subnets = &report.Subnets{Wanted: use.Wanted, Present: use.Present, Used: use.Used, Capacity: use.Capacity}
+	}
+	if !v.Quorum {
+		status.Health = report.Unavailable
+	} else if len(status.Problems) > 0 {
+		status.Health = report.Degraded
+	}
+	return status
+}
+
+// problemsOf is everything that stands between the cluster and the files: what is blocked, and what apply would do.
+func (r *Reconciler) problemsOf(res planner.Result) []world.Problem {
+	v, problems := res.View, slices.Clone(res.Blocked)
+	apply := fmt.Sprintf("Run `quorate apply %s`.", r.target)
+	switch {
+	case len(res.Steps) == 0:
+	case v.Cluster == 0:
+		return append(problems, world.Problem{Code: world.ClusterMissing, Message: "there is no cluster yet", Remedy: apply})
+	case !v.Quorum:
+		problems = append(problems, world.Problem{Code: world.QuorumLost, Message: "too few members run for a quorum", Remedy: apply})
+	}
+
+	// A node's first step says what is wrong with it, and the others follow from that.
+	type subject struct {
+		node   string
+		subnet bool
+	}
+	seen, subnets := map[subject]bool{}, 0
+	for _, s := range res.Steps {
+		about := subject{s.Node, s.Lane == world.LaneSubnets}
+		if seen[about] {
+			continue
+		}
+		if seen[about] = true; about.subnet {
+			if subnets++; subnets > maxPendingSubnets {
+				continue
+			}
+		}
+		problems = append(problems, world.Problem{Code: world.StepPending, Node: s.Node, Message: fmt.Sprintf("%s is due: %s", s.Action, s.Reason), Remedy: apply})
+	}
+	if more := subnets - maxPendingSubnets; more > 0 {
+		problems = append(problems, world.Problem{Code: world.StepPending, Message: "subnet steps are due for " + world.Count(more, "more node"), Remedy: apply})
+	}
+
+	// Health never rests on the planner's having found something to say.
+	if len(problems) == 0 && (v.Serving != v.Declared || len(v.Members) != v.Declared) {
+		states := convert(v.Members, func(m planner.MemberView) string { return m.Node + " is " + m.State })
+		problems = append(problems, world.Problem{
+			Code: world.MemberNotServing, Message: fmt.Sprintf("%d of %d declared members serve: %s", v.Serving, v.Declared, strings.Join(states, "; ")), Remedy: apply,
+		})
+	}
+	return problems
+}
+
+func memberOf(m planner.MemberView) report.Member {
+	return report.Member{
+		Name: cmp.Or(m.Name, m.Node), Node: m.Node, ID: m.ID.String(),
+		Alive: m.Alive, Serving: m.Serving, Leader: m.Leader, Learner: m.Learner,
+		Version: m.Version, PeerURLs: list(m.PeerURLs), ClientURLs: list(m.ClientURLs), Detail: m.State,
+	}
+}
+
+func dataDirOf(d planner.DataDirView) report.DataDir {
+	return report.DataDir{
+		Node: d.Node, Path: d.Path, State: string(d.Content), Detail: d.Detail,
+		MemberID: d.Member.String(), ClusterID: d.Cluster.String(),
+		Running: d.Running, CleanupOwed: d.Owed, Quarantined: list(d.Quarantined),
+	}
+}

@@ -1,0 +1,95 @@
+package execute
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/site"
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// onHost locks the site, and acts only if its data dir still holds what the plan saw.
+func (x Executor) onHost(ctx context.Context, change *world.HostChange, act func(site.Session) error) error {
+	session, err := x.Sites.Open(ctx, change.Site, change.Fence)
+	if err != nil {
+		return err
+	}
+	if err = stillHolds(ctx, session, change); err == nil {
+		err = act(session)
+	}
+	return errors.Join(err, session.Close())
+}
+
+// stillHolds compares owners and mounts. Whether a log is intact or damaged is known only at rest, so it may differ.
+func stillHolds(ctx context.Context, session site.Session, change *world.HostChange) error {
+	host := session.Inspect(ctx)
+	if host.Unreachable != "" {
+		return notYet(host.Unreachable)
+	}
+	is, was := host.Disk, change.Holds
+	if is.Member != was.Member || is.Cluster != was.Cluster || is.Member == 0 && is.State != was.State ||
+		is.Mount != was.Mount || is.WALMount != was.WALMount {
+		return notYet(change.Site.DataDir + " has changed since the step was planned")
+	}
+	return nil
+}
+
+// Mark leaves the cluster's marker on a host.
+func (x Executor) Mark(ctx context.Context, change world.HostChange) error {
+	return x.onHost(ctx, &change, func(s site.Session) error { return s.Mark(ctx, change.Marker) })
+}
+
+func (x Executor) start(ctx context.Context, step world.Step) error {
+	return x.onHost(ctx, step.Host, func(s site.Session) error { return launch(ctx, s, step.Host) })
+}
+
+// launch marks first, so that no host ever has data without saying whose it is.
+func launch(ctx context.Context, s site.Session, change *world.HostChange) error {
+	if err := s.Mark(ctx, change.Marker); err != nil {
+		return err
+	}
+	return s.Start(ctx, *change.Launch)
+}
+
+func (x Executor) restart(ctx context.Context, step world.Step) error {
+	return x.onHost(ctx, step.Host, func(s site.Session) error {
+		// Proved under the host's lock, so that no wait comes between the proof and the stop.
+		if _, err := x.proveWithoutTarget(ctx, step); err != nil {
+			return err
+		}
+		if err := s.Stop(ctx); err != nil {
+			return err
+		}
+		return launch(ctx, s, step.Host)
+	})
+}
+
+// clean stops and disables a site's etcd and, for a quarantine, sets its data aside.
+func (x Executor) clean(ctx context.Context, step world.Step, now time.Time) error {
+	return x.onHost(ctx, step.Host, func(s site.Session) error {
+		if step.Proof != nil {
+			if _, err := x.prove(ctx, step); err != nil {
+				return err
+			}
+		}
+		if err := s.Stop(ctx); err != nil {
+			return err
+		}
+		// An etcd that was still starting may have written a log before it stopped.
+		if err := stillHolds(ctx, s, step.Host); err != nil {
+			return err
+		}
+		if err := s.Clear(ctx); err != nil {
+			return err
+		}
+		if step.Action == world.DataDirQuarantine {
+			name := now.UTC().Format("20060102T150405Z") + "-" + cmp.Or(step.Member.String(), "unknown")
+			if err := s.Quarantine(ctx, name); err != nil {
+				return err
+			}
+		}
+		return s.Mark(ctx, nil)
+	})
+}

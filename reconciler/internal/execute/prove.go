@@ -1,0 +1,129 @@
+package execute
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/quorate/quorate/reconciler/internal/etcd"
+	"github.com/quorate/quorate/reconciler/internal/memory"
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+const (
+	proofTimeout   = 2500 * time.Millisecond
+	requestTimeout = 10 * time.Second
+)
+
+// testimony is what one witness said just now.
+type testimony struct {
+	world.Witness
+	leader  world.MemberID
+	members []world.MemberID
+	err     error
+}
+
+// prove repeats the reads that the step's safety rests on, and returns the witnesses that served.
+func (x Executor) prove(ctx context.Context, step world.Step) ([]testimony, error) {
+	ctx, cancel := context.WithTimeout(ctx, proofTimeout)
+	defer cancel()
+	proof := step.Proof
+	all := make([]testimony, len(proof.Witnesses))
+	var asking sync.WaitGroup
+	for i, w := range proof.Witnesses {
+		all[i].Witness = w
+		asking.Go(func() {
+			all[i].err = etcd.With(w.URL, func(e etcd.Endpoint) error { return x.testify(ctx, e, proof.Cluster, &all[i]) })
+		})
+	}
+	asking.Wait()
+
+	var served []testimony
+	var silent []string
+	for _, t := range all {
+		switch {
+		case errors.Is(t.err, memory.ErrLockLost):
+			return nil, notYet(t.err.Error())
+		case t.err != nil:
+			silent = append(silent, t.URL+": "+etcd.Explain(t.err))
+		case !membershipHolds(step, t.members):
+			return nil, notYet("the membership has changed since the step was planned")
+		default:
+			served = append(served, t)
+		}
+	}
+	if need := max(proof.Need, 1); len(served) < need {
+		return nil, notYet(fmt.Sprintf("%d of the %s that must serve a read did so (%s)", len(served), world.Count(need, "voter"), strings.Join(silent, "; ")))
+	}
+	return served, nil
+}
+
+// membershipHolds asks less for a cleanup, which runs beside membership changes: only that its data is no member's.
+func membershipHolds(step world.Step, members []world.MemberID) bool {
+	if step.Lane == world.LaneCleanup {
+		return step.Host.Holds.Cluster != step.Proof.Cluster || !slices.Contains(members, step.Host.Holds.Member)
+	}
+	return slices.Equal(members, step.Proof.Members)
+}
+
+func (x Executor) testify(ctx context.Context, e etcd.Endpoint, cluster world.ClusterID, t *testimony) error {
+	// A transaction that only reads is linearizable, and checks the lock on the way.
+	read, err := e.KV.Txn(ctx, &pb.TxnRequest{Compare: x.Guards, Success: []*pb.RequestOp{
+		{Request: &pb.RequestOp_RequestRange{RequestRange: &pb.RangeRequest{Key: []byte(memory.MarkerKey)}}},
+	}})
+	if err != nil {
+		return err
+	}
+	if err := answeredBy(read.GetHeader(), cluster, t.ID); err != nil {
+		return err
+	}
+	if !read.Succeeded {
+		return memory.ErrLockLost
+	}
+	members, err := e.Members(ctx)
+	if err != nil {
+		return err
+	}
+	status, err := e.Status(ctx)
+	if err != nil {
+		return err
+	}
+	t.members, t.leader = world.IDs(members), world.MemberID(status.Leader)
+	return nil
+}
+
+func answeredBy(header *pb.ResponseHeader, cluster world.ClusterID, member world.MemberID) error {
+	gotCluster, gotMember := world.ClusterID(header.GetClusterId()), world.MemberID(header.GetMemberId())
+	if gotCluster != cluster || gotMember != member {
+		return notYet(fmt.Sprintf("member %s of cluster %s answers there now", gotMember, gotCluster))
+	}
+	return nil
+}
+
+// proveWithoutTarget is prove for a step that takes its member away. If that leads, it hands over first.
+func (x Executor) proveWithoutTarget(ctx context.Context, step world.Step) ([]testimony, error) {
+	served, err := x.prove(ctx, step)
+	if err != nil || served[0].leader != step.Member || step.Downtime || step.Proof.Target == "" {
+		return served, err
+	}
+	err = request(ctx, step.Proof.Target, func(ctx context.Context, e etcd.Endpoint) error {
+		_, err := e.Maintenance.MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: uint64(served[0].ID)})
+		return err
+	})
+	if err != nil {
+		return nil, notYet("it leads, and could not hand that over: " + etcd.Explain(err))
+	}
+	return x.prove(ctx, step)
+}
+
+func request(ctx context.Context, clientURL string, send func(context.Context, etcd.Endpoint) error) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return etcd.With(clientURL, func(e etcd.Endpoint) error { return send(ctx, e) })
+}

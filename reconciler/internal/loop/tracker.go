@@ -1,0 +1,281 @@
+package loop
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/execute"
+	"github.com/quorate/quorate/reconciler/internal/planner"
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/reconciler/report"
+)
+
+const (
+	// A wait is reported once it has lasted quietFor, and again every remindEvery.
+	quietFor    = 500 * time.Millisecond
+	remindEvery = 2 * time.Second
+	// aloneFor is how long members that have all started may take to find each other.
+	aloneFor = 30 * time.Second
+	// maxRepeats ends a run in which something keeps undoing a step.
+	maxRepeats = 3
+)
+
+// wait is a condition that has held for some time.
+type wait struct {
+	since, reported time.Time
+}
+
+// during returns for how long the condition has held without a break.
+func (w *wait) during(holds bool) time.Duration {
+	if !holds {
+		*w = wait{}
+		return 0
+	}
+	if w.since.IsZero() {
+		w.since = time.Now()
+	}
+	return time.Since(w.since)
+}
+
+// attempt is a step that has started, and has neither finished nor failed.
+type attempt struct {
+	wait
+	step  world.Step
+	cause string
+	// advanced is when it last came nearer.
+	advanced time.Time
+	// launched: its etcd has been started, and is awaited. refused: cause is final, unless the step turns out to have worked.
+	launched, refused bool
+}
+
+// tracker follows steps across rounds, gives each its deadline, and reports on them.
+type tracker struct {
+	progress    func(report.Event)
+	joinTimeout time.Duration
+
+	open    []*attempt
+	failed  []planner.Failure
+	done    int
+	repeats map[world.StepKey]int
+	// unsure are subnet steps whose write went unanswered.
+	unsure         []world.Step
+	subnets, alone wait
+}
+
+func newTracker(progress func(report.Event), joinTimeout time.Duration) *tracker {
+	return &tracker{progress: progress, joinTimeout: joinTimeout, repeats: map[world.StepKey]int{}}
+}
+
+func (t *tracker) emit(step world.Step, since time.Time, result report.Result, message string) {
+	now := time.Now()
+	t.progress(report.Event{
+		FormatVersion: report.FormatVersion, Time: now.UTC(), Action: string(step.Action), Node: step.Node,
+		Result: result, Message: message, Seconds: float64(now.Sub(since).Milliseconds()) / 1000,
+	})
+}
+
+func (t *tracker) remind(w *wait, step world.Step, cause string) {
+	if time.Since(w.since) >= quietFor && time.Since(w.reported) >= remindEvery {
+		w.reported = time.Now()
+		t.emit(step, w.since, report.Waiting, cause)
+	}
+}
+
+// note reports a wait that belongs to no step.
+func (t *tracker) note(w *wait, action world.Action, cause string) {
+	t.remind(w, world.Step{Action: action}, cause)
+}
+
+// begin returns the step's attempt, which may have been begun in an earlier round.
+func (t *tracker) begin(step world.Step) *attempt {
+	now := time.Now()
+	for _, a := range t.open {
+		if a.step.Key() == step.Key() && siteOf(a.step) == siteOf(step) {
+			if step.Progress > a.step.Progress {
+				a.advanced = now
+			}
+			a.step = step
+			return a
+		}
+	}
+	a := &attempt{step: step, wait: wait{since: now}, advanced: now}
+	t.open = append(t.open, a)
+	t.emit(step, now, report.Started, step.Reason)
+	return a
+}
+
+func siteOf(step world.Step) world.SiteKey {
+	if step.Host == nil {
+		return ""
+	}
+	return step.Host.Site.Key()
+}
+
+// await returns the next result, and shows meanwhile that the step is still at work.
+func (t *tracker) await(a *attempt, results <-chan error) error {
+	for ticks := time.Tick(remindEvery); ; {
+		select {
+		case err := <-results:
+			return err
+		case <-ticks:
+			t.remind(&a.wait, a.step, "for "+awaited(a.step))
+		}
+	}
+}
+
+func awaited(step world.Step) string {
+	if step.Host != nil {
+		return "its host and its etcd process, at " + step.Host.Site.DataDir
+	}
+	return "etcd to answer"
+}
+
+// attempted takes the result of carrying a step out, and reports whether the world has moved on.
+func (t *tracker) attempted(a *attempt, err error) bool {
+	switch {
+	case err != nil:
+		a.cause, a.refused = err.Error(), !execute.IsNotYet(err)
+		if !a.refused {
+			t.remind(&a.wait, a.step, a.cause)
+		}
+		return a.refused
+	case a.step.Host != nil && a.step.Host.Launch != nil:
+		a.launched, a.advanced, a.cause = true, time.Now(), "for etcd to start"
+	default:
+		t.finish(a)
+	}
+	return true
+}
+
+func (t *tracker) close(a *attempt) {
+	t.open = slices.DeleteFunc(t.open, func(o *attempt) bool { return o == a })
+}
+
+func (t *tracker) finish(a *attempt) {
+	t.close(a)
+	t.emit(a.step, a.since, report.Done, "")
+	t.done++
+	key := a.step.Key()
+	if t.repeats[key]++; t.repeats[key] == maxRepeats {
+		t.failed = append(t.failed, planner.Failure{Step: a.step, Cause: fmt.Sprintf("it was done %d times, and something undid it each time", maxRepeats)})
+	}
+}
+
+func (t *tracker) fail(a *attempt, cause string) {
+	t.close(a)
+	t.emit(a.step, a.since, report.Failed, cause)
+	t.failed = append(t.failed, planner.Failure{Step: a.step, Cause: cause})
+}
+
+// abandon reports that the run ends with steps unfinished.
+func (t *tracker) abandon(why string) {
+	for _, a := range t.open {
+		t.emit(a.step, a.since, report.Failed, "not finished: "+why)
+	}
+	t.open = nil
+}
+
+func (t *tracker) booting() bool {
+	return slices.ContainsFunc(t.open, func(a *attempt) bool { return a.launched })
+}
+
+// review settles the open steps by what is observed, before the next plan is made.
+func (t *tracker) review(obs *world.Observed) {
+	for _, a := range slices.Clone(t.open) {
+		limit := patience
+		if a.step.Action == world.MemberPromote {
+			limit = t.joinTimeout
+		}
+		switch {
+		case a.launched:
+		case planner.Achieved(a.step, obs):
+			t.finish(a)
+		case a.refused:
+			t.fail(a, a.cause)
+		case time.Since(a.advanced) > limit:
+			t.fail(a, fmt.Sprintf("no progress for %s: %s", limit, a.cause))
+		}
+	}
+	t.reviewLaunches(obs)
+}
+
+// reviewLaunches finishes the starts of one round together, since a member may need the others to serve.
+func (t *tracker) reviewLaunches(obs *world.Observed) {
+	var launched, pending []*attempt
+	alone := true
+	for _, a := range slices.Clone(t.open) {
+		if !a.launched {
+			continue
+		}
+		boot := planner.Booted(a.step, obs)
+		switch a.cause = boot.Detail; {
+		case boot.Exited:
+			t.fail(a, boot.Detail)
+			continue
+		case boot.Up:
+		case time.Since(a.advanced) > t.joinTimeout:
+			t.fail(a, fmt.Sprintf("waited %s (policy.joinTimeout) %s", t.joinTimeout, boot.Detail))
+			continue
+		default:
+			pending, alone = append(pending, a), alone && boot.Alone
+		}
+		launched = append(launched, a)
+	}
+	// Members that lack only each other have been started. That there is no quorum is for the plan to report.
+	siblingFailed := slices.ContainsFunc(t.failed, func(f planner.Failure) bool { return f.Step.Action == world.EtcdStart })
+	lonely := t.alone.during(len(pending) > 0 && alone)
+	if len(pending) > 0 && (!alone || lonely < aloneFor && (!siblingFailed || lonely < settleTime)) {
+		t.remind(&pending[0].wait, pending[0].step, pending[0].cause)
+		return
+	}
+	for _, a := range launched {
+		t.finish(a)
+	}
+}
+
+// reconcile drops the open steps that the new plan no longer has.
+func (t *tracker) reconcile(obs *world.Observed, steps []world.Step) {
+	planned := make(map[world.StepKey]bool, len(steps))
+	for _, s := range steps {
+		planned[s.Key()] = true
+	}
+	for _, a := range slices.Clone(t.open) {
+		// A membership change that went unanswered can be judged only once a member serves again.
+		if !a.launched && !planned[a.step.Key()] && (a.step.Proof == nil || len(obs.Serving(a.step.Cluster)) > 0) {
+			t.close(a)
+			t.emit(a.step, a.since, report.Failed, "dropped, since the plan has changed; it was waiting: "+a.cause)
+		}
+	}
+	if obs.Subnets != nil && obs.Subnets.Unknown == "" {
+		t.wroteEach(slices.DeleteFunc(t.unsure, func(s world.Step) bool { return planned[s.Key()] }))
+		t.unsure = nil
+	}
+}
+
+// wrote takes the result of a batch of subnet steps.
+func (t *tracker) wrote(written, rest []world.Step, unsure bool, err error) {
+	t.wroteEach(written)
+	if len(written) > 0 {
+		t.subnets = wait{}
+	}
+	if unsure {
+		t.unsure = rest
+	}
+	tried := t.subnets.during(err != nil)
+	switch {
+	case err == nil || len(rest) == 0:
+	case execute.IsNotYet(err) && tried < patience:
+		t.remind(&t.subnets, rest[0], err.Error())
+	default:
+		t.unsure = nil
+		t.fail(t.begin(rest[0]), err.Error())
+	}
+}
+
+// wroteEach reports a subnet step only once it is written, as one that loses a race is planned anew.
+func (t *tracker) wroteEach(steps []world.Step) {
+	for _, s := range steps {
+		t.finish(t.begin(s))
+	}
+}

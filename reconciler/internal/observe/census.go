@@ -1,0 +1,120 @@
+package observe
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+)
+
+const (
+	// probeTimeout covers an election at etcd's default timing.
+	probeTimeout = 2500 * time.Millisecond
+	// rechecks is how often members that disagree are asked again. A change that lands between two answers looks like a split.
+	rechecks = 2
+)
+
+// census asks every URL at which a member may be, all at once, each once.
+type census struct {
+	// follows says whether the members that a cluster lists are asked too.
+	follows func(world.ClusterID) bool
+
+	asking  sync.WaitGroup
+	mu      sync.Mutex
+	clients map[string]world.ClientAnswer
+	peers   map[string]world.PeerAnswer
+}
+
+func takeCensus(ctx context.Context, cfg *schema.Config, local world.Memory) ([]world.ClientAnswer, []world.PeerAnswer) {
+	c := &census{
+		clients: map[string]world.ClientAnswer{}, peers: map[string]world.PeerAnswer{},
+		follows: func(id world.ClusterID) bool { return local.Cluster == nil || local.Cluster.ID == id },
+	}
+	for _, n := range cfg.Nodes {
+		// A retired node's address may be someone else's by now. If it still has a member, the roster leads there.
+		if n.Role == schema.RoleEtcd && (n.State == schema.StatePresent || local.Cluster == nil) {
+			c.ask(ctx, world.Member{ClientURLs: n.Etcd.ClientURLs, PeerURLs: n.Etcd.PeerURLs})
+		}
+	}
+	c.ask(ctx, local.Roster...)
+	c.asking.Wait()
+
+	for range rechecks {
+		disputed := c.disputed()
+		for _, url := range disputed {
+			delete(c.clients, url)
+		}
+		c.ask(ctx, world.Member{ClientURLs: disputed})
+		c.asking.Wait()
+	}
+	return byURL(c.clients), byURL(c.peers)
+}
+
+func (c *census) ask(ctx context.Context, members ...world.Member) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, x := range members {
+		askNew(ctx, c, c.clients, x.ClientURLs, func(ctx context.Context, url string) (world.ClientAnswer, world.ClusterID, []world.Member) {
+			a := askClient(ctx, url)
+			return a, a.Cluster, a.Members
+		})
+		askNew(ctx, c, c.peers, x.PeerURLs, func(ctx context.Context, url string) (world.PeerAnswer, world.ClusterID, []world.Member) {
+			a := askPeer(ctx, url)
+			return a, a.Cluster, a.Members
+		})
+	}
+}
+
+type answer interface {
+	world.ClientAnswer | world.PeerAnswer
+}
+
+// askNew is called with the census locked.
+func askNew[A answer](ctx context.Context, c *census, answers map[string]A, urls []string,
+	ask func(context.Context, string) (A, world.ClusterID, []world.Member),
+) {
+	for _, url := range urls {
+		if _, asked := answers[url]; asked {
+			continue
+		}
+		var pending A
+		answers[url] = pending
+		c.asking.Go(func() {
+			probe, cancel := context.WithTimeout(ctx, probeTimeout)
+			defer cancel()
+			a, cluster, members := ask(probe, url)
+			c.mu.Lock()
+			answers[url] = a
+			c.mu.Unlock()
+			if c.follows(cluster) {
+				c.ask(ctx, members...)
+			}
+		})
+	}
+}
+
+// disputed returns the URLs of the serving members of each cluster in which two of them disagree.
+func (c *census) disputed() []string {
+	var urls []string
+	for url, a := range c.clients {
+		for _, b := range c.clients {
+			if a.Serving && b.Serving && a.Cluster == b.Cluster && !a.Agrees(b) {
+				urls = append(urls, url)
+				break
+			}
+		}
+	}
+	return urls
+}
+
+func byURL[A answer](answers map[string]A) []A {
+	list := make([]A, 0, len(answers))
+	for _, url := range slices.Sorted(maps.Keys(answers)) {
+		list = append(list, answers[url])
+	}
+	return list
+}

@@ -1,0 +1,175 @@
+// Package observe gathers what is true now, from etcd, the hosts and DNS. It changes nothing.
+package observe
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/etcd"
+	"github.com/quorate/quorate/reconciler/internal/memory"
+	"github.com/quorate/quorate/reconciler/internal/site"
+	"github.com/quorate/quorate/reconciler/internal/subnet"
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+)
+
+const (
+	readTimeout = 10 * time.Second
+	hostTimeout = 20 * time.Second
+)
+
+// Observer observes one cluster.
+type Observer struct {
+	Config   *schema.Config
+	StateDir string
+	Sites    site.Driver
+	// Accepting is the cluster that a person has named, for when none is remembered.
+	Accepting world.ClusterID
+}
+
+// Observation is Observed, with what only a writer needs.
+type Observation struct {
+	world.Observed
+	// Cluster is the one whose Mirror and subnets were read. Mirror is nil if none served.
+	Cluster world.ClusterID
+	Mirror  *memory.Mirror
+}
+
+// Endpoints are the client URLs of the members that served, the leader's first.
+func (o *Observation) Endpoints() []string {
+	var urls []string
+	for _, a := range o.Serving(o.Cluster) {
+		urls = append(urls, a.URL)
+	}
+	return urls
+}
+
+// Observe returns what it has when ctx ends, with the rest unknown. It fails
+// only if etcd's copy of the memory is needed and cannot be understood.
+func (o Observer) Observe(ctx context.Context, local world.Memory) (*Observation, error) {
+	obs := &Observation{Observed: world.Observed{At: time.Now().UTC(), StateDir: o.StateDir, Memory: local}}
+	var resolved map[string]world.Resolution
+	var resolving sync.WaitGroup
+	resolving.Go(func() { resolved = resolveNodes(ctx, o.Config) })
+	defer resolving.Wait()
+
+	obs.Clients, obs.Peers = takeCensus(ctx, o.Config, local)
+	obs.Cluster = o.subject(&obs.Observed)
+	if err := o.readCluster(ctx, obs); err != nil {
+		return nil, err
+	}
+	// Hosts come last: the memory says which there are, and a member that answered must be seen running.
+	o.inspectHosts(ctx, &obs.Observed)
+	resolving.Wait()
+	obs.Resolved = resolved
+	return obs, nil
+}
+
+// subject is the cluster to read from, or 0 if that is not clear.
+func (o Observer) subject(obs *world.Observed) world.ClusterID {
+	if remembered := obs.Memory.Cluster; remembered != nil {
+		return remembered.ID
+	}
+	if o.Accepting != 0 {
+		return o.Accepting
+	}
+	var serving, named []world.ClusterID
+	for _, a := range obs.Clients {
+		if !a.Serving || slices.Contains(serving, a.Cluster) || o.released(a.Cluster) {
+			continue
+		}
+		serving = append(serving, a.Cluster)
+		if a.Marker != nil && a.Marker.Name == o.Config.Cluster.Name {
+			named = append(named, a.Cluster)
+		}
+	}
+	for _, candidates := range [][]world.ClusterID{named, serving} {
+		if len(candidates) == 1 {
+			return candidates[0]
+		}
+	}
+	return 0
+}
+
+func (o Observer) released(id world.ClusterID) bool {
+	return slices.ContainsFunc(o.Config.Nodes, func(n schema.Node) bool {
+		return n.Etcd != nil && world.ClusterID(n.Etcd.QuarantineCluster) == id
+	})
+}
+
+// readCluster reads the mirror and the subnets from the first member that still serves.
+// One that does not is no longer counted as serving, so a quorum always comes with a mirror.
+func (o Observer) readCluster(ctx context.Context, obs *Observation) error {
+	for _, url := range obs.Endpoints() {
+		err := etcd.With(url, func(e etcd.Endpoint) error { return o.readFrom(ctx, e, obs) })
+		if errors.Is(err, memory.ErrNewer) {
+			return err
+		}
+		if err == nil {
+			break
+		}
+		a := &obs.Clients[slices.IndexFunc(obs.Clients, func(a world.ClientAnswer) bool { return a.URL == url })]
+		a.Serving, a.NotServing = false, etcd.Explain(err)
+	}
+	if obs.Mirror == nil {
+		return nil
+	}
+	if marker := obs.Mirror.Marker(); obs.Memory.Cluster == nil && o.Accepting == 0 && marker != nil && marker.Name != o.Config.Cluster.Name {
+		return nil
+	}
+	var err error
+	obs.Memory, err = obs.Mirror.Newer(obs.Memory, obs.Cluster)
+	return err
+}
+
+func (o Observer) readFrom(ctx context.Context, e etcd.Endpoint, obs *Observation) error {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	mirror, err := memory.ReadMirror(ctx, e.KV)
+	if err != nil {
+		return err
+	}
+	if network := o.Config.Network; network != nil {
+		store, err := subnet.Read(ctx, e.KV, *network)
+		if err != nil && etcd.Transient(err) {
+			return err
+		}
+		if err != nil {
+			store = world.SubnetStore{Unknown: etcd.Explain(err)}
+		}
+		obs.Subnets = &store
+	}
+	obs.Mirror = mirror
+	return nil
+}
+
+func (o Observer) inspectHosts(ctx context.Context, obs *world.Observed) {
+	ctx, cancel := context.WithTimeout(ctx, hostTimeout)
+	defer cancel()
+	obs.Hosts, obs.Binaries = map[world.SiteKey]world.Host{}, map[world.SiteKey]world.Binary{}
+	var mu sync.Mutex
+	var looking sync.WaitGroup
+	seats := world.Seats(o.Config, obs.Memory, o.StateDir)
+	for key, s := range world.Sites(seats, obs.Memory) {
+		looking.Go(func() {
+			host := o.Sites.Inspect(ctx, s)
+			mu.Lock()
+			defer mu.Unlock()
+			obs.Hosts[key] = host
+		})
+	}
+	for _, s := range seats {
+		if s.Wanted {
+			looking.Go(func() {
+				binary := o.Sites.Binary(ctx, s.Site, s.Etcd.Binary)
+				mu.Lock()
+				defer mu.Unlock()
+				obs.Binaries[s.Site.Key()] = binary
+			})
+		}
+	}
+	looking.Wait()
+}

@@ -1,0 +1,90 @@
+package reconciler
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"strings"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/memory"
+	"github.com/quorate/quorate/reconciler/internal/observe"
+	"github.com/quorate/quorate/reconciler/internal/planner"
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/reconciler/report"
+	"github.com/quorate/quorate/schema"
+)
+
+const (
+	// statusBudget leaves room to load the files and print within five seconds. What has not answered by then is reported as such.
+	statusBudget = 4 * time.Second
+	// planBudget is more than all the timeouts of an observation together.
+	planBudget = 5 * time.Minute
+)
+
+// PlanOptions are the options of Plan.
+type PlanOptions struct {
+	// Prune removes members and subnets that are merely missing from the files, within policy.maxPrune.
+	Prune bool
+}
+
+// Plan returns what Apply would do. It takes no lock and writes nothing.
+func (r *Reconciler) Plan(ctx context.Context, opts PlanOptions) (report.Plan, error) {
+	obs, res, err := r.forecast(ctx, planBudget, opts.Prune)
+	if err != nil {
+		return report.Plan{}, err
+	}
+	return r.planOf(obs, res), nil
+}
+
+// Status judges the cluster against the files, within five seconds. It takes no lock and writes nothing.
+func (r *Reconciler) Status(ctx context.Context) (report.Status, error) {
+	obs, res, err := r.forecast(ctx, statusBudget, false)
+	if err != nil {
+		return report.Status{}, err
+	}
+	return r.statusOf(obs, res), nil
+}
+
+// Observe returns, as JSON, everything that a plan is made from. It takes no lock and writes nothing.
+func (r *Reconciler) Observe(ctx context.Context) (json.RawMessage, error) {
+	obs, err := r.observe(ctx, planBudget)
+	if err != nil {
+		return nil, err
+	}
+	// flannel keeps a backend's pre-shared key in its configuration, and no plan depends on that text.
+	if s := obs.Subnets; s != nil && s.Config != nil && r.observer.Config.Network.Store == schema.StoreFlannel {
+		s.Config.Value = nil
+	}
+	return json.Marshal(struct {
+		FormatVersion int `json:"formatVersion"`
+		world.Observed
+	}{report.FormatVersion, obs.Observed})
+}
+
+func (r *Reconciler) observe(ctx context.Context, budget time.Duration) (*observe.Observation, error) {
+	local, err := memory.Folder(r.observer.StateDir).Load()
+	if err != nil {
+		return nil, err
+	}
+	looking, cancel := context.WithTimeout(ctx, budget)
+	defer cancel()
+	obs, err := r.observer.Observe(looking, local)
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return obs, err
+}
+
+func (r *Reconciler) forecast(ctx context.Context, budget time.Duration, prune bool) (*observe.Observation, planner.Result, error) {
+	obs, err := r.observe(ctx, budget)
+	if err != nil {
+		return nil, planner.Result{}, err
+	}
+	res, err := planner.Converge(r.observer.Config, &obs.Observed, r.plannerOptions(prune))
+	return obs, res, err
+}
+
+func (r *Reconciler) plannerOptions(prune bool) planner.Options {
+	return planner.Options{Prune: prune, Nonce: strings.ToLower(rand.Text()), Target: r.target}
+}

@@ -1,0 +1,98 @@
+// Package reconciler keeps an etcd cluster, its data dirs and its subnets the way
+// a configuration says. It has one method for each verb of the quorate command.
+package reconciler
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/quorate/quorate/reconciler/internal/memory"
+	"github.com/quorate/quorate/reconciler/internal/observe"
+	"github.com/quorate/quorate/reconciler/internal/site"
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+)
+
+// Options say where a Reconciler finds what is not in the files.
+type Options struct {
+	// StateDir is the state folder. If it is empty, the first of these is used: $QUORATE_STATE_DIR,
+	// cluster.stateDir, /var/lib/quorate/<name> if that exists, $XDG_STATE_HOME/quorate/<name>.
+	StateDir string
+	// BuiltinEtcd is the quorate command, which has the builtin etcd. If it is empty, that is looked up in PATH.
+	BuiltinEtcd string
+}
+
+// Reconciler reconciles one cluster with one configuration. It keeps no state
+// between calls, and holds locks only during those that change something.
+type Reconciler struct {
+	observer observe.Observer
+	// target is the shell words that name this cluster in a remedy's commands.
+	target string
+}
+
+// New returns the Reconciler for a configuration that package schema has loaded.
+func New(config *schema.Config, opts Options) (*Reconciler, error) {
+	stateDir, err := findStateDir(opts, config.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	return newReconciler(config, opts, stateDir, world.ShellWord(config.Files.Dir)), nil
+}
+
+// Recall returns the Reconciler for the files that were last used to change the named cluster, which its state folder keeps.
+func Recall(name string, opts Options) (*Reconciler, error) {
+	if name != filepath.Base(name) {
+		return nil, fmt.Errorf("%q is not a cluster's name. Give the cluster.name of its files, and a folder with --state-dir", name)
+	}
+	stateDir, err := findStateDir(opts, schema.Cluster{Name: name})
+	if err != nil {
+		return nil, err
+	}
+	files, err := memory.Folder(stateDir).LoadFiles()
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("no files of a cluster %q are kept in %s. Name its state folder with --state-dir, or give the configuration's folder", name, stateDir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	config, err := schema.LoadFiles(files)
+	if err != nil {
+		return nil, fmt.Errorf("the files kept in %s do not load:\n%w", stateDir, err)
+	}
+	if config.Cluster.Name != name {
+		return nil, fmt.Errorf("the files kept in %s are those of cluster %q, not %q. Correct --cluster or --state-dir", stateDir, config.Cluster.Name, name)
+	}
+	return newReconciler(config, opts, stateDir, "--cluster "+name), nil
+}
+
+func newReconciler(config *schema.Config, opts Options, stateDir, target string) *Reconciler {
+	if opts.StateDir != "" {
+		target += " --state-dir " + world.ShellWord(stateDir)
+	}
+	sites := site.Local{StateDir: stateDir, BuiltinEtcd: cmp.Or(opts.BuiltinEtcd, "quorate")}
+	return &Reconciler{observer: observe.Observer{Config: config, StateDir: stateDir, Sites: sites}, target: target}
+}
+
+func findStateDir(opts Options, cluster schema.Cluster) (string, error) {
+	if dir := cmp.Or(opts.StateDir, os.Getenv("QUORATE_STATE_DIR"), cluster.StateDir); dir != "" {
+		return filepath.Abs(dir)
+	}
+	system := filepath.Join("/var/lib/quorate", cluster.Name)
+	// One that exists but cannot be entered is still the one: a second state folder would not know the cluster.
+	if _, err := os.Lstat(system); err == nil || errors.Is(err, fs.ErrPermission) {
+		return system, nil
+	}
+	base := os.Getenv("XDG_STATE_HOME")
+	if !filepath.IsAbs(base) {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("there is no place for the state folder: %w. Name one with --state-dir", err)
+		}
+		base = filepath.Join(home, ".local", "state")
+	}
+	return filepath.Abs(filepath.Join(base, "quorate", cluster.Name))
+}

@@ -1,0 +1,187 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// page builds text. Names, paths and log lines come from outside, so nothing
+// that is put on it can move the cursor or begin a line of its own.
+type page struct {
+	strings.Builder
+}
+
+func visible(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+	}
+	return out.String()
+}
+
+// paragraph adds lines after an empty one.
+func (p *page) paragraph(lines ...string) {
+	if p.Len() > 0 {
+		p.WriteByte('\n')
+	}
+	for _, line := range lines {
+		p.WriteString(visible(line) + "\n")
+	}
+}
+
+func (p *page) table(title string, rows [][]string) {
+	if len(rows) == 0 {
+		return
+	}
+	if title == "" {
+		p.paragraph()
+	} else {
+		p.paragraph(title)
+	}
+	w := tabwriter.NewWriter(p, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = visible(cell)
+		}
+		_, _ = w.Write([]byte("  " + strings.Join(row, "\t") + "\n"))
+	}
+	_ = w.Flush()
+}
+
+func (p *page) problems(title string, problems []Problem) {
+	var rows [][]string
+	for _, x := range problems {
+		rows = append(rows, []string{cmp.Or(x.Node, "-"), x.Message + " [" + x.Code + "]"}, []string{"", x.Remedy})
+	}
+	p.table(title, rows)
+}
+
+func (p *page) text() string { return strings.TrimSuffix(p.String(), "\n") }
+
+func (s Summary) headline() string {
+	if s.ClusterID == "" {
+		return fmt.Sprintf("Cluster %s: none found; %s declared", s.Cluster, world.Count(s.Declared, "member"))
+	}
+	line := fmt.Sprintf("Cluster %s (%s): %d of %s serving", s.Cluster, s.ClusterID, s.Serving, world.Count(s.Voters, "voter"))
+	if s.Declared != s.Voters {
+		line += fmt.Sprintf(" (%d declared)", s.Declared)
+	}
+	if s.Serving == 0 {
+		return line + ", no quorum"
+	}
+	return line + ", tolerates " + world.Count(s.FaultTolerance, "more failure")
+}
+
+func sign(action string) string {
+	_, verb, _ := strings.Cut(action, ".")
+	switch verb {
+	case "bootstrap", "add", "start", "allocate", "restore":
+		return "+"
+	case "remove", "stop", "release", "purge", "forget":
+		return "-"
+	}
+	return "~"
+}
+
+// String renders the plan as text.
+func (p Plan) String() string {
+	var out page
+	out.paragraph(p.headline())
+	if p.Adopts {
+		out.paragraph("This cluster is not remembered here yet. Apply adopts it as it is.")
+	}
+	rows := make([][]string, len(p.Steps))
+	width := len(strconv.Itoa(len(p.Steps)))
+	for i, s := range p.Steps {
+		rows[i] = []string{fmt.Sprintf("%*d", width, i+1), sign(s.Action) + " " + s.Action, s.Node, s.Reason}
+	}
+	out.table("", rows)
+	out.problems("Blocked", p.Blocked)
+	out.problems("Warnings", p.Warnings)
+	out.paragraph(fmt.Sprintf("%s, %d blocked.", world.Count(len(p.Steps), "step"), len(p.Blocked)))
+	return out.text()
+}
+
+// String renders the outcome as text.
+func (o Outcome) String() string {
+	var out page
+	out.paragraph(o.Remaining.headline())
+	out.problems("Blocked", o.Remaining.Blocked)
+	out.problems("Warnings", o.Remaining.Warnings)
+	if o.Done == 0 && len(o.Remaining.Blocked) == 0 {
+		out.paragraph("Nothing to do.")
+	} else {
+		out.paragraph(fmt.Sprintf("%s done, %d blocked.", world.Count(o.Done, "step"), len(o.Remaining.Blocked)))
+	}
+	return out.text()
+}
+
+// String renders the event as one line.
+func (e Event) String() string {
+	line := strings.TrimSpace(fmt.Sprintf("%s  %-7s  %s %s", e.Time.Local().Format(time.TimeOnly), e.Result, e.Action, e.Node))
+	if e.Result != Started && e.Seconds > 0 {
+		line += fmt.Sprintf(" (%.1fs)", e.Seconds)
+	}
+	if e.Message != "" {
+		line += ": " + e.Message
+	}
+	return visible(line)
+}
+
+// String renders the problem as one line.
+func (p Problem) String() string {
+	return visible(strings.TrimPrefix(fmt.Sprintf("%s: %s [%s]. %s", p.Node, p.Message, p.Code, p.Remedy), ": "))
+}
+
+// String renders the status as text.
+func (s Status) String() string {
+	var out page
+	out.paragraph(fmt.Sprintf("%s. %s", s.Health, s.headline()))
+	var members, dirs [][]string
+	for _, m := range s.Members {
+		members = append(members, []string{m.Node, m.ID, m.role(), cmp.Or(m.Version, "-"), cmp.Or(strings.Join(m.ClientURLs, ","), "-"), m.Detail})
+	}
+	out.table("Members", members)
+	for _, d := range s.DataDirs {
+		dirs = append(dirs, []string{d.Node, d.State, d.describe()})
+	}
+	out.table("Data dirs", dirs)
+	if n := s.Subnets; n != nil {
+		out.paragraph(fmt.Sprintf("Subnets: %d of %s have theirs; %d of %d are in use", n.Present, world.Count(n.Wanted, "node"), n.Used, n.Capacity))
+	}
+	out.problems("Problems", s.Problems)
+	out.problems("Warnings", s.Warnings)
+	return out.text()
+}
+
+func (m Member) role() string {
+	switch {
+	case m.Leader:
+		return "leader"
+	case m.Learner:
+		return "learner"
+	}
+	return "voter"
+}
+
+func (d DataDir) describe() string {
+	text := d.Detail
+	if d.CleanupOwed {
+		text += "; cleanup is owed"
+	}
+	if n := len(d.Quarantined); n > 0 {
+		text += fmt.Sprintf("; %d in quarantine", n)
+	}
+	return text
+}
