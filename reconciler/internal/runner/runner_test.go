@@ -117,7 +117,7 @@ func TestAStartedProcessIsDetached(t *testing.T) {
 func TestAFrozenProcessGetsToShutDown(t *testing.T) {
 	t.Parallel()
 	p := newProcess(t)
-	pid := run(t, p, `trap 'echo farewell; exit' TERM; sleep 600 & echo ready; wait`)
+	pid := run(t, p, `sleep 600 & trap 'echo farewell; exit' TERM; echo ready; wait`)
 	must(t, unix.Kill(pid, unix.SIGSTOP))
 	etcdtest.Eventually(t, "the freeze to show", func() bool { return p.Probe().Frozen })
 	must(t, p.Stop(t.Context()))
@@ -147,6 +147,16 @@ func TestADeafProcessIsKilledWithItsChildrenAfterItsGrace(t *testing.T) {
 		t.Errorf("the process is %+v", found)
 	}
 	etcdtest.Eventually(t, "the child to end", func() bool { return exited(child) })
+}
+
+func TestADeafChildOfAWrapperIsKilled(t *testing.T) {
+	t.Parallel()
+	p := newProcess(t)
+	run(t, p, `(trap '' TERM; echo ready; exec sleep 600) & wait`)
+	must(t, p.stop(t.Context(), 100*time.Millisecond))
+	if found := p.Probe(); found.Running {
+		t.Errorf("the process is %+v", found)
+	}
 }
 
 func TestAReusedPIDIsNeverSignalled(t *testing.T) {

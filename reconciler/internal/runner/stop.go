@@ -84,7 +84,7 @@ func (p Process) identified(ctx context.Context) (*occupant, error) {
 
 // end signals only a process that it has just seen to use the site, never a pid that it remembers.
 func (p Process) end(ctx context.Context, user *occupant, grace time.Duration) error {
-	gone := func() (bool, error) { return exited(user.pid), nil }
+	gone := func() (bool, error) { return exited(user.pid) && !p.leftChild(user), nil }
 	// A frozen process acts on TERM only once it continues.
 	if err := user.signal(unix.SIGTERM, unix.SIGCONT); err != nil {
 		return err
@@ -92,17 +92,33 @@ func (p Process) end(ctx context.Context, user *occupant, grace time.Duration) e
 	if done, err := poll(ctx, grace, gone); done || err != nil {
 		return err
 	}
-	again, err := p.identified(ctx)
-	if err != nil || again == nil || again.pid != user.pid {
-		return err
+	if !p.leftChild(user) {
+		if again, err := p.identified(ctx); err != nil || again == nil || again.pid != user.pid {
+			return err
+		}
 	}
-	if err := again.signal(unix.SIGKILL); err != nil {
+	if err := user.signal(unix.SIGKILL); err != nil {
 		return err
 	}
 	if done, err := poll(ctx, killPatience, gone); done || err != nil {
 		return err
 	}
 	return fmt.Errorf("it is still there %s after being killed, probably stuck on its disk; check the disk", killPatience)
+}
+
+// leftChild reports whether the process that Quorate started has ended, and left
+// in its group a child that shares its lock. The group's ID is then still its own.
+func (p Process) leftChild(user *occupant) bool {
+	if !user.leader || !exited(user.pid) {
+		return false
+	}
+	if locked, _, _ := p.recorded(); !locked {
+		return false
+	}
+	return slices.ContainsFunc(lockers(p.Folder.PIDFile(), true), func(pid int) bool {
+		group, err := unix.Getpgid(pid)
+		return err == nil && group == user.pid
+	})
 }
 
 func (o *occupant) signal(signals ...unix.Signal) error {

@@ -29,7 +29,7 @@ func TestRotatedAndPurgedLog(t *testing.T) {
 	eachVersion(t, func(t *testing.T, m *member) {
 		m.config.Settings["snapshot-count"], m.config.Settings["max-wals"] = "2", "1"
 		must(t, m.start(m.founding()))
-		who := m.put(1)
+		who := m.put()
 		first := m.segments()[0]
 
 		client, err := clientv3.New(clientv3.Config{Endpoints: m.config.ClientURLs, Logger: zap.NewNop()})
@@ -42,7 +42,7 @@ func TestRotatedAndPurgedLog(t *testing.T) {
 			must(t, err)
 		}
 		for range 8 {
-			m.put(1)
+			m.put()
 		}
 		check := func(when string) {
 			t.Helper()
@@ -62,7 +62,7 @@ func TestRotatedAndPurgedLog(t *testing.T) {
 
 		// etcd purges when it starts, and then only twice a minute.
 		must(t, m.start(m.restarting()))
-		m.put(1)
+		m.put()
 		etcdtest.Eventually(t, "the first segment to be purged", func() bool { return m.segments()[0] != first })
 		check("purged")
 	})
@@ -72,7 +72,7 @@ func TestDataThatDoesNotSayWhoseItIs(t *testing.T) {
 	t.Parallel()
 	eachVersion(t, func(t *testing.T, m *member) {
 		must(t, m.start(m.founding()))
-		m.put(1)
+		m.put()
 		must(t, m.stop())
 		want := func(state world.DiskState, detail string) {
 			t.Helper()
@@ -100,9 +100,9 @@ func TestQuarantinedDataComesBackWhateverThePathsHold(t *testing.T) {
 	odd := filepath.Join(m.root, `a b;'$(exit)' "*" [é] --x=y`)
 	m.driver.StateDir, m.site.DataDir, m.site.WALDir = odd+" state", odd+" data", odd+" log"
 	must(t, m.start(m.founding()))
-	m.put(1)
+	m.put()
 	must(t, m.stop())
-	must(t, m.quarantine("old"))
+	must(t, m.quarantine())
 	found := m.inspect()
 	if found.Disk.State != world.DiskEmpty || len(found.Quarantined) != 2 {
 		t.Fatalf("the site is %+v", found)
@@ -120,9 +120,9 @@ func TestPurgeSparesDataThatAnEtcdRunsOn(t *testing.T) {
 	t.Parallel()
 	m := newMember(t, schema.BuiltinBinary)
 	must(t, m.start(m.founding()))
-	m.put(1)
+	m.put()
 	must(t, m.stop())
-	must(t, m.quarantine("old"))
+	must(t, m.quarantine())
 	kept := m.inspect().Quarantined
 	purge := func() error {
 		return m.change(func(ctx context.Context, s site.Session) error { return s.Purge(ctx, kept) })
@@ -152,17 +152,17 @@ func TestEtcdIsNotStoppedOnAccountOfAnotherMembersLog(t *testing.T) {
 	}
 	former, m := newMember(t, schema.BuiltinBinary), newMember(t, schema.BuiltinBinary)
 	must(t, former.start(former.founding()))
-	former.put(1)
+	former.put()
 	must(t, former.stop())
 	m.startByHand()
-	m.put(1)
+	m.put()
 
 	m.site.WALDir = filepath.Dir(former.segments()[0])
 	if found := m.inspect(); found.Disk.State != world.DiskCorrupt || !strings.Contains(found.Process.Unknown, "set walDir") {
 		t.Errorf("the site is %+v", found)
 	}
 	wantError(t, m.stop(), "set walDir")
-	wantError(t, m.quarantine("old"), "set walDir")
+	wantError(t, m.quarantine(), "set walDir")
 	if !m.hasKey() {
 		t.Error("the key is gone")
 	}

@@ -26,7 +26,7 @@ func TestLifeOfAMember(t *testing.T) {
 			t.Errorf("the binary is %+v", got)
 		}
 		must(t, m.start(m.founding()))
-		who := m.put(1)
+		who := m.put()
 		running := m.inspect()
 		if p := running.Process; !p.Running || !p.Managed || p.PID == 0 || p.Log == "" {
 			t.Errorf("the process is %+v", p)
@@ -38,7 +38,7 @@ func TestLifeOfAMember(t *testing.T) {
 			t.Errorf("stored configuration (-want +got):\n%s", diff)
 		}
 		wantError(t, m.start(m.restarting()), "stop it first")
-		wantError(t, m.quarantine("old"), "stop it first")
+		wantError(t, m.quarantine(), "stop it first")
 
 		must(t, m.stop())
 		must(t, m.stop())
@@ -50,7 +50,7 @@ func TestLifeOfAMember(t *testing.T) {
 		if !m.hasKey() {
 			t.Error("the key did not survive a restart")
 		}
-		m.put(1)
+		m.put()
 		status := m.await("maintenance/status", "{}")
 		must(t, syscall.Kill(m.inspect().Process.PID, syscall.SIGKILL))
 		killed := m.awaitExit()
@@ -61,7 +61,7 @@ func TestLifeOfAMember(t *testing.T) {
 			t.Errorf("a killed etcd is quoted as saying %q", killed.Process.LastWords)
 		}
 
-		must(t, m.quarantine("old"))
+		must(t, m.quarantine())
 		kept := []string{filepath.Join(m.site.DataDir, "quarantine", "old")}
 		if found := m.inspect(); found.Disk.State != world.DiskEmpty || !cmp.Equal(found.Quarantined, kept) {
 			t.Errorf("after quarantine the site is %+v", found)
@@ -91,7 +91,7 @@ func TestSeparateLog(t *testing.T) {
 		m.site.WALDir = filepath.Join(m.root, "wal")
 		must(t, os.Symlink(volume, m.site.WALDir))
 		must(t, m.start(m.founding()))
-		who := m.put(1)
+		who := m.put()
 		must(t, m.stop())
 		if d := m.inspect().Disk; d.State != world.DiskIntact || uint64(d.Member) != who.Member || d.WALMount == "" {
 			t.Errorf("the disk is %+v", d)
@@ -106,7 +106,7 @@ func TestSeparateLog(t *testing.T) {
 			t.Errorf("without walDir the disk is %+v", d)
 		}
 
-		must(t, m.quarantine("old"))
+		must(t, m.quarantine())
 		must(t, m.start(m.founding()))
 		if m.hasKey() {
 			t.Error("the new cluster has the old one's key")
@@ -146,7 +146,7 @@ func TestDamagedMeansThatEtcdCannotStart(t *testing.T) {
 				}
 				must(t, m.start(m.founding()))
 				for range 8 {
-					m.put(1)
+					m.put()
 				}
 				must(t, m.stop())
 				dir := filepath.Join(m.site.DataDir, "member")
@@ -199,7 +199,7 @@ func TestInspectingNeverDisturbsOrMisjudges(t *testing.T) {
 	})
 	must(t, m.start(m.founding()))
 	for range 3 {
-		m.put(1)
+		m.put()
 		must(t, m.stop())
 		must(t, m.start(m.restarting()))
 	}
@@ -212,7 +212,7 @@ func TestEtcdStartedByHand(t *testing.T) {
 	t.Parallel()
 	eachVersion(t, func(t *testing.T, m *member) {
 		pid := m.startByHand()
-		m.put(1)
+		m.put()
 		if diff := cmp.Diff(world.Process{Running: true, PID: pid}, m.inspect().Process); diff != "" {
 			t.Errorf("process (-want +got):\n%s", diff)
 		}
@@ -238,7 +238,7 @@ func TestEtcdThatOutlivesItsDataDir(t *testing.T) {
 	}
 	m := newMember(t, schema.BuiltinBinary)
 	pid := m.startByHand()
-	m.put(1)
+	m.put()
 	m.inspect()
 	must(t, os.RemoveAll(m.site.DataDir))
 	if found := m.inspect(); found.Process.PID != pid || found.Disk.State != world.DiskEmpty {
@@ -271,7 +271,7 @@ func TestLastWordsOfARemovedMember(t *testing.T) {
 	t.Parallel()
 	eachVersion(t, func(t *testing.T, first *member) {
 		must(t, first.start(first.founding()))
-		first.put(1)
+		first.put()
 		second := newMember(t, first.config.Binary)
 		second.driver, second.config.Name = first.driver, "m2"
 		first.await("cluster/member/add", `{"isLearner":true,"peerURLs":["`+second.config.PeerURLs[0]+`"]}`)

@@ -2,7 +2,6 @@ package site_test
 
 import (
 	"context"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -107,8 +106,8 @@ func (m *member) stop() error {
 	return m.change(func(ctx context.Context, s site.Session) error { return s.Stop(ctx) })
 }
 
-func (m *member) quarantine(name string) error {
-	return m.change(func(ctx context.Context, s site.Session) error { return s.Quarantine(ctx, name) })
+func (m *member) quarantine() error {
+	return m.change(func(ctx context.Context, s site.Session) error { return s.Quarantine(ctx, "old") })
 }
 
 func (m *member) founding() world.Launch {
@@ -158,9 +157,9 @@ func (m *member) await(path, body string) (r reply) {
 
 const theKey = `"key":"aw=="`
 
-func (m *member) put(size int) header {
+func (m *member) put() header {
 	m.t.Helper()
-	return m.await("kv/put", fmt.Sprintf(`{%s,"value":%q}`, theKey, base64.StdEncoding.EncodeToString(make([]byte, size)))).Header
+	return m.await("kv/put", `{`+theKey+`,"value":"dg=="}`).Header
 }
 
 func (m *member) hasKey() bool {

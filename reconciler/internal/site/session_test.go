@@ -48,7 +48,7 @@ func TestLookingWritesNothing(t *testing.T) {
 	}
 	look(world.DiskEmpty)
 	must(t, m.start(m.founding()))
-	m.put(1)
+	m.put()
 	must(t, m.stop())
 	look(world.DiskIntact)
 }
