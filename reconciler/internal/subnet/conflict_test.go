@@ -195,5 +195,5 @@ func TestRenumberingCutOffAfterItsDeletionIsFinished(t *testing.T) {
 
 	r.spy.KVClient = r.kv
 	r.expect("renumber a")
-	r.expectValue(key, richProto("192.0.2.1", "10.0.2.0/24", r.freshUID(key, oldUID), false))
+	r.expectValue(key, richProto("192.0.2.1", "10.0.2.0/24", r.freshUID(key), false))
 }

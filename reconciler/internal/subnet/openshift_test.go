@@ -70,12 +70,12 @@ func richProto(address, cidr, uid string, used bool) string {
 
 var anyUID = regexp.MustCompile(`[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}`)
 
-// freshUID returns a record's UID, which must differ from the one that it had.
-func (r *rig) freshUID(key, had string) string {
+// freshUID returns a record's UID, which must not be oldUID.
+func (r *rig) freshUID(key string) string {
 	r.tb.Helper()
 	uid := anyUID.FindString(r.get(key))
-	if uid == "" || uid == had {
-		r.tb.Fatalf("%s has the UID %q, and had %q", key, uid, had)
+	if uid == "" || uid == oldUID {
+		r.tb.Fatalf("%s has the UID %q, want a new one", key, uid)
 	}
 	return uid
 }
@@ -104,12 +104,12 @@ func TestHostSubnetKeepsUnknownFieldsThroughEveryWrite(t *testing.T) {
 
 			r.del(key)
 			r.expect("restore a")
-			r.expectValue(key, c.value("192.0.2.100", "10.0.1.0/24", r.freshUID(key, oldUID), false))
+			r.expectValue(key, c.value("192.0.2.100", "10.0.1.0/24", r.freshUID(key), false))
 
 			r.put(key, c.value("192.0.2.100", "10.0.1.0/24", oldUID, true))
 			r.Nodes[0].Subnets = prefixes("10.0.200.0/24")
 			r.expect("renumber a")
-			r.expectValue(key, c.value("192.0.2.100", "10.0.200.0/24", r.freshUID(key, oldUID), false))
+			r.expectValue(key, c.value("192.0.2.100", "10.0.200.0/24", r.freshUID(key), false))
 		})
 	}
 }
@@ -153,7 +153,7 @@ func TestNewHostSubnetIsEncodedLikeItsSiblings(t *testing.T) {
 				r.put(r.records+node, encode("v1", node, address, fmt.Sprintf("10.9.%d.0/24", i)))
 			}
 			r.expect("allocate a")
-			r.expectValue(r.records+"a", strings.Replace(c.want, oldUID, r.freshUID(r.records+"a", oldUID), 1))
+			r.expectValue(r.records+"a", strings.Replace(c.want, oldUID, r.freshUID(r.records+"a"), 1))
 		})
 	}
 }
@@ -172,6 +172,6 @@ func TestProtobufRecordIsCarriedOverToOpenShift4(t *testing.T) {
 	r.expectValue(r.records+"a", `{"apiVersion":"`+group+`","egressCIDRs":["203.0.113.0/28"],"egressIPs":["203.0.113.5","203.0.113.6"],`+
 		`"host":"a","hostIP":"192.0.2.1","kind":"HostSubnet","metadata":{"annotations":{"pod.network.openshift.io/fixed-vnid-host":"0"},`+
 		`"creationTimestamp":"2030-01-02T03:04:05Z","finalizers":["example.com/keep"],"generation":1,"labels":{"rack":"é1"},`+
-		`"name":"a","uid":"`+r.freshUID(r.records+"a", oldUID)+`"},"subnet":"10.0.1.0/24"}`+"\n")
+		`"name":"a","uid":"`+r.freshUID(r.records+"a")+`"},"subnet":"10.0.1.0/24"}`+"\n")
 	old.expectValue(old.records+"a", value)
 }

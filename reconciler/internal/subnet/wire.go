@@ -37,6 +37,8 @@ func parseMessage(data []byte) (message, error) {
 			f.payload, _ = protowire.ConsumeBytes(data[tag:])
 		case protowire.VarintType:
 			f.varint, _ = protowire.ConsumeVarint(data[tag:])
+		case protowire.Fixed32Type, protowire.Fixed64Type, protowire.StartGroupType, protowire.EndGroupType:
+			// No field that Quorate reads has these types, so their bytes are enough.
 		}
 		m, data = append(m, f), data[size:]
 	}
