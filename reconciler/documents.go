@@ -78,7 +78,7 @@ func (r *Reconciler) statusOf(obs *observe.Observation, res planner.Result) repo
 // problemsOf is everything that stands between the cluster and the files: what is blocked, and what apply would do.
 func (r *Reconciler) problemsOf(res planner.Result) []world.Problem {
 	v, problems := res.View, slices.Clone(res.Blocked)
-	apply := fmt.Sprintf("Run `quorate apply %s`.", r.target)
+	apply := "Run " + world.Command("apply", r.target) + "."
 	switch {
 	case len(res.Steps) == 0:
 	case v.Cluster == 0:

@@ -12,7 +12,6 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/planner"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
-	"github.com/quorate/quorate/schema"
 )
 
 const (
@@ -51,10 +50,6 @@ func (r *Reconciler) Observe(ctx context.Context) (json.RawMessage, error) {
 	obs, err := r.observe(ctx, planBudget)
 	if err != nil {
 		return nil, err
-	}
-	// flannel keeps a backend's pre-shared key in its configuration, and no plan depends on that text.
-	if s := obs.Subnets; s != nil && s.Config != nil && r.observer.Config.Network.Store == schema.StoreFlannel {
-		s.Config.Value = nil
 	}
 	return json.Marshal(struct {
 		FormatVersion int `json:"formatVersion"`

@@ -1,6 +1,7 @@
 package datadir
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -130,7 +131,7 @@ func (r *replay) read(path string, newest bool) error {
 		case isIOError(err):
 			return err
 		// A write that a crash tore was never acknowledged, and etcd drops it by itself.
-		case errors.Is(err, io.EOF), newest && errors.Is(err, io.ErrUnexpectedEOF):
+		case errors.Is(err, io.EOF), newest && errors.Is(err, io.ErrUnexpectedEOF) && plausibleLength(file, offset):
 			r.checksum = decoder.LastCRC()
 			return nil
 		case errors.Is(err, wal.ErrCRCMismatch):
@@ -139,6 +140,15 @@ func (r *replay) read(path string, newest bool) error {
 			return badContent(path, fmt.Sprintf("has a broken record at byte %d", offset))
 		}
 	}
+}
+
+// plausibleLength tells a torn record from garbage, which etcd would also drop, with every
+// acknowledged entry after it. A crash cannot tear a length, since that is eight aligned bytes.
+func plausibleLength(file io.ReaderAt, offset int64) bool {
+	const lengthBits, largestMessage = 1<<56 - 1, 1 << 31
+	var frame [8]byte
+	_, err := file.ReadAt(frame[:], offset)
+	return err != nil || binary.LittleEndian.Uint64(frame[:])&lengthBits < largestMessage
 }
 
 func (r *replay) apply(decoder wal.Decoder, record *walpb.Record) error {

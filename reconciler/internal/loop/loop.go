@@ -186,7 +186,8 @@ func (r *run) act(ctx context.Context, obs *observe.Observation, res planner.Res
 	case len(res.Steps) == 0 && r.keeper.mirrorFault == nil:
 		return finish, nil
 	case stalled > patience:
-		r.giveUp("what the next step rests on could not be observed", "Check what `quorate status` reports, then run the command again.")
+		r.giveUp("what the next step rests on could not be observed",
+			"Check what "+world.Command("status", r.Options.Target)+" reports, then run the command again.")
 		return finish, nil
 	case r.keeper.mirrorFault != nil:
 		r.tracker.note(&r.idle, "memory.mirror", r.keeper.mirrorFault.Error())

@@ -3,6 +3,7 @@ package observe
 import (
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -97,12 +98,13 @@ func askNew[A answer](ctx context.Context, c *census, answers map[string]A, urls
 	}
 }
 
-// disputed returns the URLs of the serving members of each cluster in which two of them disagree.
+// disputed returns the URLs of the serving members of each cluster in which two of them disagree,
+// even on a name: the first to answer may have done so before a change.
 func (c *census) disputed() []string {
 	var urls []string
 	for url, a := range c.clients {
 		for _, b := range c.clients {
-			if a.Serving && b.Serving && a.Cluster == b.Cluster && !a.Agrees(b) {
+			if a.Serving && b.Serving && a.Cluster == b.Cluster && (!a.Agrees(b) || !reflect.DeepEqual(a.Members, b.Members)) {
 				urls = append(urls, url)
 				break
 			}

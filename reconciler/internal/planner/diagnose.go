@@ -52,7 +52,7 @@ func (m *model) diagnose(x *member) {
 		stick(world.DataDirMismatch,
 			fmt.Sprintf("%s holds the data of member %s, but this node's member is %s", p.site.DataDir, p.host.Disk.Member, x.ID),
 			"Set the node's etcd.dataDir to the folder that its own member uses, or put its own data back.")
-	case x.alive && x.Started() && !(p.host.Process.Running && p.configuredFor(x)):
+	case x.alive && x.Started() && (!p.host.Process.Running || !p.configuredFor(x)):
 		stick(world.DataDirMismatch,
 			fmt.Sprintf("member %s is running, but %s", x.ID, m.detail(p)),
 			"Set the node's etcd.dataDir to the folder that the member uses. If its data was deleted, stop that etcd, and the next apply replaces it.")

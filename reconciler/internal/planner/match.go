@@ -74,7 +74,8 @@ func (m *model) weigh(x *member, s *seat, recorded *place) evidence {
 		e |= remembered
 	}
 	// Addresses and dirs are reused, so they cannot retire a member that is known to be another node's.
-	if !s.Wanted && e == 0 && (recorded != nil || !s.Declared && s.place == nil) {
+	// Nor can they retire the learner that has come to take them over.
+	if !s.Wanted && e == 0 && (recorded != nil || !s.Declared && s.place == nil || x.Learner && m.atWantedSeat(x.PeerURLs[0])) {
 		return 0
 	}
 	if world.Overlap(x.PeerURLs, s.Etcd.PeerURLs) {

@@ -146,7 +146,7 @@ func (m *model) obstacle(p *place) *world.Problem {
 	switch m.content(p) {
 	case Unknown:
 		problem.Code = world.HostUnreachable
-		problem.Remedy = `Bring the host back. If it is gone for good, set the node's state to "absent" and declare another.`
+		problem.Remedy = `Mend that, or bring the host back. If it is gone for good, set the node's state to "absent" and declare another.`
 	case Unreadable:
 		problem.Code = world.DataDirUnreadable
 		problem.Remedy = "Make it a folder that the user who runs Quorate can read and write."

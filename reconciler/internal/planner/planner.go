@@ -113,7 +113,7 @@ func (m *model) planSubnets(res *Result) *world.Plan {
 	}
 	in := subnets.Input{
 		Network: *m.cfg.Network, Nodes: m.cfg.Nodes, Memory: m.obs.Memory.Subnets, Resolved: m.obs.Resolved,
-		Prune: m.prune(), MaxPrune: m.cfg.Policy.MaxPrune.Subnets, Now: m.obs.At,
+		Prune: m.prune(), MaxPrune: m.cfg.Policy.MaxPrune.Subnets, Now: m.obs.At, Target: m.opts.Target,
 	}
 	seen := !m.predicted && m.obs.Subnets != nil
 	if seen {

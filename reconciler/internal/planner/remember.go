@@ -59,8 +59,9 @@ func (m *model) siteRecords() map[world.SiteKey]world.SiteRecord {
 		default:
 			record.Member = 0
 		}
-		// A cleaned site is remembered for its quarantined data, so that purge finds it.
-		if record.Member != 0 || len(p.host.Quarantined) > 0 || p.record != nil && (p.seat != nil || content.obscure()) {
+		// A site without a member is remembered until it is cleared, and then for its quarantined data, so that purge finds it.
+		marked := p.host.Marker != nil && m.identity.Owns(p.host.Marker.Cluster)
+		if record.Member != 0 || marked || len(p.host.Quarantined) > 0 || p.record != nil && (p.seat != nil || content.obscure()) {
 			records[p.site.Key()] = record
 		}
 	}

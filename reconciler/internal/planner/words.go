@@ -7,10 +7,8 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
-// command is a command line that can be pasted into a shell.
 func (m *model) command(verb string, flags ...string) string {
-	words := append([]string{"quorate", verb, m.opts.Target}, flags...)
-	return "`" + strings.Join(filter(words, func(w string) bool { return w != "" }), " ") + "`"
+	return world.Command(verb, m.opts.Target, flags...)
 }
 
 func (m *model) acceptCommand(id world.ClusterID) string {

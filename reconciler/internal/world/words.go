@@ -16,6 +16,15 @@ func ShellWord(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
+// Command is a quorate command line, in backquotes, that can be pasted into a shell. target and flags are shell words already.
+func Command(verb, target string, flags ...string) string {
+	words := []string{"quorate", verb}
+	if target != "" {
+		words = append(words, target)
+	}
+	return "`" + strings.Join(append(words, flags...), " ") + "`"
+}
+
 // Count is a number with its noun, such as "1 voter" or "3 voters".
 func Count(n int, noun string) string {
 	if n == 1 {

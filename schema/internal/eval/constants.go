@@ -128,7 +128,7 @@ func (c constants) number(expr ast.Expr, depth int) float64 {
 		}
 	case *ast.BinaryExpr:
 		a, b := c.number(x.X, depth+1), c.number(x.Y, depth+1)
-		switch x.Op {
+		switch x.Op { //nolint:exhaustive // Other operators are left to evaluation.
 		case token.ADD:
 			return a + b
 		case token.SUB:

@@ -110,5 +110,5 @@ func (p *planner) blockExhausted(h *holder, f family) {
 	}
 	p.block(world.SubnetExhausted, h.name,
 		fmt.Sprintf("every subnet of %s is in use, held or pinned", list(ranges)),
-		grow+", or free a subnet: set `state: \"absent\"` on a node, or release held ones with `quorate apply --prune`.")
+		grow+", or free a subnet: set `state: \"absent\"` on a node, or release held ones with "+p.apply("--prune")+".")
 }

@@ -90,7 +90,7 @@ func (p *planner) blockMalformed(h *holder, record *world.SubnetRecord) {
 	}
 	remedy := "Correct the value, or delete it with " + deleteCommand(record.Key)
 	if cidrs := p.current(h); h.wanted() && h.record == nil && len(cidrs) > 0 {
-		remedy += "; `quorate apply` then restores " + list(cidrs)
+		remedy += "; " + p.apply() + " then restores " + list(cidrs)
 	}
 	p.block(world.SubnetMalformed, h.name, message, remedy+".")
 }
@@ -125,7 +125,7 @@ func (p *planner) checkRange(h *holder, cidr netip.Prefix, families []family) {
 	case !ok:
 		remedy := fmt.Sprintf("Pin a free subnet in %s", field(h, "subnets"))
 		if !slices.Contains(families, familyOf(cidr.Addr())) {
-			remedy = fmt.Sprintf("Set %s to [], run `quorate apply`, and remove that line again", field(h, "subnets"))
+			remedy = fmt.Sprintf("Set %s to [], run %s, and remove that line again", field(h, "subnets"), p.apply())
 		}
 		p.warn(world.SubnetOutOfRange, h.name,
 			fmt.Sprintf("its subnet %s is not one of the subnets of network.ranges", cidr),

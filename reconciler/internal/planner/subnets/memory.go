@@ -84,7 +84,7 @@ func (p *planner) checkChange(h *holder) {
 	}
 	p.warn(world.SubnetChanged, h.name,
 		fmt.Sprintf("its record says %s where %s was remembered, and is adopted as it is", list(h.record.CIDRs), list(h.held.CIDRs)),
-		fmt.Sprintf("Run `quorate apply` to accept that, or pin %s in %s to go back.", list(h.held.CIDRs), field(h, "subnets")))
+		fmt.Sprintf("Run %s to accept that, or pin %s in %s to go back.", p.apply(), list(h.held.CIDRs), field(h, "subnets")))
 }
 
 // checkStoreChange tells of the records that a new network.store or network.keyPrefix leaves behind.
@@ -99,7 +99,7 @@ func (p *planner) checkStoreChange() {
 	p.warn(world.SubnetStoreChanged, "",
 		fmt.Sprintf("subnets are remembered from the %s store under %s; they are carried over to the %s store under %s, and the old records are left as they are",
 			old.Store, old.KeyPrefix, p.Network.Store, p.Network.KeyPrefix),
-		fmt.Sprintf("Run `quorate apply` if that is meant. If not, set network.store to %q and network.keyPrefix to %q.", old.Store, old.KeyPrefix))
+		fmt.Sprintf("Run %s if that is meant. If not, set network.store to %q and network.keyPrefix to %q.", p.apply(), old.Store, old.KeyPrefix))
 }
 
 // Remembered is the store as memory last saw it, for a forecast while the cluster

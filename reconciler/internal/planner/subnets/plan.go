@@ -25,6 +25,8 @@ type Input struct {
 	Prune    bool
 	MaxPrune int
 	Now      time.Time
+	// Target is the shell words that name this cluster in the commands of a remedy.
+	Target string
 }
 
 // Result is a plan and what goes with it. It may share slices with the Input.
@@ -91,8 +93,8 @@ func unknown(in Input) Result {
 	result.Plan.Blocked = []world.Problem{{
 		Code:    world.SubnetsUnknown,
 		Message: "the subnet records could not be read: " + in.Store.Unknown,
-		Remedy: fmt.Sprintf("Bring back a quorum of members that lets Quorate read the keys under %s, then run `quorate apply`.",
-			printable(in.Network.KeyPrefix)),
+		Remedy: fmt.Sprintf("Bring back a quorum of members that lets Quorate read the keys under %s, then run %s.",
+			printable(in.Network.KeyPrefix), in.apply()),
 	}}
 	for i := range in.Nodes {
 		if wantsSubnet(&in.Nodes[i]) {
@@ -101,6 +103,8 @@ func unknown(in Input) Result {
 	}
 	return result
 }
+
+func (in *Input) apply(flags ...string) string { return world.Command("apply", in.Target, flags...) }
 
 func (p *planner) flannel() bool { return p.Network.Store == schema.StoreFlannel }
 

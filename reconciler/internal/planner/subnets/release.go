@@ -26,7 +26,7 @@ func (p *planner) decideReleases() {
 	if len(missing) == 0 {
 		return
 	}
-	prune := "run `quorate apply --prune`"
+	prune := "run " + p.apply("--prune")
 	tooMany := len(missing) > p.MaxPrune
 	if tooMany {
 		prune = fmt.Sprintf("set policy.maxPrune.subnets to %d and %s", len(missing), prune)

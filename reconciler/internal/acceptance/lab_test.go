@@ -1,0 +1,151 @@
+package acceptance
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
+)
+
+// lab is a configuration folder and the cluster that it describes.
+type lab struct {
+	testing.TB
+	// root holds the files, the state folder and any declared data dirs. Its name needs quoting in a shell.
+	root, dir, state string
+	nodes            map[string]*node
+	// extra is more CUE for the top level, and flags are added to every command.
+	extra string
+	flags []string
+	// keys are what the test has written to etcd.
+	keys map[string]string
+}
+
+type node struct {
+	role, state, address string
+	client, peer         int
+	// dataDir is empty for the default one. etcd and more are CUE fields for the node's etcd, and for the node.
+	dataDir, etcd, more string
+}
+
+func (n *node) clientURL() string { return n.url(n.client) }
+func (n *node) peerURL() string   { return n.url(n.peer) }
+
+func (n *node) url(port int) string {
+	return "http://" + net.JoinHostPort(strings.ToLower(n.address), strconv.Itoa(port))
+}
+
+// newLab declares the members cp1 to cpN, and starts nothing.
+func newLab(tb testing.TB, members int) *lab {
+	tb.Helper()
+	root, err := filepath.EvalSymlinks(tb.TempDir())
+	must(tb, err)
+	root = filepath.Join(root, "a lab's (root)")
+	l := &lab{TB: tb, root: root, dir: filepath.Join(root, "files"), state: filepath.Join(root, "state"), nodes: map[string]*node{}, keys: map[string]string{}}
+	for _, dir := range []string{l.dir, filepath.Join(root, "bin")} {
+		must(tb, os.MkdirAll(dir, 0o700))
+	}
+	must(tb, os.Symlink(etcdtest.Quorate(tb), filepath.Join(root, "bin", "quorate")))
+	l.linkBuiltin(l.state)
+	for i := 1; i <= members; i++ {
+		l.member(fmt.Sprintf("cp%d", i))
+	}
+	return l
+}
+
+// running is a lab whose members have been bootstrapped and have keys.
+func running(t *testing.T, members int) *lab {
+	t.Helper()
+	l := newLab(t, members)
+	l.bootstrap()
+	return l
+}
+
+// linkBuiltin spares each test a copy of the executable.
+func (l *lab) linkBuiltin(state string) {
+	must(l, os.MkdirAll(filepath.Join(state, "bin"), 0o700))
+	must(l, os.Symlink(etcdtest.Quorate(l), filepath.Join(state, "bin", "builtin-etcd")))
+}
+
+func (l *lab) member(name string) *node {
+	l.nodes[name] = &node{role: "etcd", address: "127.0.0.1", client: l.port(), peer: l.port()}
+	return l.nodes[name]
+}
+
+func (l *lab) port() int {
+	port := etcdtest.Ports(l, 1)[0]
+	// Registered after the port, so that no etcd outlives the reservation.
+	etcdtest.KillUnder(l, l.root)
+	return port
+}
+
+func (l *lab) retire(names ...string) {
+	for _, name := range names {
+		l.nodes[name].state = "absent"
+	}
+}
+
+// declareDirs gives each member a data dir outside the state folder.
+func (l *lab) declareDirs() {
+	for name, n := range l.nodes {
+		if n.role == "etcd" {
+			n.dataDir = filepath.Join(l.root, "hosts", name)
+		}
+	}
+}
+
+func (l *lab) dataDir(name string) string {
+	if n := l.nodes[name]; n != nil && n.dataDir != "" {
+		return n.dataDir
+	}
+	return filepath.Join(l.state, "data", name)
+}
+
+// wanted are the names of the members that the files ask for.
+func (l *lab) wanted() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(l.nodes)), func(name string) bool {
+		return l.nodes[name].role != "etcd" || l.nodes[name].state != ""
+	})
+}
+
+func (l *lab) write() {
+	var cue strings.Builder
+	fmt.Fprintf(&cue, "cluster: {name: *\"lab\" | string, stateDir: %q}\netcd: {access: \"local\", runner: \"process\"}\n%s\nnodes: {\n", l.state, l.extra)
+	optional := func(field, value string) {
+		if value != "" {
+			fmt.Fprintf(&cue, ", %s: %q", field, value)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.nodes)) {
+		n := l.nodes[name]
+		fmt.Fprintf(&cue, "\t%q: {address: %q", name, n.address)
+		optional("role", n.role)
+		optional("state", n.state)
+		if n.client != 0 {
+			fmt.Fprintf(&cue, ", etcd: {clientPort: %d, peerPort: %d", n.client, n.peer)
+			optional("dataDir", n.dataDir)
+			fmt.Fprintf(&cue, ", %s}", n.etcd)
+		}
+		fmt.Fprintf(&cue, ", %s}\n", n.more)
+	}
+	cue.WriteString("}\n")
+	must(l, os.WriteFile(filepath.Join(l.dir, "cluster.cue"), []byte(cue.String()), 0o600))
+}
+
+func must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
