@@ -10,6 +10,8 @@ type Config struct {
 	// Files are the files that this configuration was loaded from.
 	Files   Files
 	Cluster Cluster
+	// Client is how Quorate is let in by the members.
+	Client Client
 	// Network is nil when subnets are not managed.
 	Network *Network
 	// Nodes are sorted by name.
@@ -73,14 +75,35 @@ type Node struct {
 // Access is the way to a member's host.
 type Access string
 
-// AccessLocal is the management host itself.
-const AccessLocal Access = "local"
+// The ways to a host. AccessLocal is the management host itself.
+const (
+	AccessLocal Access = "local"
+	AccessSSH   Access = "ssh"
+)
 
 // Runner is what keeps a member's etcd running.
 type Runner string
 
-// RunnerProcess runs etcd as a detached process.
-const RunnerProcess Runner = "process"
+// The runners.
+const (
+	// RunnerProcess runs etcd as a detached process.
+	RunnerProcess   Runner = "process"
+	RunnerSystemd   Runner = "systemd"
+	RunnerStaticPod Runner = "staticPod"
+	// RunnerExternal is another program's etcd, which Quorate never starts or configures.
+	RunnerExternal Runner = "external"
+)
+
+// Join says who brings a new member in.
+type Join string
+
+// The ways to join.
+const (
+	// JoinLearner has Quorate add a learner, and promote it.
+	JoinLearner Join = "learner"
+	// JoinExternal has Quorate wait for something else to add and start the member.
+	JoinExternal Join = "external"
+)
 
 // BuiltinBinary is the value of Etcd.Binary that selects the etcd inside Quorate.
 const BuiltinBinary = "builtin"
@@ -90,11 +113,24 @@ const BuiltinBinary = "builtin"
 type Etcd struct {
 	Access Access
 	Runner Runner
-	// Binary is BuiltinBinary, an absolute path, or a bare name to look up in PATH.
+	Join   Join
+	// SSH is nil unless Access is AccessSSH.
+	SSH *SSH
+	// Binary is BuiltinBinary, an absolute path, or a bare name to look up in the host's PATH.
+	// It is empty for RunnerStaticPod and RunnerExternal.
 	Binary string
+	// Unit and EnvFile are set only for RunnerSystemd.
+	Unit, EnvFile string
+	// Manifest, Image and Probe are set only for RunnerStaticPod. Without the last two, the manifest's own are left alone.
+	Manifest, Image string
+	Probe           *Probe
+	// Cleanup is nil when there is nothing else to clean up.
+	Cleanup *Cleanup
+	// TLS is nil when the files have no etcd.tls.
+	TLS *MemberTLS
 	// Name is the member's name in etcd.
 	Name string
-	// DataDir is absolute, or empty for a folder of the node's own in the state folder.
+	// DataDir is absolute, or empty for a local process's own folder in the state folder.
 	DataDir string
 	// WALDir is absolute, or empty when the log is kept in DataDir.
 	WALDir           string

@@ -1,26 +1,14 @@
 package world
 
-import "github.com/quorate/quorate/schema"
-
-// Site is where one member lives: a data dir on a host.
-type Site struct {
-	Access  schema.Access `json:"access"`
-	Runner  schema.Runner `json:"runner"`
-	DataDir string        `json:"dataDir"`
-	// WALDir is empty when the log is kept in DataDir.
-	WALDir string `json:"walDir,omitempty"`
-}
-
-// SiteKey identifies a site. Node names change and move; the place on disk does not.
-type SiteKey string
-
-// Key returns the site's identity.
-func (s Site) Key() SiteKey { return SiteKey(string(s.Access) + ":" + s.DataDir) }
-
 // Host is what inspecting one site found.
 type Host struct {
-	// Unreachable is why the site could not be inspected. If it is set, nothing else is.
+	// Unreachable is why the site could not be inspected. If it is set, nothing else is but Remedy.
 	Unreachable string `json:"unreachable,omitempty"`
+	// Remedy, if set, is a sentence that says what ends Unreachable or Process.Unknown.
+	Remedy string `json:"remedy,omitempty"`
+	// Machine is equal for two sites that are inspected at one time exactly if they are on one
+	// machine, by whatever names it was reached. It is empty when that is not known.
+	Machine string `json:"machine,omitempty"`
 	// Fence counts the changes made to the site. A writer that saw an older count is refused.
 	Fence uint64 `json:"fence,omitempty"`
 	// Marker is nil when no cluster has claimed the site.
@@ -31,6 +19,56 @@ type Host struct {
 	Config *MemberConfig `json:"config,omitempty"`
 	// Quarantined lists the absolute paths of the data that was set aside here, sorted.
 	Quarantined []string `json:"quarantined,omitempty"`
+	// Setup is how the site's etcd runs, or would if its unit or manifest were
+	// started, whoever wrote that. It is nil when there is none, or it cannot be told.
+	Setup *Setup `json:"setup,omitempty"`
+	// Armed is true when the site's own unit or manifest has etcd settings that Session.Clear would put out of use.
+	Armed bool `json:"armed,omitempty"`
+	// TLSFiles has an entry for each path in the site's TLS.
+	TLSFiles map[string]TLSFile `json:"tlsFiles,omitempty"`
+}
+
+// Setup is an etcd's configuration, merged from its flags, its ETCD_ variables and its configuration file as etcd would.
+type Setup struct {
+	// Binary is the program's path on the host, and Image is a pod's.
+	Binary string `json:"binary,omitempty"`
+	Image  string `json:"image,omitempty"`
+	// Flags maps the name of each flag that is set, without dashes, to its value. Paths are the host's, not a container's.
+	Flags map[string]string `json:"flags,omitempty"`
+	// Probe is a pod's liveness probe, if it has one.
+	Probe *FoundProbe `json:"probe,omitempty"`
+}
+
+// Probe is schema.Probe as it is stored.
+type Probe struct {
+	TimeoutSeconds   int `json:"timeoutSeconds"`
+	FailureThreshold int `json:"failureThreshold"`
+}
+
+// FoundProbe is a liveness probe in a manifest.
+type FoundProbe struct {
+	Probe
+	// MemberOnly is true if it passes while the member lives, whatever its peers do.
+	MemberOnly bool `json:"memberOnly"`
+	// Asks says what it requests or runs, such as "GET /health on port 2381".
+	Asks string `json:"asks"`
+}
+
+// TLSFile is a file of certificates, or a key, of which only the presence is known.
+type TLSFile struct {
+	// Missing is true if there is no such file, and Unreadable is any other reason why it could not be read.
+	Missing    bool   `json:"missing,omitempty"`
+	Unreadable string `json:"unreadable,omitempty"`
+	// PEM has the file's CERTIFICATE blocks and nothing else. No key ever leaves its host.
+	PEM []byte `json:"-"`
+}
+
+// File is one to put on a host.
+type File struct {
+	Path    string
+	Content []byte
+	// Secret files can be read only by the user that etcd runs as.
+	Secret bool
 }
 
 // HostMarker is kept outside the data dir, so that a wiped host still says whose it was.
@@ -51,6 +89,8 @@ type Disk struct {
 	// Term and LastIndex are the end of the raft log, for DiskIntact. LastIndex is 0 for a log with no entries.
 	Term      uint64 `json:"term,omitempty"`
 	LastIndex uint64 `json:"lastIndex,omitempty"`
+	// Unscanned is true if the log of a stopped member was not read to its end, so that those two are not known.
+	Unscanned bool `json:"unscanned,omitempty"`
 	// Mount is the mount point of the data dir or, if that does not exist, of its nearest
 	// parent. WALMount is the same for a separate WAL folder. Empty means unknown.
 	Mount    string `json:"mount,omitempty"`
@@ -82,14 +122,15 @@ const (
 type Process struct {
 	// Unknown is why it could not be told whether one runs. If it is set, nothing else is.
 	Unknown string `json:"unknown,omitempty"`
-	Running bool   `json:"running"`
+	// Running is also true while systemd or the kubelet has yet to act on an order to start it.
+	Running bool `json:"running"`
 	// PID is 0 when the process could not be identified.
 	PID int `json:"pid,omitempty"`
 	// Managed is true when Quorate started it.
 	Managed bool `json:"managed,omitempty"`
 	// Frozen is true when it is suspended by a signal.
 	Frozen bool `json:"frozen,omitempty"`
-	// Log is the path of the log of an etcd that Quorate started.
+	// Log is the path of etcd's log on its host, or a command there that prints it.
 	Log string `json:"log,omitempty"`
 	// LastWords are the telling lines of that log, if etcd is no longer running and reported a fault.
 	LastWords string `json:"lastWords,omitempty"`
@@ -107,6 +148,12 @@ type MemberConfig struct {
 	ListenClientURLs []string          `json:"listenClientURLs"`
 	MetricsURL       string            `json:"metricsURL,omitempty"`
 	Settings         map[string]string `json:"settings,omitempty"`
+	TLS              TLS               `json:"tls,omitzero"`
+	Image            string            `json:"image,omitempty"`
+	Probe            *Probe            `json:"probe,omitempty"`
+	// FirstStart is true while a manifest has what only a first start may have. A pod
+	// cannot be given that apart from its configuration, so it takes a restart to be rid of it.
+	FirstStart bool `json:"firstStart,omitempty"`
 }
 
 // Launch is one start of etcd. Only Config outlasts it.
@@ -117,6 +164,8 @@ type Launch struct {
 	Peers []Peer
 	// Token is set when the member founds a new cluster rather than joins one.
 	Token string
+	// Version is etcd's, as far as it is known. It decides what a liveness probe can ask.
+	Version string
 }
 
 // Peer is one entry of etcd's initial cluster.
@@ -129,6 +178,6 @@ type Peer struct {
 type Binary struct {
 	// Unusable is why it cannot be run. If it is set, nothing else is.
 	Unusable string `json:"unusable,omitempty"`
-	// Version is such as "3.6.17".
+	// Version is such as "3.6.17", and empty for an image whose name does not tell.
 	Version string `json:"version,omitempty"`
 }

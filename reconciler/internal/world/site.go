@@ -1,0 +1,77 @@
+package world
+
+import (
+	"fmt"
+
+	"github.com/quorate/quorate/schema"
+)
+
+// Site is where one member lives: a data dir on a host. It has all that it
+// takes to clean that up, since it is remembered after its node has left the files.
+type Site struct {
+	Access  schema.Access `json:"access"`
+	Runner  schema.Runner `json:"runner"`
+	DataDir string        `json:"dataDir"`
+	// WALDir is empty when the log is kept in DataDir.
+	WALDir string `json:"walDir,omitempty"`
+	// SSH is zero for local access.
+	SSH SSH `json:"ssh,omitzero"`
+	// Unit and EnvFile are the systemd runner's, and Manifest is the static pod runner's.
+	Unit     string   `json:"unit,omitempty"`
+	EnvFile  string   `json:"envFile,omitempty"`
+	Manifest string   `json:"manifest,omitempty"`
+	Cleanup  *Cleanup `json:"cleanup,omitempty"`
+	TLS      TLS      `json:"tls,omitzero"`
+}
+
+// SSH is schema.SSH as it is stored.
+type SSH struct {
+	Host           string `json:"host"`
+	User           string `json:"user,omitempty"`
+	Port           int    `json:"port,omitempty"`
+	IdentityFile   string `json:"identityFile,omitempty"`
+	KnownHostsFile string `json:"knownHostsFile,omitempty"`
+	ProxyJump      string `json:"proxyJump,omitempty"`
+	Sudo           bool   `json:"sudo,omitempty"`
+}
+
+// Cleanup is schema.Cleanup as it is stored.
+type Cleanup struct {
+	StopUnits []string            `json:"stopUnits,omitempty"`
+	Paths     []string            `json:"paths,omitempty"`
+	EnvKeys   map[string][]string `json:"envKeys,omitempty"`
+}
+
+// TLS has the paths of a member's certificates on its host. Server or Peer is zero if that port has no TLS.
+type TLS struct {
+	Server CertFiles `json:"server,omitzero"`
+	Peer   CertFiles `json:"peer,omitzero"`
+	// Issued is true when Quorate writes these files.
+	Issued bool `json:"issued,omitempty"`
+}
+
+// CertFiles is schema.CertFiles as it is stored.
+type CertFiles struct {
+	CAFile   string `json:"caFile"`
+	CertFile string `json:"certFile"`
+	KeyFile  string `json:"keyFile"`
+}
+
+// SiteKey identifies a site. Node names change and move; the place on disk does not.
+type SiteKey string
+
+// Key returns the site's identity.
+func (s Site) Key() SiteKey {
+	if s.Access == schema.AccessSSH {
+		return SiteKey(fmt.Sprintf("%s:%s:%d:%s", s.Access, s.SSH.Host, s.SSH.Port, s.DataDir))
+	}
+	return SiteKey(string(s.Access) + ":" + s.DataDir)
+}
+
+// Path names a file of the site for a person, with its host if that is another.
+func (s Site) Path(file string) string {
+	if s.Access == schema.AccessSSH {
+		return s.SSH.Host + ":" + file
+	}
+	return file
+}

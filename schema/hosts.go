@@ -1,0 +1,62 @@
+package schema
+
+import "time"
+
+// SSH is how one host is reached. What is zero comes from the user's OpenSSH configuration.
+type SSH struct {
+	// Host is never empty: it defaults to the node's address.
+	Host string
+	User string
+	Port int
+	// IdentityFile and KnownHostsFile are absolute, or begin with "~/".
+	IdentityFile, KnownHostsFile string
+	// ProxyJump is as in OpenSSH: [user@]host[:port], several separated by commas, or "none".
+	ProxyJump string
+	Sudo      bool
+}
+
+// Probe is the timing of a liveness probe of one member alone.
+type Probe struct {
+	TimeoutSeconds, FailureThreshold int
+}
+
+// Cleanup is what a vendor's stack leaves on a host besides etcd's data.
+type Cleanup struct {
+	StopUnits []string
+	// Paths are set aside.
+	Paths []string
+	// EnvKeys maps an environment file to the keys that are blanked in it.
+	EnvKeys map[string][]string
+}
+
+// CertFiles are the absolute paths of a certificate, its key, and the authorities that its user trusts.
+type CertFiles struct {
+	CAFile, CertFile, KeyFile string
+}
+
+// MemberTLS has paths on a member's host. With an issuer, one that is empty has
+// its default. Without, Server or Peer is zero only if none of its URLs is https.
+type MemberTLS struct {
+	Server, Peer CertFiles
+}
+
+// Client has paths on the management host, and is the same for every member.
+type Client struct {
+	// TLS is nil when the files have neither tls.client nor tls.issuer. With an issuer, a path that is empty has its default.
+	TLS *CertFiles
+	// Issuer is nil unless Quorate issues the certificates.
+	Issuer *Issuer
+	// Auth is nil unless Quorate logs in with a password.
+	Auth *Auth
+}
+
+// Issuer is the certificate authority with which Quorate issues certificates.
+type Issuer struct {
+	CertFile, KeyFile string
+	ValidFor          time.Duration
+}
+
+// Auth is a user of etcd's own authentication.
+type Auth struct {
+	User, PasswordFile string
+}
