@@ -67,7 +67,7 @@ func (m *model) bootstrap() {
 func (m *model) bootstrapIsVoid() bool {
 	return m.op.Is(world.Bootstrapping) && !m.quorum && !m.foundersAsDeclared() &&
 		!slices.ContainsFunc(m.members, func(x *member) bool {
-			return x.alive || x.home != nil && (x.condition != fresh || x.home.host.Config != nil)
+			return x.alive || m.launched(x) || x.home != nil && (x.condition != fresh || x.home.host.Config != nil)
 		})
 }
 

@@ -2,6 +2,7 @@ package planner
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
@@ -15,7 +16,7 @@ func (m *model) cleanUp() {
 	}
 	for _, p := range m.places {
 		x := m.resident(p)
-		if x != nil && x.condition != fresh {
+		if x != nil && x.condition != fresh || slices.ContainsFunc(m.members, p.neededBy) {
 			continue
 		}
 		switch m.content(p) {
@@ -38,8 +39,17 @@ func (m *model) cleanUp() {
 	}
 }
 
-// resident is the current member that lives at the place, or nil.
+// neededBy reports whether a cleanup would take from the member, wherever its data is: its etcd, which goes
+// on voting after a wipe, or the configuration that alone shows that a voter ran before it could announce itself.
+func (p *place) neededBy(x *member) bool {
+	return p.runs(x) || p.configuredFor(x) && !x.Learner && !x.Started() && x.condition != fresh
+}
+
+// resident is the current member that lives at the place, or nil. One whose data or etcd is there outranks one that is only declared there.
 func (m *model) resident(p *place) *member {
+	if x := find(m.members, func(x *member) bool { return x.home == p && (m.holds(p, x) || p.runs(x)) }); x != nil {
+		return x
+	}
 	return find(m.members, func(x *member) bool { return x.home == p })
 }
 

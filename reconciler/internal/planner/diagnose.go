@@ -52,7 +52,7 @@ func (m *model) diagnose(x *member) {
 		stick(world.DataDirMismatch,
 			fmt.Sprintf("%s holds the data of member %s, but this node's member is %s", p.site.DataDir, p.host.Disk.Member, x.ID),
 			"Set the node's etcd.dataDir to the folder that its own member uses, or put its own data back.")
-	case x.alive && x.Started() && (!p.host.Process.Running || !p.configuredFor(x)):
+	case x.runsElsewhere():
 		stick(world.DataDirMismatch,
 			fmt.Sprintf("member %s is running, but %s", x.ID, m.detail(p)),
 			"Set the node's etcd.dataDir to the folder that the member uses. If its data was deleted, stop that etcd, and the next apply replaces it.")
@@ -66,6 +66,16 @@ func (m *model) diagnose(x *member) {
 	if x.problem != nil {
 		x.trouble = x.problem.Message
 	}
+}
+
+// runsElsewhere is for a member whose data dir does not have its IDs. One that
+// has yet to announce itself may be starting there, or may just have failed to.
+func (x *member) runsElsewhere() bool {
+	running, configured := x.home.host.Process.Running, x.home.configuredFor(x)
+	if x.Started() {
+		return x.alive && (!running || !configured)
+	}
+	return x.alive && !running && !configured
 }
 
 // justExited reports whether the member answered and then ended, between two looks of one observation.
@@ -97,7 +107,12 @@ func (m *model) neverHadLog(x *member) bool {
 	if x.Started() || m.obs.Memory.Marks.Applied[x.ID] > 0 {
 		return false
 	}
-	return x.Learner || !x.home.configuredFor(x) || m.startFailed(x)
+	return x.Learner || !m.launched(x) || m.startFailed(x)
+}
+
+// launched looks at every place, since the files may have given the member another data dir since.
+func (m *model) launched(x *member) bool {
+	return slices.ContainsFunc(m.places, func(p *place) bool { return p.configuredFor(x) })
 }
 
 func (m *model) startFailed(x *member) bool {

@@ -10,7 +10,7 @@ import (
 // join adds a learner for the first wanted node that has no member and is ready for one.
 func (m *model) join() bool {
 	for _, s := range m.wanted() {
-		if s.member != nil {
+		if s.member != nil || s.disputed {
 			continue
 		}
 		if f := m.joinFailure(s.Node); f != nil {
@@ -23,7 +23,7 @@ func (m *model) join() bool {
 				"Give the node a port and a data dir of its own, or have that member removed first.")
 			continue
 		}
-		if m.seatReady(s) && m.clusterTakesLearner(s) && m.addLearner(s) {
+		if m.seatReady(s) && m.portsFree(s.Node, s.place, s.Etcd.PeerURLs, s.Etcd.ClientURLs) && m.clusterTakesLearner(s) && m.addLearner(s) {
 			return true
 		}
 	}

@@ -44,6 +44,7 @@ func (m *model) match() {
 		c.member.seat, c.seat.member = c.seat, c.member
 		for _, other := range claims[i+1:] {
 			if c.contradicts(other) {
+				other.seat.disputed = true
 				for _, x := range []*member{c.member, other.member} {
 					x.problem = ambiguity(c, other)
 				}
@@ -83,6 +84,10 @@ func (m *model) weigh(x *member, s *seat, recorded *place) evidence {
 	}
 	if s.place != nil && m.holds(s.place, x) {
 		e |= onDisk
+	}
+	// A node with another name and another data dir has only taken over the address.
+	if e == samePeerURL && recorded != nil && recorded != s.place {
+		return 0
 	}
 	return e
 }

@@ -41,6 +41,8 @@ type seat struct {
 	// place is nil only for a seat that is not wanted.
 	place  *place
 	member *member
+	// disputed is true when a member may be this seat's or another's. A join would settle that by accident.
+	disputed bool
 }
 
 type member struct {
@@ -76,14 +78,19 @@ func newModel(cfg *schema.Config, obs *world.Observed, opts Options) *model {
 	m.identify()
 	if m.identity != nil {
 		m.muster()
-		m.match()
-		m.decideFates()
-		for _, x := range m.members {
-			m.diagnose(x)
-		}
-		slices.SortStableFunc(m.members, func(a, b *member) int { return cmp.Compare(a.node, b.node) })
+		m.assess(m.members)
 	}
 	return m
+}
+
+// assess seats the members that have no seat, and diagnoses the given ones.
+func (m *model) assess(members []*member) {
+	m.match()
+	m.decideFates()
+	for _, x := range members {
+		m.diagnose(x)
+	}
+	slices.SortStableFunc(m.members, func(a, b *member) int { return cmp.Compare(a.node, b.node) })
 }
 
 // survey builds the seats and the places, and links them.
@@ -153,8 +160,11 @@ func (m *model) add(s world.Step) bool {
 	if m.identity != nil {
 		s.Cluster = m.identity.ID
 	}
-	// A step waits for the earlier ones on its node or site.
+	// A step waits for the earlier ones on its node or site, and no membership step overtakes another.
 	s.Due = !m.predicted && !slices.ContainsFunc(m.steps, func(e world.Step) bool {
+		if e.Lane == world.LaneMembership && s.Lane == world.LaneMembership && !e.Due {
+			return true
+		}
 		return e.Lane != world.LaneSubnets &&
 			(e.Node == s.Node || e.Host != nil && s.Host != nil && e.Host.Site.Key() == s.Host.Site.Key())
 	})

@@ -27,22 +27,24 @@ func (m *model) move() bool {
 func (m *model) moveOne(x *member) bool {
 	changes := m.changesNeedingRestart(x)
 	if x.moved() {
-		if other := find(m.members, func(o *member) bool { return o != x && world.Overlap(o.PeerURLs, x.seat.Etcd.PeerURLs) }); other != nil {
+		if other := m.holderOfNewURL(x); other != nil {
 			m.block(world.AddressTaken, x.node, fmt.Sprintf("its new peer URL is that of member %s (%s)", other.ID, other.node),
 				"Give it a peer URL that no member has. To swap two, move one of them to a third first.")
 			return false
 		}
 	}
-	if len(changes) > 0 && !m.restartIsSafe(x) {
+	if !x.moved() && len(changes) == 0 || !m.canListen(x, m.declaredConfig(x)) || len(changes) > 0 && !m.restartIsSafe(x) {
 		return false
 	}
-	switch {
-	case x.moved():
+	if x.moved() {
 		return m.updatePeerURLs(x)
-	case len(changes) > 0:
-		return m.restart(x, changes)
 	}
-	return false
+	return m.restart(x, changes)
+}
+
+// holderOfNewURL returns the member that the cluster knows by a peer URL that the files give to x, or nil.
+func (m *model) holderOfNewURL(x *member) *member {
+	return find(m.members, func(o *member) bool { return o != x && world.Overlap(o.PeerURLs, x.seat.Etcd.PeerURLs) })
 }
 
 // changesNeedingRestart lists the names and addresses that the running etcd does not have yet.

@@ -100,6 +100,8 @@ func (p *place) configuredFor(x *member) bool {
 	return p.host.Config != nil && p.host.Config.Member == x.ID
 }
 
+func (p *place) runs(x *member) bool { return p.host.Process.Running && p.configuredFor(x) }
+
 func (p *place) isReleased() bool { return slices.Contains(p.released, p.owner()) }
 
 func (p *place) change() *world.HostChange {

@@ -120,5 +120,22 @@ func (m *model) remove(x *member, why string) bool {
 	if x.home != nil {
 		x.home.departed = true
 	}
+	m.reassess(x)
 	return true
+}
+
+// reassess foresees what the next observation makes of the members that the removed one kept from a seat or a data dir.
+func (m *model) reassess(removed *member) {
+	freed := filter(m.members, func(x *member) bool {
+		if x.problem != nil && x.problem.Code == world.MemberAmbiguous {
+			return false
+		}
+		return x.seat == nil || x.condition == stuck && x.home != nil && m.holds(x.home, removed)
+	})
+	for _, x := range freed {
+		x.fate, x.condition, x.trouble, x.problem = held, stuck, "", nil
+	}
+	if len(freed) > 0 {
+		m.assess(freed)
+	}
 }

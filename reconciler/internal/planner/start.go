@@ -39,15 +39,15 @@ func (m *model) coldStart() {
 			continue
 		}
 		switch config, known := m.formerConfig(x); {
-		case x.fate == kept && !x.moved():
+		case x.fate == kept && !x.moved() && m.canListen(x, m.declaredConfig(x)):
 			starts = append(starts, start{x, m.declaredConfig(x)})
 		case x.condition == fresh:
-		case x.fate == kept && !oneMoved:
+		case x.fate == kept && !oneMoved && m.holderOfNewURL(x) == nil && m.canListen(x, m.declaredConfig(x)):
 			// A member at a new address still reaches the others, which is
 			// enough for raft. Two such members could not reach each other.
 			oneMoved = true
 			reserves = slices.Insert(reserves, 0, start{x, m.declaredConfig(x)})
-		case known:
+		case known && m.canListen(x, config):
 			reserves = append(reserves, start{x, config})
 		}
 	}
@@ -83,7 +83,29 @@ func (m *model) startable(x *member) bool {
 	return x.fate != kept || m.binaryFits(x.seat)
 }
 
+func (m *model) canListen(x *member, config world.MemberConfig) bool {
+	return m.portsFree(x.node, x.home, config.PeerURLs, config.ClientURLs)
+}
+
+// portsFree reports whether no etcd of another place is at those URLs. The
+// membership does not tell: a member keeps its old ones until it is restarted.
+func (m *model) portsFree(node string, home *place, peerURLs, clientURLs []string) bool {
+	wanted := slices.Concat(peerURLs, clientURLs)
+	other := find(m.places, func(p *place) bool {
+		c := p.host.Config
+		return p != home && p.host.Process.Running && c != nil && (world.Overlap(c.PeerURLs, wanted) || world.Overlap(c.ClientURLs, wanted))
+	})
+	if other != nil {
+		m.block(world.AddressTaken, node, fmt.Sprintf("the etcd of %s, in %s, still runs at its address", other.node, other.site.DataDir),
+			fmt.Sprintf("Clear what is reported for %s, or give the node ports that no etcd uses.", other.node))
+	}
+	return other == nil
+}
+
 func (m *model) start(x *member, config world.MemberConfig) bool {
+	if !m.canListen(x, config) {
+		return false
+	}
 	launch := &world.Launch{Config: config}
 	reason := "it is stopped, and its data is intact"
 	switch {

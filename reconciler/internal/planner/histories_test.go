@@ -1,0 +1,80 @@
+package planner_test
+
+import (
+	"testing"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// These histories are too rare for a default number of random ones to be sure to meet them.
+func TestRareHistories(t *testing.T) {
+	apply, firstFounderOnly := event{"apply", 0, 0}, event{"crash", 0, 2}
+	for name, tc := range map[string]struct {
+		nodes   []node
+		history []event
+		steps   []string
+		blocked []world.Code
+	}{
+		"a member is not restarted at an address that another has yet to leave": {
+			nodes: numbered(3), history: []event{apply, {"move", 2, 6}, {"move", 0, 3}},
+			steps: []string{"member.update n3", "etcd.restart n3", "member.update n1", "etcd.restart n1"},
+		},
+		"a cold start does not put two members at one address": {
+			nodes: numbered(2), history: []event{apply, {"retire", 0, 0}, {"move", 1, 1}, {"kill all", 0, 0}},
+			steps: []string{"etcd.start n1", "etcd.start n2", "member.remove n1", "datadir.quarantine n1", "member.update n2", "etcd.restart n2"},
+		},
+		"a join does not settle an ambiguous match": {
+			nodes: numbered(2), history: []event{apply, {"delete", 1, 0}, {"add", 0, 4}, {"add", 3, 2}},
+			blocked: []world.Code{world.MemberAmbiguous},
+		},
+		"a node that takes only a deleted node's address does not take its member": {
+			nodes: numbered(3), history: []event{apply, {"delete", 2, 0}, {"move", 0, 3}, {"wipe", 0, 0}},
+			steps: []string{"member.remove n1", "etcd.clear n1"}, blocked: []world.Code{world.AddressTaken, world.MemberHeld},
+		},
+		"a held member is not retired by a node that names its data dir": {
+			nodes: numbered(5), history: []event{apply, {"wipe", 0, 0}, {"retire", 0, 0}, {"delete", 1, 0}, {"change dir", 0, 2}},
+			steps: []string{"etcd.clear n1", "member.remove n1"}, blocked: []world.Code{world.MemberHeld},
+		},
+		"the forecast goes on once a retired member has left the data dir of a wiped one": {
+			nodes: numbered(5), history: []event{apply, {"wipe", 0, 0}, {"kill", 2, 0}, {"retire", 2, 0}, {"change dir", 0, 3}},
+			steps: []string{"etcd.clear n1", "member.remove n3", "member.remove n1", "datadir.quarantine n1", "member.add n1", "etcd.start n1", "member.promote n1"},
+		},
+		"a wiped founder does not return under its ID in another data dir": {
+			nodes: numbered(3), history: []event{firstFounderOnly, {"wipe", 0, 0}, {"change dir", 0, 4}},
+			steps: []string{"etcd.start n2", "etcd.start n3", "member.remove n1", "etcd.clear n1", "member.add n1", "etcd.start n1", "member.promote n1"},
+		},
+		"a bootstrap is not void once a founder has run": {
+			nodes: numbered(2), history: []event{firstFounderOnly, {"wipe", 0, 0}, {"change dir", 0, 4}, {"add", 0, 3}},
+			blocked: []world.Code{world.BootstrapChanged},
+		},
+		"a founder that runs is not started a second time in another data dir": {
+			nodes: numbered(4), history: []event{{"crash", 0, 3}, {"lose memory", 0, 0}, {"change dir", 0, 5}},
+			steps: []string{"etcd.start n3", "etcd.start n4"}, blocked: []world.Code{world.DataDirMismatch},
+		},
+		"a cleanup does not stop a voter whose wiped data dir is declared for another": {
+			nodes:   numbered(3),
+			history: []event{apply, {"wipe", 0, 0}, {"wipe running", 2, 0}, {"delete", 2, 0}, {"change dir", 0, 3}, {"crash", 0, 0}, {"change dir", 0, 1}},
+			steps:   []string{"member.remove n1", "etcd.clear n1", "member.add n1", "etcd.start n1", "member.promote n1"},
+			blocked: []world.Code{world.MemberHeld},
+		},
+		"the forecast has both removals when a retired node fits two members": {
+			nodes:   numbered(2),
+			history: []event{apply, {"add", 0, 0}, {"delete", 0, 0}, apply, {"rename", 1, 1}, apply, {"retire", 1, 0}},
+			steps:   []string{"member.remove n1", "datadir.quarantine n1", "member.remove n1", "datadir.quarantine n1"},
+		},
+		"a quarantine does not erase the only sign that a founder ran": {
+			nodes:   numbered(2),
+			history: []event{firstFounderOnly, {"foreign data", 0, 0}, {"change dir", 0, 4}, {"add", 0, 1}, {"release", 2, 0}},
+			blocked: []world.Code{world.BootstrapChanged},
+		},
+		"founders start in the order printed although one waits for a cleanup": {
+			nodes: numbered(3), history: []event{firstFounderOnly, {"foreign data", 1, 0}, {"release", 1, 0}},
+			steps: []string{"datadir.quarantine n2", "etcd.start n2", "etcd.start n3"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newSim(t, tc.nodes...).live(tc.history...)
+			expect(t, r.done, r.last.Blocked, tc.steps, tc.blocked...)
+		})
+	}
+}

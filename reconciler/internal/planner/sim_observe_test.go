@@ -1,0 +1,117 @@
+package planner_test
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+)
+
+const (
+	stateDir    = "/state"
+	etcdVersion = "3.6.17"
+)
+
+// observe sees what the real observer would: only the URLs and sites that the files, the memory or an answer lead to.
+func (s *sim) observe(cfg *schema.Config) *world.Observed {
+	obs := &world.Observed{
+		StateDir: stateDir, Memory: s.memory,
+		Hosts: map[world.SiteKey]world.Host{}, Binaries: map[world.SiteKey]world.Binary{},
+	}
+	s.takeCensus(cfg, obs)
+	for _, a := range obs.Clients {
+		if a.Serving && obs.Memory.Cluster == nil && s.clusters[a.Cluster].mirror != nil {
+			obs.Memory = *s.clusters[a.Cluster].mirror
+			obs.Memory.Marks = s.memory.Marks
+		}
+	}
+	seats := world.Seats(cfg, obs.Memory, stateDir)
+	for key, site := range world.Sites(seats, obs.Memory) {
+		obs.Hosts[key] = s.machine(site.DataDir).inspect()
+	}
+	for _, seat := range seats {
+		if seat.Wanted {
+			obs.Binaries[seat.Site.Key()] = world.Binary{Version: etcdVersion}
+		}
+	}
+	return obs
+}
+
+func (h *machine) inspect() world.Host {
+	if h.away {
+		return world.Host{Unreachable: "timed out"}
+	}
+	host := world.Host{Marker: h.marker, Disk: h.disk, Config: h.config, Quarantined: h.quarantined}
+	if host.Process.LastWords = h.lastWords; h.etcd != nil {
+		host.Process = world.Process{Running: true, Managed: true, PID: 7, Frozen: h.etcd.frozen}
+	}
+	return host
+}
+
+func (s *sim) takeCensus(cfg *schema.Config, obs *world.Observed) {
+	var queue []world.Member
+	for _, n := range cfg.Nodes {
+		if n.Role == schema.RoleEtcd && (n.State == schema.StatePresent || s.memory.Cluster == nil) {
+			queue = append(queue, world.Member{ClientURLs: n.Etcd.ClientURLs, PeerURLs: n.Etcd.PeerURLs})
+		}
+	}
+	queue = append(queue, s.memory.Roster...)
+	follow := func(id world.ClusterID, members []world.Member) {
+		if s.memory.Cluster == nil || s.memory.Cluster.ID == id {
+			queue = append(queue, members...)
+		}
+	}
+	asked := map[string]bool{}
+	for ; len(queue) > 0; queue = queue[1:] {
+		for _, url := range queue[0].ClientURLs {
+			if !asked[url] {
+				a := s.askClient(url)
+				asked[url], obs.Clients = true, append(obs.Clients, a)
+				follow(a.Cluster, a.Members)
+			}
+		}
+		for _, url := range queue[0].PeerURLs {
+			if !asked[url] {
+				a := world.PeerAnswer{URL: url, Silent: "no answer"}
+				if p := s.listener(url); p != nil {
+					a = world.PeerAnswer{URL: url, Cluster: p.Cluster, Members: p.members}
+				}
+				asked[url], obs.Peers = true, append(obs.Peers, a)
+				follow(a.Cluster, a.Members)
+			}
+		}
+	}
+	slices.SortFunc(obs.Clients, func(a, b world.ClientAnswer) int { return cmp.Compare(a.URL, b.URL) })
+	slices.SortFunc(obs.Peers, func(a, b world.PeerAnswer) int { return cmp.Compare(a.URL, b.URL) })
+}
+
+func (s *sim) listener(url string) *process {
+	for _, h := range s.machines {
+		if h.awake() && (slices.Contains(h.etcd.PeerURLs, url) || slices.Contains(h.etcd.ClientURLs, url)) {
+			return h.etcd
+		}
+	}
+	return nil
+}
+
+func (s *sim) askClient(url string) world.ClientAnswer {
+	p := s.listener(url)
+	if p == nil || !p.ready {
+		return world.ClientAnswer{URL: url, Silent: "no answer"}
+	}
+	c := s.clusters[p.Cluster]
+	a := world.ClientAnswer{URL: url, Member: p.Member, Cluster: p.Cluster, Version: etcdVersion, Applied: p.applied}
+	switch {
+	case slices.ContainsFunc(p.members, func(x world.Member) bool { return x.ID == p.Member && x.Learner }):
+		a.NotServing = "it is a learner"
+	case !s.quorate(c):
+		a.Members, a.NotServing = p.members, "it has no leader"
+	default:
+		a.Members, a.Serving, a.Revision = p.members, true, int64(c.index)
+		if c.mirror != nil {
+			a.Marker = c.mirror.Cluster
+		}
+	}
+	return a
+}
