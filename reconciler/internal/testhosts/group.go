@@ -25,6 +25,10 @@
 //	disk.Unmount()
 //	disk.Mount()
 //
+//	host.StartKubelet()
+//	host.ConfigureKubeadm(nil) // or flags for etcd, such as those of a join
+//	host.Kubeadm("certs etcd-ca", "certs etcd-server", "certs etcd-peer", "certs etcd-healthcheck-client", "etcd local")
+//
 // A host has Debian's etcd and etcdctl 3.4, with etcd.service disabled, and nft.
 // Methods that return no error fail the test that called [Up], so call them from its goroutine.
 // docs/test-hosts.md has the rest.
