@@ -17,6 +17,9 @@ import (
 
 const lockRetry = 10 * time.Millisecond
 
+// ErrSuperseded means that the site was changed after the caller observed it.
+var ErrSuperseded = errors.New("the host was changed by another run since it was inspected")
+
 // Folder is the path of the folder that holds one site's records.
 type Folder string
 

@@ -44,6 +44,16 @@ func flagsFor(ctx context.Context, resolve resolver, dir datadir.Dir, launch wor
 		"force-new-cluster":           "",
 		"config-file":                 "",
 	}
+	for prefix, files := range map[string]world.CertFiles{"": config.TLS.Server, "peer-": config.TLS.Peer} {
+		if files != (world.CertFiles{}) {
+			own[prefix+"cert-file"], own[prefix+"key-file"] = files.CertFile, files.KeyFile
+			own[prefix+"trusted-ca-file"] = files.CAFile
+			// An adopted member may have been told otherwise, and its clients may depend on that.
+			if _, set := config.Settings[prefix+"client-cert-auth"]; !set && files.CAFile != "" {
+				own[prefix+"client-cert-auth"] = "true"
+			}
+		}
+	}
 	for _, listener := range []struct {
 		flag string
 		urls []string

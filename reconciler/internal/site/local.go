@@ -48,18 +48,18 @@ func (Local) Inspect(ctx context.Context, site world.Site) world.Host {
 	if err != nil {
 		return world.Host{Unreachable: err.Error()}
 	}
-	return inspect(ctx, process)
+	return inspect(ctx, process, site.TLS)
 }
 
-func inspect(ctx context.Context, process runner.Process) world.Host {
-	found, err := detach(ctx, "inspect "+process.Dir.Data, func() world.Host { return look(process) })
+func inspect(ctx context.Context, process runner.Process, tls world.TLS) world.Host {
+	found, err := detach(ctx, "inspect "+process.Dir.Data, func() world.Host { return look(process, tls) })
 	if err != nil {
 		return world.Host{Unreachable: fmt.Sprintf("reading %s did not finish: %v; check that its file system responds", process.Dir.Data, err)}
 	}
 	return found
 }
 
-func look(process runner.Process) world.Host {
+func look(process runner.Process, tls world.TLS) world.Host {
 	records, err := process.Folder.Read()
 	if err != nil {
 		return world.Host{Unreachable: err.Error()}
@@ -77,6 +77,7 @@ func look(process runner.Process) world.Host {
 		found.Process.LastWords = process.LastWords()
 	}
 	found.Quarantined = process.Dir.Quarantined()
+	found.TLSFiles = host.ReadTLS(tls)
 	return found
 }
 
@@ -122,5 +123,5 @@ func (l Local) Open(ctx context.Context, site world.Site, fence uint64) (Session
 	if err != nil {
 		return nil, errors.Join(err, lock.Release())
 	}
-	return &localSession{process: process, programs: l.programs(), lock: lock}, nil
+	return &localSession{site: site, process: process, programs: l.programs(), lock: lock}, nil
 }

@@ -13,6 +13,7 @@ import (
 
 // localSession is the Session of Local.
 type localSession struct {
+	site     world.Site
 	process  runner.Process
 	programs runner.Programs
 	lock     *host.Lock
@@ -29,7 +30,9 @@ func (s *localSession) change(ctx context.Context, do func() error) error {
 	return do()
 }
 
-func (s *localSession) Inspect(ctx context.Context) world.Host { return inspect(ctx, s.process) }
+func (s *localSession) Inspect(ctx context.Context) world.Host {
+	return inspect(ctx, s.process, s.site.TLS)
+}
 
 func (s *localSession) Mark(ctx context.Context, marker *world.HostMarker) error {
 	return s.change(ctx, func() error { return s.lock.SetMarker(marker) })
@@ -90,6 +93,21 @@ func (s *localSession) Purge(ctx context.Context, paths []string) error {
 		}
 		return s.process.Dir.Purge(paths)
 	})
+}
+
+func (s *localSession) Put(ctx context.Context, files []world.File) error {
+	return s.change(ctx, func() error { return s.lock.Put(files) })
+}
+
+func (s *localSession) Quiet(ctx context.Context) error { return s.change(ctx, s.noCleanup) }
+
+func (s *localSession) Tidy(ctx context.Context, _ string) error { return s.change(ctx, s.noCleanup) }
+
+func (s *localSession) noCleanup() error {
+	if s.site.Cleanup != nil {
+		return fmt.Errorf("cleanup is not available for %s; remove it", s.site.DataDir)
+	}
+	return nil
 }
 
 func (s *localSession) Close() error { return s.lock.Release() }

@@ -4,19 +4,20 @@ package site
 
 import (
 	"context"
-	"errors"
 
+	"github.com/quorate/quorate/reconciler/internal/host"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
 // ErrSuperseded means that the site was changed after the caller observed it.
-var ErrSuperseded = errors.New("the host was changed by another run since it was inspected")
+var ErrSuperseded = host.ErrSuperseded
 
 // Driver reaches sites.
 type Driver interface {
 	// Inspect changes nothing, takes no lock that etcd or a writer could trip over, and returns when ctx ends.
 	Inspect(ctx context.Context, site world.Site) world.Host
 	// Binary asks the etcd that would be started at the site for its version. It changes nothing.
+	// For a static pod it is given the image, and "" stands for the one in the manifest.
 	Binary(ctx context.Context, site world.Site, binary string) world.Binary
 	// Open waits for the site's lock and raises its fence. It fails with
 	// ErrSuperseded unless fence is the one that the site has now.
@@ -41,6 +42,13 @@ type Session interface {
 	Quarantine(ctx context.Context, name string) error
 	// Purge deletes the given paths, which must be among the site's Host.Quarantined or already gone.
 	Purge(ctx context.Context, paths []string) error
+	// Quiet stops the units that the site's Cleanup names. One that does not exist counts as stopped.
+	Quiet(ctx context.Context) error
+	// Tidy sets the paths of the site's Cleanup aside under the name, and blanks its keys, keeping the
+	// originals. It spares the data dir, the log, their quarantines and the records, wherever they are.
+	Tidy(ctx context.Context, name string) error
+	// Put writes each file atomically, for etcd's user to read. A file that it replaces is kept, once.
+	Put(ctx context.Context, files []world.File) error
 	// Close releases the lock.
 	Close() error
 }

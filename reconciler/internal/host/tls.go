@@ -1,0 +1,118 @@
+package host
+
+import (
+	"bytes"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// TLSPaths returns the paths in tls, sorted: of certificates, and of the keys that have a file to themselves.
+func TLSPaths(tls world.TLS) (certificates, keys []string) {
+	for _, files := range []world.CertFiles{tls.Server, tls.Peer} {
+		certificates = append(certificates, files.CAFile, files.CertFile)
+		keys = append(keys, files.KeyFile)
+	}
+	certificates = slices.DeleteFunc(certificates, func(path string) bool { return path == "" })
+	keys = slices.DeleteFunc(keys, func(path string) bool { return path == "" || slices.Contains(certificates, path) })
+	slices.Sort(certificates)
+	slices.Sort(keys)
+	return slices.Compact(certificates), slices.Compact(keys)
+}
+
+// Certificates returns the CERTIFICATE blocks of a PEM text, and nothing else that it holds.
+func Certificates(text []byte) []byte {
+	var kept []byte
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			kept = append(kept, pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes})...)
+		}
+	}
+	return kept
+}
+
+// ReadTLS looks at each file that tls names. It reads no file that is only a key.
+func ReadTLS(tls world.TLS) map[string]world.TLSFile {
+	certificates, keys := TLSPaths(tls)
+	if len(certificates)+len(keys) == 0 {
+		return nil
+	}
+	found := map[string]world.TLSFile{}
+	for _, path := range slices.Concat(certificates, keys) {
+		var text []byte
+		file, err := OpenRegular(path)
+		if err == nil {
+			if slices.Contains(certificates, path) {
+				text, err = io.ReadAll(file)
+			}
+			err = errors.Join(err, file.Close())
+		}
+		switch {
+		case Absent(err):
+			found[path] = world.TLSFile{Missing: true}
+		case err != nil:
+			found[path] = world.TLSFile{Unreadable: err.Error()}
+		default:
+			found[path] = world.TLSFile{PEM: Certificates(text)}
+		}
+	}
+	return found
+}
+
+// Original is where the first file that Quorate replaced at path is kept.
+func (f Folder) Original(path string) string {
+	return filepath.Join(f.path("originals"), url.PathEscape(path))
+}
+
+// Put writes each file atomically, and keeps the first one that it replaces at each path.
+func (l *Lock) Put(files []world.File) error {
+	for _, file := range files {
+		if err := l.put(file); err != nil {
+			return fmt.Errorf("cannot write %s: %w; check that this user may write there, and that there is room", file.Path, err)
+		}
+	}
+	return nil
+}
+
+func (l *Lock) put(file world.File) error {
+	if !filepath.IsAbs(file.Path) {
+		return errors.New("the path is not absolute")
+	}
+	old, err := os.ReadFile(file.Path)
+	if err != nil && !Absent(err) {
+		return err
+	}
+	if err == nil && !bytes.Equal(old, file.Content) {
+		kept := l.folder.Original(file.Path)
+		if _, err := os.Lstat(kept); Absent(err) {
+			if err := writeDurably(kept, old, 0o600); err != nil {
+				return err
+			}
+		}
+	}
+	if file.Secret {
+		return writeDurably(file.Path, file.Content, 0o600)
+	}
+	return writeDurably(file.Path, file.Content, 0o644)
+}
+
+func writeDurably(path string, content []byte, mode fs.FileMode) error {
+	dir := filepath.Dir(path)
+	if err := MakeDir(dir); err != nil {
+		return err
+	}
+	if err := renameio.WriteFile(path, content, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode)); err != nil {
+		return err
+	}
+	return Sync(dir)
+}
