@@ -67,6 +67,10 @@ func TestRareHistories(t *testing.T) {
 			history: []event{firstFounderOnly, {"foreign data", 0, 0}, {"change dir", 0, 4}, {"add", 0, 1}, {"release", 2, 0}},
 			blocked: []world.Code{world.BootstrapChanged},
 		},
+		"two nodes that declare each other's data dirs are both ambiguous": {
+			nodes: numbered(3), history: []event{apply, {"change dir", 1, 4}, {"change dir", 2, 2}, {"change dir", 1, 3}},
+			blocked: []world.Code{world.MemberAmbiguous, world.MemberAmbiguous},
+		},
 		"founders start in the order printed although one waits for a cleanup": {
 			nodes: numbered(3), history: []event{firstFounderOnly, {"foreign data", 1, 0}, {"release", 1, 0}},
 			steps: []string{"datadir.quarantine n2", "etcd.start n2", "etcd.start n3"},

@@ -44,7 +44,7 @@ func (m *model) match() {
 		c.member.seat, c.seat.member = c.seat, c.member
 		for _, other := range claims[i+1:] {
 			if c.contradicts(other) {
-				other.seat.disputed = true
+				c.seat.disputed, other.seat.disputed = true, true
 				for _, x := range []*member{c.member, other.member} {
 					x.problem = ambiguity(c, other)
 				}
@@ -95,7 +95,8 @@ func (m *model) weigh(x *member, s *seat, recorded *place) evidence {
 // contradicts reports whether a weaker or equal claim makes this one unsafe to act on.
 func (c claim) contradicts(other claim) bool {
 	switch {
-	case other.member == c.member && other.seat.member == nil:
+	// A seat that is taken only by an ambiguous match is still open.
+	case other.member == c.member && (other.seat.member == nil || other.seat.disputed):
 		tie := other.evidence == c.evidence && (c.seat.Wanted || other.seat.Wanted)
 		// The disk alone against another wanted node's name or address is a mix-up of data dirs.
 		return tie || c.evidence == onDisk && other.seat.Wanted
