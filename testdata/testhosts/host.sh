@@ -39,12 +39,14 @@ up() {
 
 down() {
 	[[ $1 =~ ^$STATE/g[0-9]+$ ]] || die "there is no group $1"
-	local host
+	local host mount
 	for host in "$1"/h[0-9]*; do
 		[[ -d $host ]] || continue
 		select_host "$host"
 		host_off
-		umount --quiet --lazy "$HOST/root" "$HOST/data" || true
+		for mount in "$HOST"/{root,data}; do
+			if mountpoint --quiet "$mount"; then umount --lazy "$mount"; fi
+		done
 	done
 	ip link delete "${1##*/}" 2>/dev/null || true
 	find "$1" -xdev -mindepth 1 -delete
