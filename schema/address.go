@@ -81,19 +81,29 @@ func isLoopback(host string) bool {
 // sameHost maps the names of 127.0.0.1 to it, so that equal hosts compare equal.
 func sameHost(host string) string {
 	if host == "localhost" || strings.HasSuffix(host, ".localhost") {
-		return "127.0.0.1"
+		return loopbackHost
 	}
 	return host
 }
 
-// endpoint is an http URL with a canonical host.
+// endpoint is an http or https URL with a canonical host.
 type endpoint struct {
-	host string
-	port int
+	host   string
+	port   int
+	secure bool
 }
 
 func (e endpoint) String() string {
-	return "http://" + net.JoinHostPort(e.host, strconv.Itoa(e.port))
+	scheme := "http://"
+	if e.secure {
+		scheme = "https://"
+	}
+	return scheme + net.JoinHostPort(e.host, strconv.Itoa(e.port))
+}
+
+// socket is equal for URLs that name one host and port.
+func (e endpoint) socket() endpoint {
+	return endpoint{host: sameHost(e.host), port: e.port}
 }
 
 func (e endpoint) isWildcard() bool {
@@ -109,13 +119,11 @@ func parseAdvertisedURL(text string) (endpoint, *flaw) {
 }
 
 func parseURL(text string, hostParser func(string) (string, *flaw)) (endpoint, *flaw) {
-	const remedy = `Write http://host:port and no more, such as "http://10.0.0.11:2380" or "http://[fd00::11]:2380".`
+	const remedy = `Write a scheme, a host and a port and no more, such as "https://10.0.0.11:2380" or "http://[::1]:2380".`
 	u, err := url.Parse(text)
 	switch {
-	case err == nil && u.Scheme == "https":
-		return endpoint{}, &flaw{"unsupported", "needs TLS, which this version of Quorate does not support", "Use an http URL."}
-	case err != nil || u.Scheme != "http" || u.Host == "":
-		return endpoint{}, invalid("is not an http URL", remedy)
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "":
+		return endpoint{}, invalid("is not an http or https URL", remedy)
 	case u.User != nil || strings.TrimPrefix(u.Path, "/") != "" || strings.ContainsAny(text, "?#"):
 		return endpoint{}, invalid("has a user, path, query or fragment", remedy)
 	}
@@ -128,7 +136,7 @@ func parseURL(text string, hostParser func(string) (string, *flaw)) (endpoint, *
 	if bad != nil {
 		return endpoint{}, invalid("has a host that "+bad.predicate, bad.remedy)
 	}
-	return endpoint{host, port}, nil
+	return endpoint{host, port, u.Scheme == "https"}, nil
 }
 
 // parseCIDR accepts a network in canonical form, in either case.

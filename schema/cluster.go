@@ -25,11 +25,12 @@ func (d *decoder) config(result eval.Result) *Config {
 
 	config := &Config{Cluster: d.cluster(root), Policy: d.policy(root.Field("policy"))}
 	network := d.network(root.Field("network"))
-	nodes := d.nodes(root, d.etcd(root.Field("etcd"), sharedEtcdFields))
+	nodes := d.nodes(root, d.shared(root))
 
 	d.checkAddresses(nodes, network)
 	d.checkMembers(root, nodes)
 	d.checkSubnets(root, nodes, network)
+	config.Client = d.client(nodes)
 
 	if network != nil {
 		// A pointer into network would keep every evaluated value alive.

@@ -37,7 +37,7 @@ func (d *decoder) is(v *eval.Value, kind eval.Kind, want string) bool {
 		remedy = "Write " + want + ", or leave the field out."
 	case v.Kind == eval.Struct && kind == eval.String:
 		remedy += " A word without quotes stands for the field of that name."
-	case v.Kind == eval.String && kind == eval.List:
+	case v.Kind == eval.String && kind == eval.List && !isSecret(v):
 		remedy = fmt.Sprintf("Put it in brackets: [%s].", quote(v.Text))
 	case v.Kind == eval.String && kind == eval.Int && strings.Trim(v.Text, "0123456789") == "" && v.Text != "",
 		v.Kind == eval.String && kind == eval.Bool && (v.Text == "true" || v.Text == "false"):
@@ -48,6 +48,9 @@ func (d *decoder) is(v *eval.Value, kind eval.Kind, want string) bool {
 }
 
 func describe(v *eval.Value) string {
+	if v.Text != "" && v.Kind != eval.Null && isSecret(v) {
+		return "this value, which is not shown in case it is a secret"
+	}
 	switch v.Kind {
 	case eval.String:
 		return "the string " + quote(v.Text)
@@ -173,10 +176,59 @@ func parse[T any](d *decoder, v *eval.Value, parser func(string) (T, *flaw)) (re
 	}
 	parsed, bad := parser(text)
 	if bad != nil {
-		d.fail(v, bad.code, quote(text)+" "+bad.predicate, bad.remedy)
+		d.fail(v, bad.code, shown(v)+" "+bad.predicate, bad.remedy)
 		return result, false
 	}
 	return parsed, true
+}
+
+// placed is a value and where it was set. At is nil if the files leave it out.
+type placed[T any] struct {
+	value T
+	at    *eval.Value
+}
+
+func (p placed[T]) or(fallback placed[T]) placed[T] {
+	if p.at != nil {
+		return p
+	}
+	return fallback
+}
+
+func values[T any](list []placed[T]) []T {
+	var plain []T
+	for _, p := range list {
+		plain = append(plain, p.value)
+	}
+	return plain
+}
+
+// read is parse that keeps the place. A value that it reported is zero, but has a place.
+func read[T any](d *decoder, v *eval.Value, parser func(string) (T, *flaw)) placed[T] {
+	value, _ := parse(d, v, parser)
+	return placed[T]{value, v}
+}
+
+// readList leaves out the elements that it reported.
+func readList[T any](d *decoder, v *eval.Value, parser func(string) (T, *flaw)) []placed[T] {
+	items, _ := d.list(v)
+	var list []placed[T]
+	for _, item := range items {
+		if value, ok := parse(d, item, parser); ok {
+			list = append(list, placed[T]{value, item})
+		}
+	}
+	return list
+}
+
+// number reads a whole number from 1 up.
+func (d *decoder) number(v *eval.Value, most int) placed[int] {
+	value, _ := d.integer(v, 1, most)
+	return placed[int]{value, v}
+}
+
+func (d *decoder) flag(v *eval.Value) placed[bool] {
+	return placed[bool]{d.boolean(v), v}
 }
 
 // flaw is what is wrong with a string, as the rest of a sentence about it.

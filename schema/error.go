@@ -72,7 +72,7 @@ func (f *findings) addFaults(faults []eval.Fault) {
 	}
 	for _, fault := range faults {
 		if !unknown[fault.Field] {
-			f.errors = append(f.errors, Problem(fault))
+			f.errors = append(f.errors, withoutSecret(Problem(fault)))
 		}
 	}
 }

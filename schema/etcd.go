@@ -11,99 +11,70 @@ import (
 	"github.com/quorate/quorate/schema/internal/eval"
 )
 
-const (
-	defaultClientPort  = 2379
-	defaultPeerPort    = 2380
-	defaultMetricsPort = 2381
-	maxPort            = 65535
-)
+const defaultDataDir = "/var/lib/etcd"
 
-// placed is a value and where it was set. At is nil if the files leave it out.
-type placed[T any] struct {
-	value T
-	at    *eval.Value
-}
-
-func (p placed[T]) or(fallback placed[T]) placed[T] {
-	if p.at != nil {
-		return p
-	}
-	return fallback
-}
-
-// etcdBlock is one `etcd` struct as it was written.
+// etcdBlock is one `etcd` struct as it was written, or a node's laid over the shared one.
 type etcdBlock struct {
 	at *eval.Value
-	// faulty is set if the block has a mistake, so that what it resolves to is not what was meant.
+	// faulty is set if the block has a mistake, so that its URLs are not those that were meant.
 	faulty bool
+	// adrift is set if a mistake hides the access or the runner.
+	adrift bool
 
-	access, runner, binary, dataDir, walDir placed[string]
-	clientPort, peerPort, metricsPort       placed[int]
-	insecure                                placed[bool]
-	settings                                map[string]string
+	access, runner, join placed[string]
+	dataDir, walDir      placed[hostPath]
+	insecure             placed[bool]
+	settings             map[string]placed[string]
+	ports                portBlock
+	run                  runnerBlock
+	cleanup              cleanupBlock
+	security             securityBlock
 
-	name                                                   placed[string]
-	peerURLs, clientURLs, listenPeerURLs, listenClientURLs []placed[endpoint]
-	quarantineCluster                                      uint64
+	// Only a node's own block has these.
+	name              placed[string]
+	urls              urlSet
+	quarantineCluster uint64
 }
 
-func (d *decoder) etcd(v *eval.Value, fields vocabulary) etcdBlock {
-	before := len(d.errors)
-	if v == nil || !d.object(v, fields) {
-		return etcdBlock{at: v, faulty: v != nil}
+// etcd returns nil for a block that was left out.
+func (d *decoder) etcd(v *eval.Value, fields vocabulary) *etcdBlock {
+	if v == nil {
+		return nil
 	}
-	text := func(name string, parser func(string) (string, *flaw)) placed[string] {
-		value, _ := parse(d, v.Field(name), parser)
-		return placed[string]{value, v.Field(name)}
+	before := len(d.errors)
+	if !d.object(v, fields) {
+		return &etcdBlock{at: v, faulty: true, adrift: true}
 	}
 	choice := func(name string, values vocabulary) placed[string] {
 		value, _ := d.choice(v.Field(name), values)
 		return placed[string]{value, v.Field(name)}
 	}
-	port := func(name string) placed[int] {
-		value, _ := d.integer(v.Field(name), 1, maxPort)
-		return placed[int]{value, v.Field(name)}
-	}
-	block := etcdBlock{
-		at:          v,
-		access:      choice("access", accessValues),
-		runner:      choice("runner", runnerValues),
-		binary:      text("binary", d.parseBinary),
-		dataDir:     text("dataDir", d.parseEtcdDir),
-		walDir:      text("walDir", d.parseEtcdDir),
-		clientPort:  port("clientPort"),
-		peerPort:    port("peerPort"),
-		metricsPort: port("metricsPort"),
-		insecure:    placed[bool]{d.boolean(v.Field("insecure")), v.Field("insecure")},
-		settings:    d.settings(v.Field("settings")),
+	block := &etcdBlock{
+		at:       v,
+		access:   choice("access", accessValues),
+		runner:   choice("runner", runnerValues),
+		join:     choice("join", joinValues),
+		dataDir:  read(d, v.Field("dataDir"), d.parseEtcdDir),
+		walDir:   read(d, v.Field("walDir"), d.parseEtcdDir),
+		insecure: d.flag(v.Field("insecure")),
+		settings: d.settings(v.Field("settings")),
+		ports:    d.ports(v),
+		run:      d.runnerFields(v),
+		cleanup:  d.cleanup(v.Field("cleanup")),
+		security: d.security(v),
 	}
 	if slices.Contains(fields.known, "name") {
-		block.name = text("name", parseName)
-		block.peerURLs = d.urls(v.Field("peerURLs"), parseAdvertisedURL)
-		block.clientURLs = d.urls(v.Field("clientURLs"), parseAdvertisedURL)
-		block.listenPeerURLs = d.urls(v.Field("listenPeerURLs"), parseListenURL)
-		block.listenClientURLs = d.urls(v.Field("listenClientURLs"), parseListenURL)
+		block.name = read(d, v.Field("name"), parseName)
+		block.urls = d.urls(v)
 		block.quarantineCluster, _ = parse(d, v.Field("quarantineCluster"), parseClusterID)
 	}
+	hidden := func(name string, p placed[string]) bool { return p.value == "" && (p.at != nil || misspelt(v, name)) }
+	block.adrift = hidden("access", block.access) || hidden("runner", block.runner)
 	// A fault that cannot move a listener leaves the checks of ports worth making.
-	block.faulty = v.Broken() || slices.ContainsFunc(d.errors[before:], func(p Problem) bool {
-		return p.Code == "unknown-field" || strings.HasSuffix(p.Field, "Port") || strings.Contains(p.Field, "URLs")
+	block.faulty = block.adrift || v.Broken() || slices.ContainsFunc(d.errors[before:], func(p Problem) bool {
+		return p.Code == "unknown-field" || strings.HasSuffix(p.Field, "Port") || strings.Contains(p.Field, "URL")
 	})
 	return block
-}
-
-func (d *decoder) urls(v *eval.Value, parser func(string) (endpoint, *flaw)) []placed[endpoint] {
-	items, ok := d.list(v)
-	if ok && len(items) == 0 {
-		d.fail(v, "invalid-value", "must hold at least one URL", "Add one, or leave the field out for the default.")
-	}
-	var urls []placed[endpoint]
-	for _, item := range items {
-		if url, ok := parse(d, item, parser); ok {
-			urls = append(urls, placed[endpoint]{url, item})
-		}
-	}
-	return urls
 }
 
 var clusterIDPattern = regexp.MustCompile(`^[0-9a-fA-F]{1,16}$`)
@@ -116,84 +87,54 @@ func parseClusterID(text string) (uint64, *flaw) {
 	return id, nil
 }
 
-// over lays a node's own block over the shared one, and fills in the defaults.
-func (b etcdBlock) over(shared etcdBlock, n *node) etcdBlock {
-	b.faulty = b.faulty || shared.faulty
-	b.access, b.runner, b.binary = b.access.or(shared.access), b.runner.or(shared.runner), b.binary.or(shared.binary)
+// over lays a node's own block over the shared one.
+func (b etcdBlock) over(shared *etcdBlock) etcdBlock {
+	b.faulty, b.adrift = b.faulty || shared.faulty, b.adrift || shared.adrift
+	b.access, b.runner, b.join = b.access.or(shared.access), b.runner.or(shared.runner), b.join.or(shared.join)
 	b.dataDir, b.walDir, b.insecure = b.dataDir.or(shared.dataDir), b.walDir.or(shared.walDir), b.insecure.or(shared.insecure)
-	b.clientPort, b.peerPort = b.clientPort.or(shared.clientPort), b.peerPort.or(shared.peerPort)
-	b.metricsPort = b.metricsPort.or(shared.metricsPort)
-	b.name = b.name.or(placed[string]{n.Name, n.at})
+	b.ports, b.run = b.ports.over(shared.ports), b.run.over(shared.run)
+	b.cleanup, b.security = b.cleanup.over(shared.cleanup), b.security.over(shared.security)
 
-	settings := map[string]string{}
+	settings := map[string]placed[string]{}
 	maps.Copy(settings, shared.settings)
 	maps.Copy(settings, b.settings)
 	b.settings = settings
-
-	address := cmp.Or(n.at.Field("address"), n.at)
-	custom := b.clientPort.at != nil || b.peerPort.at != nil ||
-		len(b.peerURLs)+len(b.clientURLs)+len(b.listenPeerURLs)+len(b.listenClientURLs) > 0
-	// Members that share a loopback address would all want the one default port.
-	if b.metricsPort.at == nil && (!custom || !isLoopback(n.Address)) {
-		b.metricsPort = placed[int]{defaultMetricsPort, address}
-	}
-	onAddress := func(port placed[int], fallback int) []placed[endpoint] {
-		port = port.or(placed[int]{fallback, address})
-		return []placed[endpoint]{{endpoint{n.Address, port.value}, port.at}}
-	}
-	if b.peerURLs == nil {
-		b.peerURLs = onAddress(b.peerPort, defaultPeerPort)
-	}
-	if b.clientURLs == nil {
-		b.clientURLs = onAddress(b.clientPort, defaultClientPort)
-	}
-	if b.listenPeerURLs == nil {
-		b.listenPeerURLs = b.peerURLs
-	}
-	if b.listenClientURLs == nil {
-		b.listenClientURLs = b.clientURLs
-	}
 	return b
 }
 
-// metricsURLs holds the metrics listener of a resolved block, if it has one.
-func (b etcdBlock) metricsURLs(address string) []placed[endpoint] {
-	if b.metricsPort.at == nil {
-		return nil
-	}
-	return []placed[endpoint]{{endpoint{address, b.metricsPort.value}, b.metricsPort.at}}
+// profile is what a block resolves to on any node. Nodes without a block of their own share one.
+type profile struct {
+	etcdBlock
+	// etcd lacks what depends on the node: its SSH, name and URLs.
+	etcd Etcd
 }
 
-// public converts a resolved block. Access and runner can be unset only for a
-// plain worker; if that ever was a member, it was a local process.
-func (b etcdBlock) public(address string) *Etcd {
-	etcd := &Etcd{
-		Access:            cmp.Or(Access(b.access.value), AccessLocal),
-		Runner:            cmp.Or(Runner(b.runner.value), RunnerProcess),
-		Binary:            cmp.Or(b.binary.value, BuiltinBinary),
-		Name:              b.name.value,
-		DataDir:           b.dataDir.value,
-		WALDir:            b.walDir.value,
-		PeerURLs:          canonical(b.peerURLs),
-		ClientURLs:        canonical(b.clientURLs),
-		ListenPeerURLs:    canonical(b.listenPeerURLs),
-		ListenClientURLs:  canonical(b.listenClientURLs),
+func (d *decoder) profile(b etcdBlock) *profile {
+	etcd := Etcd{
+		Access:            cmp.Or(Access(b.access.value), AccessSSH),
+		Runner:            cmp.Or(Runner(b.runner.value), RunnerSystemd),
+		Join:              JoinLearner,
 		QuarantineCluster: b.quarantineCluster,
 	}
+	if b.adrift {
+		// The load fails anyway, and this pair objects to the least.
+		etcd.Access, etcd.Runner = AccessLocal, RunnerProcess
+	}
+	if etcd.Runner == RunnerExternal {
+		etcd.Join = JoinExternal
+	}
+	etcd.Join = cmp.Or(Join(b.join.value), etcd.Join)
+	etcd.DataDir, etcd.WALDir = d.on(etcd.Access, b.dataDir).value, d.on(etcd.Access, b.walDir).value
+	if b.dataDir.at == nil && !isLocalProcess(&etcd) {
+		etcd.DataDir = defaultDataDir
+	}
+	d.fillRunner(&etcd, b.run)
+	etcd.Cleanup, etcd.TLS = d.cleanupOn(etcd.Access, b.cleanup), d.memberTLS(b.security, etcd.Access)
 	if len(b.settings) > 0 {
-		etcd.Settings = b.settings
+		etcd.Settings = make(map[string]string, len(b.settings))
+		for name, setting := range b.settings {
+			etcd.Settings[name] = setting.value
+		}
 	}
-	for _, url := range b.metricsURLs(address) {
-		etcd.MetricsURL = url.value.String()
-	}
-	return etcd
-}
-
-func canonical(urls []placed[endpoint]) []string {
-	texts := make([]string, len(urls))
-	for i, url := range urls {
-		texts[i] = url.value.String()
-	}
-	slices.Sort(texts)
-	return slices.Compact(texts)
+	return &profile{b, etcd}
 }

@@ -1,10 +1,12 @@
 package schema
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/quorate/quorate/schema/internal/eval"
 )
@@ -16,9 +18,37 @@ type node struct {
 	// unsure is set when a mistake hides the node's role or state.
 	unsure bool
 	pins   []placed[netip.Prefix]
-	// block is the resolved etcd of a node that is or, by its own word, was a
-	// member. It is nil for a plain worker, which no check of etcd concerns.
-	block *etcdBlock
+	// member is set for a node that is or, by its own word, was a member.
+	// It is nil for a plain worker, which no check of etcd concerns.
+	member *member
+}
+
+// member is a node's Etcd with the places that its values came from.
+type member struct {
+	*profile
+	name placed[string]
+	urls urlSet
+	// machine is meaningless if lost is set, which a mistake in the files does.
+	machine machine
+	lost    bool
+	// muddled is set when checking the URLs would only repeat another mistake.
+	muddled bool
+}
+
+// shared is what every node inherits from the top level.
+type shared struct {
+	ssh  sshBlock
+	etcd *etcdBlock
+	// profile is resolved at first use, since a block that every node overrides need not stand alone.
+	profile func() *profile
+}
+
+func (d *decoder) shared(root *eval.Value) *shared {
+	etcd := cmp.Or(d.etcd(root.Field("etcd"), sharedEtcdFields), &etcdBlock{})
+	if misspelt(root, "etcd") {
+		etcd.faulty, etcd.adrift = true, true
+	}
+	return &shared{d.ssh(root.Field("ssh"), sharedSSHFields), etcd, sync.OnceValue(func() *profile { return d.profile(*etcd) })}
 }
 
 func (n *node) present() bool { return n.State == StatePresent && !n.unsure }
@@ -29,7 +59,7 @@ func (n *node) wantsSubnet() bool { return n.present() && !n.NoSubnet }
 
 // nodes returns the nodes in the order of the files, so that of two that
 // collide the later one is blamed.
-func (d *decoder) nodes(root *eval.Value, shared etcdBlock) []*node {
+func (d *decoder) nodes(root *eval.Value, shared *shared) []*node {
 	v := root.Field("nodes")
 	if !d.is(v, eval.Struct, `a struct of nodes by name, such as {cp1: {address: "10.0.0.11"}}`) {
 		d.partial = d.partial || v != nil || misspelt(root, "nodes")
@@ -40,7 +70,6 @@ func (d *decoder) nodes(root *eval.Value, shared etcdBlock) []*node {
 		d.partial = true
 		return nil
 	}
-	shared.faulty = shared.faulty || misspelt(root, "etcd")
 	nodes := make([]*node, 0, len(v.Children))
 	byName := make(map[string]*eval.Value, len(v.Children))
 	for _, child := range v.Children {
@@ -60,7 +89,7 @@ func (d *decoder) nodes(root *eval.Value, shared etcdBlock) []*node {
 	return nodes
 }
 
-func (d *decoder) node(v *eval.Value, shared etcdBlock) *node {
+func (d *decoder) node(v *eval.Value, shared *shared) *node {
 	n := &node{Node: Node{Name: v.Name, State: StatePresent}, at: v}
 	if !d.object(v, nodeFields) {
 		n.unsure = true
@@ -78,23 +107,39 @@ func (d *decoder) node(v *eval.Value, shared etcdBlock) *node {
 	}
 	d.pins(n, v.Field("subnets"))
 
-	own := d.etcd(v.Field("etcd"), nodeEtcdFields)
-	own.faulty = own.faulty || hasTypoFor(v, "etcd")
-	if n.Role == RoleUnset && n.State == StatePresent {
-		if own.at != nil && !n.unsure {
-			d.fail(own.at, "etcd-without-role", "this node has etcd settings but no role, so it would run no member",
-				"Add `role: \"etcd\"` to run one, or `role: \"worker\"` to retire one. Otherwise remove `etcd`.")
-			d.partial = true
-		}
-		return n
-	}
-	block := own.over(shared, n)
-	n.Etcd = block.public(n.Address)
-	if n.Role == RoleEtcd || own.at != nil {
-		kept := block
-		n.block = &kept
+	ssh, own := d.ssh(v.Field("ssh"), nodeSSHFields), d.etcd(v.Field("etcd"), nodeEtcdFields)
+	if n.Role != RoleUnset || n.State != StatePresent {
+		d.resolve(n, ssh, own, shared)
+	} else if own != nil && !n.unsure {
+		d.fail(own.at, "etcd-without-role", "this node has etcd settings but no role, so it would run no member",
+			"Add `role: \"etcd\"` to run one, or `role: \"worker\"` to retire one. Otherwise remove `etcd`.")
+		d.partial = true
 	}
 	return n
+}
+
+// resolve gives a node its Etcd, from its own blocks and the shared ones.
+func (d *decoder) resolve(n *node, ssh sshBlock, own *etcdBlock, shared *shared) {
+	if hasTypoFor(n.at, "etcd") {
+		own = &etcdBlock{faulty: true, adrift: true}
+	}
+	var p *profile
+	if own == nil {
+		p = shared.profile()
+	} else {
+		p = d.profile(own.over(shared.etcd))
+	}
+	name, urls := p.name.or(placed[string]{n.Name, n.at}), p.urls.withDefaults(n, p)
+	n.Etcd = new(p.etcd)
+	n.Etcd.Name = name.value
+	urls.fill(n.Etcd)
+	if n.Etcd.Access == AccessSSH {
+		n.Etcd.SSH = ssh.over(shared.ssh, n.Address)
+	}
+	if n.Role == RoleEtcd || own != nil {
+		lost := p.adrift || n.Etcd.SSH != nil && (n.Etcd.SSH.Host == "" || ssh.faulty || shared.ssh.faulty || hasTypoFor(n.at, "ssh"))
+		n.member = &member{profile: p, name: name, urls: urls, machine: machineOf(n.Etcd.SSH), lost: lost, muddled: p.faulty || n.Address == ""}
+	}
 }
 
 // hasTypoFor is misspelt for nodes, and costs nothing when every field is known.
@@ -144,9 +189,9 @@ func (d *decoder) checkAddresses(nodes []*node, network *network) {
 			remedy = "Give each node its own, such as 127.0.0.2, or set `subnets: []`."
 		}
 		d.fail(n.at.Field("address"), "duplicate-address", message, remedy)
-		// Its URLs collide too, which would only repeat this.
-		if n.block != nil {
-			n.block.faulty = true
+		// Its URLs and folders collide too, which would only repeat this.
+		if n.member != nil {
+			n.member.muddled, n.member.lost = true, true
 		}
 	}
 }

@@ -20,7 +20,7 @@ import (
 #Config
 
 // An embedded definition does not close the top level of a package.
-[!~"^(cluster|etcd|network|nodes|policy)$"]: error("unknown field; allowed here are cluster, etcd, network, nodes, policy")
+[!~"^(cluster|ssh|etcd|network|nodes|policy)$"]: error("unknown field; allowed here are cluster, ssh, etcd, network, nodes, policy")
 
 #Config: {
 	cluster!: {
@@ -35,6 +35,10 @@ import (
 		// on purpose. Any other that is neither loaded nor imported is an error.
 		ignore?: [...string & !="" & !~"^/"]
 	}
+
+	// How members' hosts are reached. What is left out comes from the user's
+	// OpenSSH configuration. A node overrides any of it under its own `ssh`.
+	ssh?: #Quorate.#SSH
 
 	// Settings of every member. A node overrides any of them under its own `etcd`.
 	etcd?: #Quorate.#Etcd
@@ -94,25 +98,74 @@ import (
 		// Default: allocated from network.ranges.
 		subnets?: [] | [net.IPCIDR] | [net.IPCIDR, net.IPCIDR]
 
+		// Laid over the top-level `ssh`.
+		ssh?: #NodeSSH
+
 		// Laid over the top-level `etcd`. A present node must have a role to have it.
 		etcd?: #NodeEtcd
 	}
 
+	#SSH: {
+		user?: Word
+		port?: Port
+
+		// Paths on the management host. These two may begin with ~/.
+		identityFile?:   SSHPath
+		knownHostsFile?: SSHPath
+
+		// [user@]host[:port], several separated by commas, or "none".
+		proxyJump?: Word & =~"^\(Hop)(,\(Hop))*$"
+
+		// Run commands with non-interactive sudo. Default: false.
+		sudo?: bool
+	}
+
+	#NodeSSH: {
+		#SSH
+
+		// An IP address, a host name or an OpenSSH alias. Default: the node's address.
+		host?: net.IP | =~"^\(Host)$"
+	}
+
 	#Etcd: {
 		// How the member's host is reached; "local" is the management host itself.
-		// It must be set: this version does not support the default, "ssh".
-		access?: "local"
+		// Paths on a host that is reached over SSH must be absolute. Default: "ssh".
+		access?: "ssh" | "local"
 
-		// What keeps etcd running; "process" is a detached process.
-		// It must be set: this version does not support the default, "systemd".
-		runner?: "process"
+		// What keeps etcd running. "process" is a detached process, for labs.
+		// Quorate never starts or configures an "external" etcd. Default: "systemd".
+		runner?: "systemd" | "staticPod" | "external" | "process"
 
-		// "builtin" for the etcd inside Quorate, a path, or a name to look up in
-		// PATH. Default: "builtin".
-		binary?: Path
+		// With "external", something else adds and starts a new member, and Quorate
+		// waits for it. Default: "external" for that runner, otherwise "learner".
+		join?: "learner" | "external"
+
+		// For systemd and process: a path, or a name to look up in the host's PATH.
+		// Default: "etcd". A local process may have "builtin", the etcd inside
+		// Quorate, and has it by default.
+		binary?: File & !~"^-[^/]*$"
+
+		// For systemd. Default: "etcd.service".
+		unit?: Unit & =~"\\.service$"
+		// For systemd: the file that holds etcd's settings. Default: "/etc/etcd/etcd.env".
+		envFile?: File
+
+		// For staticPod. Default: the manifest's image is left alone.
+		image?: =~"^[A-Za-z0-9][A-Za-z0-9._:/-]*(@[a-z0-9]+:[0-9a-f]+)?$" & !~"//"
+		// For staticPod. Default: "/etc/kubernetes/manifests/etcd.yaml".
+		manifest?: File
+		// For staticPod: installs a liveness probe of this member alone.
+		// Default: the manifest's probe is left alone.
+		probe?: {
+			// Default: 6.
+			timeoutSeconds?: int & >=1 & <=3600
+			// Default: 8.
+			failureThreshold?: int & >=1 & <=3600
+		}
 
 		// A folder for this member alone. Quorate keeps its records of the host
-		// beside it, in <dataDir>.quorate. Default: a folder in the state folder.
+		// beside it, in <dataDir>.quorate. Default: "/var/lib/etcd"; for a local
+		// process, a folder in the state folder.
 		dataDir?: Path
 
 		// A folder for this member's log alone: a join deletes everything in it.
@@ -123,8 +176,21 @@ import (
 		clientPort?: Port
 		// Default: 2380.
 		peerPort?: Port
-		// Default: 2381; none for a loopback node that sets other ports or URLs.
+		// Default: 2381; none for a loopback node that sets other ports or URLs,
+		// unless it is a static pod. Metrics are served over http, on loopback.
 		metricsPort?: Port
+		// In place of metricsPort: the URL to serve metrics on, or "" for none.
+		metricsURL?: URL | ""
+
+		// What else a vendor's stack leaves behind. It is done when a member retires,
+		// or before a host with stale data joins. The originals are kept.
+		cleanup?: {
+			stopUnits?: [...Unit]
+			// Set aside whole. One may hold dataDir, which is spared.
+			paths?: [...Path]
+			// The keys to blank, by environment file.
+			envKeys?: close({[Path]: [...=~"^[A-Za-z_][A-Za-z0-9_]*$"]})
+		}
 
 		// etcd's own flags, without the leading dashes. A node's settings are
 		// merged with the top-level ones, key by key.
@@ -132,6 +198,40 @@ import (
 
 		// Allows plain HTTP on addresses that are not loopback. Default: false.
 		insecure?: bool
+
+		// Mutual TLS. With it, the default URLs are https.
+		tls?: {
+			// Quorate's own certificate, on the management host; the same for all members.
+			// It needs certFile and keyFile, unless there is an issuer.
+			client?: #CertFiles
+
+			// On each member's host. Each needs all three paths, unless there is an issuer.
+			server?: #CertFiles
+			peer?:   #CertFiles
+
+			// The authority, on the management host, with which Quorate issues and renews
+			// all three; the same for all members. With it, every path has a default.
+			issuer?: {
+				certFile?: Path
+				keyFile?:  Path
+				// At least "1m". Default: "2160h".
+				validFor?: time.Duration & =~"^[^-]*[1-9]"
+			}
+		}
+
+		// A user of etcd's own authentication; the same for all members. It needs both fields.
+		auth?: {
+			user?: string & !="" & !~"[:[:cntrl:]]"
+			// A file on the management host. The password itself is never written here.
+			passwordFile?: Path
+		}
+	}
+
+	#CertFiles: {
+		// The authorities that the certificate's user trusts.
+		caFile?:   Path
+		certFile?: Path
+		keyFile?:  Path
 	}
 
 	#NodeEtcd: {
@@ -140,13 +240,13 @@ import (
 		// The member's name in etcd. Default: the node's name.
 		name?: Name
 
-		// Where peers reach the member. Default: http://<address>:<peerPort>.
+		// Where peers reach the member. Default: http(s)://<address>:<peerPort>.
 		peerURLs?: URLs
-		// Where clients reach the member. Default: http://<address>:<clientPort>.
+		// Where clients reach the member. Default: http(s)://<address>:<clientPort>.
 		clientURLs?: URLs
 		// Default: peerURLs.
 		listenPeerURLs?: URLs
-		// Default: clientURLs.
+		// Default: clientURLs; for staticPod, also 127.0.0.1 on the client port.
 		listenClientURLs?: URLs
 
 		// The ID of another cluster whose data on this host may be set aside.
@@ -166,17 +266,29 @@ import (
 	// Absolute, or relative to the configuration folder. ~ and $NAME are not expanded.
 	Path: string & !="" & !~"^[~$ ]|/\\$|\\$\\{|\\\\|[[:cntrl:]]| $"
 
+	File: Path & !~"(^|/)\\.{0,2}$"
+
+	SSHPath: Path & !~"^-" | =~"^~/" & !~"/\\$|\\$\\{|\\\\|[[:cntrl:]]| $"
+
+	// Neither an option nor two arguments.
+	Word: =~"^[^-]" & !~"[[:space:][:cntrl:]]"
+
+	let Host = "([A-Za-z0-9_][A-Za-z0-9._+-]*|\\[[0-9A-Fa-f:.]+\\])"
+	let Hop = "(ssh://)?([^-@:,][^:,]*@)?\(Host)(:[0-9]{1,5})?"
+
+	Unit: =~"^[A-Za-z0-9_][A-Za-z0-9:_.-]*(@[A-Za-z0-9:_.-]+)?\\.(service|socket|timer|path|target)$" & strings.MaxRunes(255)
+
 	Port: int & >=1 & <=65535
 
-	URL: =~"^(?i:http)://[^/?#@]+:[0-9]+/?$"
+	URL: =~"^(?i:https?)://[^/?#@]+:[0-9]+/?$"
 	URLs: [URL, ...URL]
 
 	// The name of a flag that Quorate does not own.
-	Flag: =~"^[a-z][a-z0-9]*(-[a-z0-9]+)*$" &
+	Flag: "client-crl-file" | "peer-crl-file" | =~"^[a-z][a-z0-9]*(-[a-z0-9]+)*$" &
 		!~"^name$" &
 		!~"^(data|wal)-dir$" &
 		!~"-urls$" &
 		!~"^(initial-cluster.*|discovery.*|force-new-cluster.*|proxy.*)$" &
 		!~"^(.*-)?((cert|key|ca|crl)-file|auto-tls|cert-auth)$" &
-		!~"^(config-file|log-outputs?|enable-log-rotation|log-rotation-config-json|version|help)$"
+		!~"^(config-file|enable-log-rotation|log-rotation-config-json|version|help)$"
 }

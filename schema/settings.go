@@ -26,13 +26,20 @@ var ownedFlags = []struct {
 	},
 	{
 		regexp.MustCompile(`^(.*-)?((cert|key|ca|crl)-file|auto-tls|cert-auth)$`),
-		"Remove it. This version of Quorate does not support TLS.",
+		"Remove it. Quorate sets up mutual TLS from `etcd.tls`.",
 	},
 	{
-		regexp.MustCompile(`^(config-file|log-outputs?|enable-log-rotation|log-rotation-config-json|version|help)$`),
+		regexp.MustCompile(`^(config-file|enable-log-rotation|log-rotation-config-json|version|help)$`),
 		"Remove it. Quorate starts etcd and keeps its log.",
 	},
 }
+
+var (
+	// revocationFlags look like owned ones, but etcd.tls has no field for them.
+	revocationFlags = []string{"client-crl-file", "peer-crl-file"}
+	// logFlags are owned only by the process runner, which keeps the log.
+	logFlags = []string{"log-outputs", "log-output"}
+)
 
 // commonFlags are only for catching typos. Any other flag may exist in some
 // version of etcd, and is passed on.
@@ -43,11 +50,11 @@ var commonFlags = []string{
 	"max-snapshots", "max-txn-ops", "max-wals", "pre-vote", "quota-backend-bytes", "snapshot-count", "unsafe-no-fsync",
 }
 
-func (d *decoder) settings(v *eval.Value) map[string]string {
+func (d *decoder) settings(v *eval.Value) map[string]placed[string] {
 	if !d.is(v, eval.Struct, `a struct of etcd's flags, such as {"heartbeat-interval": 250}`) {
 		return nil
 	}
-	settings := map[string]string{}
+	settings := map[string]placed[string]{}
 	for _, setting := range v.Children {
 		d.checkFlag(setting)
 		switch setting.Kind {
@@ -55,7 +62,7 @@ func (d *decoder) settings(v *eval.Value) map[string]string {
 			if strings.ContainsFunc(setting.Text, unicode.IsControl) {
 				d.fail(setting, "invalid-value", quote(setting.Text)+" holds a line break or another control character", "Remove it.")
 			}
-			settings[setting.Name] = setting.Text
+			settings[setting.Name] = placed[string]{setting.Text, setting}
 		default:
 			d.is(setting, eval.String, "a string, a number, true or false")
 		}
@@ -77,6 +84,9 @@ func (d *decoder) checkFlag(setting *eval.Value) {
 		d.fail(setting, "invalid-value", "a setting is named like etcd's flag: in lower case, with dashes only between words", remedy)
 		return
 	}
+	if slices.Contains(revocationFlags, name) || slices.Contains(logFlags, name) {
+		return
+	}
 	for _, owned := range ownedFlags {
 		if owned.pattern.MatchString(name) {
 			d.fail(setting, "owned-setting", "Quorate owns this flag, so it cannot be a setting", owned.remedy)
@@ -88,5 +98,14 @@ func (d *decoder) checkFlag(setting *eval.Value) {
 	}
 	if near := nearest(name, commonFlags); near != "" {
 		d.warn(setting, "unknown-setting", "this looks like a typo, and etcd does not start with a flag it lacks", fmt.Sprintf("Did you mean %q?", near))
+	}
+}
+
+func (d *decoder) checkLogFlags(n *node) {
+	for _, name := range logFlags {
+		if setting, set := n.member.settings[name]; set && n.Etcd.Runner == RunnerProcess && !n.member.adrift {
+			d.fail(setting.at, "owned-setting", `Quorate owns this flag where the runner is "process", since it keeps the log`,
+				"Remove it, or set it only under the nodes that have another runner.")
+		}
 	}
 }

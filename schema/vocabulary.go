@@ -17,24 +17,29 @@ type vocabulary struct {
 
 var (
 	rootFields = vocabulary{
-		known: []string{"cluster", "etcd", "network", "nodes", "policy"},
-		later: []string{"ssh", "backup", "defrag", "kubernetes", "remediation"},
+		known: []string{"cluster", "ssh", "etcd", "network", "nodes", "policy"},
+		later: []string{"backup", "defrag", "kubernetes", "remediation"},
 	}
 	clusterFields    = vocabulary{known: []string{"name", "stateDir", "ignore"}}
-	sharedEtcdFields = vocabulary{
-		known: []string{"access", "runner", "binary", "dataDir", "walDir", "clientPort", "peerPort", "metricsPort", "settings", "insecure"},
-		later: []string{"join", "unit", "envFile", "image", "manifest", "probe", "cleanup", "tls", "auth"},
-	}
-	nodeEtcdFields = vocabulary{
-		known: slices.Concat(sharedEtcdFields.known,
-			[]string{"name", "peerURLs", "clientURLs", "listenPeerURLs", "listenClientURLs", "quarantineCluster"}),
-		later: sharedEtcdFields.later,
-	}
+	sharedSSHFields  = vocabulary{known: []string{"user", "port", "identityFile", "knownHostsFile", "proxyJump", "sudo"}}
+	nodeSSHFields    = vocabulary{known: slices.Concat([]string{"host"}, sharedSSHFields.known)}
+	sharedEtcdFields = vocabulary{known: []string{
+		"access", "runner", "join", "binary", "unit", "envFile", "image", "manifest", "probe", "dataDir", "walDir",
+		"clientPort", "peerPort", "metricsPort", "metricsURL", "cleanup", "settings", "insecure", "tls", "auth",
+	}}
+	nodeEtcdFields = vocabulary{known: slices.Concat(sharedEtcdFields.known,
+		[]string{"name", "peerURLs", "clientURLs", "listenPeerURLs", "listenClientURLs", "quarantineCluster"})}
+	probeFields   = vocabulary{known: []string{"timeoutSeconds", "failureThreshold"}}
+	cleanupFields = vocabulary{known: []string{"stopUnits", "paths", "envKeys"}}
+	tlsFields     = vocabulary{known: []string{"client", "server", "peer", "issuer"}}
+	certFields    = vocabulary{known: []string{"caFile", "certFile", "keyFile"}}
+	issuerFields  = vocabulary{known: []string{"certFile", "keyFile", "validFor"}}
+	authFields    = vocabulary{known: []string{"user", "passwordFile"}}
 	networkFields = vocabulary{known: []string{"store", "ranges", "keyPrefix"}}
 	rangeFields   = vocabulary{known: []string{"cidr", "nodePrefix"}}
 	nodeFields    = vocabulary{
-		known: []string{"address", "role", "state", "subnets", "etcd"},
-		later: []string{"ssh", "bmc"},
+		known: []string{"address", "role", "state", "subnets", "ssh", "etcd"},
+		later: []string{"bmc"},
 	}
 	policyFields = vocabulary{
 		known: []string{"prune", "maxPrune", "joinTimeout"},
@@ -42,8 +47,9 @@ var (
 	}
 	maxPruneFields = vocabulary{known: []string{"members", "subnets"}}
 
-	accessValues = vocabulary{known: []string{string(AccessLocal)}, later: []string{"ssh"}}
-	runnerValues = vocabulary{known: []string{string(RunnerProcess)}, later: []string{"systemd", "staticPod", "external"}}
+	accessValues = vocabulary{known: []string{string(AccessSSH), string(AccessLocal)}}
+	runnerValues = vocabulary{known: []string{string(RunnerSystemd), string(RunnerStaticPod), string(RunnerExternal), string(RunnerProcess)}}
+	joinValues   = vocabulary{known: []string{string(JoinLearner), string(JoinExternal)}}
 	roleValues   = vocabulary{known: []string{string(RoleEtcd), string(RoleWorker)}}
 	stateValues  = vocabulary{known: []string{string(StatePresent), string(StateAbsent)}, later: []string{"maintenance"}}
 	storeValues  = vocabulary{
@@ -66,10 +72,22 @@ var homes = []struct {
 	{vocabulary{known: []string{"stateDir", "ignore"}}, "under `cluster`"},
 	{vocabulary{known: []string{"name"}}, "under a node's own `etcd`, or under `cluster`"},
 	{nodeEtcdFields, "under a node's own `etcd`"},
+	{vocabulary{known: []string{"host"}}, "under a node's own `ssh`"},
+	{vocabulary{known: []string{"user"}}, "under `ssh`, or under `etcd.auth`"},
+	{vocabulary{known: []string{"identityFile", "knownHostsFile", "proxyJump", "sudo"}}, "under `ssh`, at the top level or in a node"},
+	{probeFields, "under `etcd.probe`"},
+	{cleanupFields, "under `etcd.cleanup`"},
+	{tlsFields, "under `etcd.tls`"},
+	{certFields, "under `client`, `server` or `peer` in `etcd.tls`"},
+	{issuerFields, "under `etcd.tls.issuer`"},
+	{authFields, "under `etcd.auth`"},
 }
 
 // advise gives the remedy for a field that is not in the vocabulary.
 func (v vocabulary) advise(name string) string {
+	if strings.EqualFold(name, "password") {
+		return passwordRemedy
+	}
 	for _, home := range homes {
 		if slices.Contains(home.fields.known, name) {
 			return "It belongs " + home.place + "."

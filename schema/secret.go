@@ -1,0 +1,47 @@
+package schema
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/quorate/quorate/schema/internal/eval"
+)
+
+var (
+	// secretField matches the paths of fields where a secret gets written by mistake.
+	secretField = regexp.MustCompile(`(^|\.)(auth([.\[]|$)|(?i:password\w*|passphrase|keyFile|identityFile)$)`)
+	// secretText matches a private key, and the user:password@ of a URL.
+	secretText = regexp.MustCompile(`PRIVATE KEY|^([A-Za-z]+://)?[^/:]*:([^/].*)?@`)
+)
+
+const passwordRemedy = "Remove it: secrets are never written in the files. Put etcd's password in a file and name that in etcd.auth.passwordFile. SSH uses keys."
+
+// isSecret reports whether a message must not show v.
+func isSecret(v *eval.Value) bool {
+	return secretText.MatchString(v.Text) && v.Name != "image" || isSecretField(v.Path())
+}
+
+func isSecretField(path string) bool {
+	// A node may be named "auth".
+	if rest, inNode := strings.CutPrefix(path, "nodes."); inNode {
+		_, path, _ = strings.Cut(rest, ".")
+	}
+	return secretField.MatchString(path)
+}
+
+// shown is a string as a message may show it.
+func shown(v *eval.Value) string {
+	if isSecret(v) {
+		return "the value, which is not shown in case it is a secret,"
+	}
+	return quote(v.Text)
+}
+
+// withoutSecret drops CUE's own message about such a field, since that quotes values.
+func withoutSecret(p Problem) Problem {
+	if isSecretField(p.Field) {
+		p.Message = "CUE cannot settle this value, which is not shown in case it is a secret"
+		p.Remedy = "Give it one value, with text in double quotes. Secrets go in files, which the configuration only names."
+	}
+	return p
+}
