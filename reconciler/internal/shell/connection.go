@@ -1,0 +1,202 @@
+package shell
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+)
+
+const (
+	// maxSessions stays well under sshd's MaxSessions of 10, whose slots are freed late.
+	maxSessions = 4
+	// A host is pinged after pingBeats of silence, and given up after deadBeats.
+	pingBeats = 2
+	deadBeats = 11
+)
+
+// connection is a login on a host.
+type connection struct {
+	name   string
+	client *ssh.Client
+	wire   *wire
+	slots  chan struct{}
+	// running counts the scripts that someone still waits for.
+	running atomic.Int32
+	// life ends with the connection, and its cause says why.
+	life context.Context
+	drop context.CancelCauseFunc
+}
+
+var (
+	errLost   = errors.New("the connection was lost")
+	errSilent = errors.New("the host stopped answering")
+)
+
+func (c *connection) alive() bool { return c.life.Err() == nil }
+
+// wire notes that bytes arrive. Any will do as a sign of life, since the answer to a ping may queue behind much output.
+type wire struct {
+	net.Conn
+	heard atomic.Bool
+}
+
+func (w *wire) Read(p []byte) (int, error) {
+	n, err := w.Conn.Read(p)
+	if n > 0 {
+		w.heard.Store(true)
+	}
+	return n, err
+}
+
+// keep watches over the connection, and closes it in the end. It counts beats
+// and not time, so that a process that was suspended does not blame the host.
+func (c *connection) keep(beat time.Duration) {
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	defer func() { _ = c.wire.Close() }()
+	helpers.Go(func() {
+		_ = c.client.Wait()
+		c.drop(errLost)
+	})
+	for silence := 0; sleep(c.life, beat); {
+		silence++
+		if c.wire.heard.Swap(false) {
+			silence = 0
+		}
+		switch silence {
+		case pingBeats:
+			helpers.Go(func() { _, _, _ = c.client.SendRequest("keepalive@openssh.com", true, nil) })
+		case deadBeats:
+			c.drop(errSilent)
+		}
+	}
+}
+
+func (p *Pool) runRemote(ctx context.Context, e *endpoint, sudo bool, script string) ([]byte, error) {
+	for redialed := false; ; redialed = true {
+		c, failure := e.connect(ctx)
+		if failure != nil {
+			return nil, failure
+		}
+		out, err := p.runOn(ctx, c, sudo, script)
+		var unsent *unsentError
+		if !errors.As(err, &unsent) {
+			return out, err
+		}
+		c.drop(errLost)
+		if redialed {
+			return nil, &UnreachableError{Cause: c.name + ": " + unsent.cause, Remedy: unsent.remedy}
+		}
+	}
+}
+
+// unsentError is a connection that failed before any of the script left, so that another may be tried.
+type unsentError struct{ cause, remedy string }
+
+func (e *unsentError) Error() string { return e.cause }
+
+func (p *Pool) runOn(ctx context.Context, c *connection, sudo bool, script string) ([]byte, error) {
+	select {
+	case c.slots <- struct{}{}:
+		defer func() { <-c.slots }()
+	case <-c.life.Done():
+		return nil, &unsentError{cause: context.Cause(c.life).Error()}
+	case <-ctx.Done():
+		return nil, interrupted(ctx, c.name)
+	}
+
+	// Every call on a session can block on the network, so all are made elsewhere.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	f, gone := newFrame(p.maxOutput), make(chan struct{})
+	var ending error
+	p.work.Go(func() {
+		defer close(gone)
+		ending = c.converse(ctx, f, sudo, script)
+	})
+	if !f.await(gone, ctx.Done()) || (f.stdout.snapshot().stage < ended && ctx.Err() != nil) {
+		return nil, interrupted(ctx, c.name)
+	}
+	if f.stdout.snapshot().stage >= ended {
+		return f.result(c.name, sudo, nil)
+	}
+	var unsent *unsentError
+	var exit *ssh.ExitError
+	how := "exit status 0"
+	switch {
+	case errors.As(ending, &unsent):
+		return nil, unsent
+	case errors.As(ending, &exit) && exit.Signal() != "":
+		how = "signal " + exit.Signal()
+	case exit != nil:
+		how = fmt.Sprint("exit status ", exit.ExitStatus())
+	case ending != nil:
+		return nil, &UnreachableError{Cause: fmt.Sprintf("%s: %v while a script was running", c.name, c.whyLost())}
+	}
+	return f.result(c.name, sudo, func() string { return how })
+}
+
+func (c *connection) whyLost() error {
+	if errors.Is(context.Cause(c.life), errSilent) {
+		return errSilent
+	}
+	return errLost
+}
+
+// converse runs the script in a session, and returns how that ended.
+func (c *connection) converse(ctx context.Context, f *frame, sudo bool, script string) error {
+	session, err := c.open(ctx)
+	if err != nil {
+		return err
+	}
+	c.running.Add(1)
+	context.AfterFunc(ctx, func() {
+		c.running.Add(-1)
+		_ = session.Close()
+	})
+	session.Stdout, session.Stderr = &f.stdout, &f.stderr
+	stdin, err := session.StdinPipe()
+	if err == nil {
+		err = session.Start("/bin/sh -c '" + launcher(sudo) + "'")
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if err != nil {
+		return &unsentError{cause: c.whyLost().Error() + " before a shell was started"}
+	}
+	// A shell that does not take its input has ended, and Wait says how.
+	_, _ = io.WriteString(stdin, f.input(script))
+	_ = stdin.Close()
+	return session.Wait()
+}
+
+// open waits for the server to allow a session. Refusals while nobody waits for a script mean that abandoned
+// scripts hold every session. Only then is the connection given up, as nobody loses anything by that.
+func (c *connection) open(ctx context.Context) (*ssh.Session, error) {
+	const interval, tries = 25 * time.Millisecond, 40
+	for idle := 0; ctx.Err() == nil; sleep(ctx, interval) {
+		session, err := c.client.NewSession()
+		var refusal *ssh.OpenChannelError
+		switch {
+		case err == nil:
+			return session, nil
+		case !errors.As(err, &refusal):
+			return nil, &unsentError{cause: c.whyLost().Error()}
+		case c.running.Load() > 0:
+			idle = 0
+		case idle == tries:
+			return nil, &unsentError{cause: "the server allows no session", remedy: "Raise MaxSessions in the host's sshd_config."}
+		default:
+			idle++
+		}
+	}
+	return nil, ctx.Err()
+}
