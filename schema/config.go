@@ -109,6 +109,7 @@ const (
 const BuiltinBinary = "builtin"
 
 // Etcd is one member: the top-level `etcd` settings with the node's own laid over them.
+// Members may share what its pointers and maps lead to, so that must not be changed.
 // URLs are canonical (lower case, with a port, without a path) and sorted.
 type Etcd struct {
 	Access Access

@@ -19,6 +19,10 @@ const (
 	header = `cluster: name: "lab", etcd: {access: "local", runner: "process"}, `
 	// oneMember is the least that loads, also on one line.
 	oneMember = header + `nodes: cp1: {address: "127.0.0.1", role: "etcd"}, `
+	// issued is a header for hosts that are reached over SSH and get their certificates from Quorate.
+	issued = `cluster: name: "prod", etcd: tls: issuer: {certFile: "ca.crt", keyFile: "ca.key"}, `
+	// oneHost is oneMember for such a host.
+	oneHost = issued + `nodes: a: {address: "192.0.2.1", role: "etcd"}, `
 )
 
 // tree maps paths to the text of files.

@@ -52,6 +52,7 @@ type Client struct {
 
 // Issuer is the certificate authority with which Quorate issues certificates.
 type Issuer struct {
+	// CertFile and KeyFile are never empty.
 	CertFile, KeyFile string
 	ValidFor          time.Duration
 }

@@ -131,7 +131,17 @@ func TestConfigDoesNotKeepTheEvaluatorAlive(t *testing.T) {
 }
 
 func BenchmarkLoad5000Nodes(b *testing.B) {
-	dir := largeFolder(b)
+	benchmarkLoad(b, largeFolder(b))
+}
+
+// An explicit worker has an Etcd, in case it was a member.
+func BenchmarkLoad5000ExplicitWorkers(b *testing.B) {
+	nodes := strings.ReplaceAll(workers(4999), "{address", `{role: "worker", address`)
+	benchmarkLoad(b, tree{"c.cue": oneMember + `etcd: settings: "max-wals": 3, ` + nodes}.write(b))
+}
+
+func benchmarkLoad(b *testing.B, dir string) {
+	b.Helper()
 	b.ReportAllocs()
 	for b.Loop() {
 		_, err := Load(dir)

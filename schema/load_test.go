@@ -24,7 +24,7 @@ func TestDefaults(t *testing.T) {
 		Policy:  Policy{MaxPrune: MaxPrune{Members: 1, Subnets: 10}, JoinTimeout: 5 * time.Minute},
 		Nodes: []Node{
 			{Name: "cp1", Address: "127.0.0.1", Role: RoleEtcd, State: StatePresent, Etcd: &Etcd{
-				Access: AccessLocal, Runner: RunnerProcess, Binary: BuiltinBinary, Name: "cp1",
+				Access: AccessLocal, Runner: RunnerProcess, Join: JoinLearner, Binary: BuiltinBinary, Name: "cp1",
 				PeerURLs: []string{"http://127.0.0.1:2380"}, ListenPeerURLs: []string{"http://127.0.0.1:2380"},
 				ClientURLs: []string{"http://127.0.0.1:2379"}, ListenClientURLs: []string{"http://127.0.0.1:2379"},
 				MetricsURL: "http://127.0.0.1:2381",
@@ -50,28 +50,51 @@ func TestEveryFieldAndTheOverlay(t *testing.T) {
 	config := mustLoad(t, fullText(t))
 	config.Files = Files{}
 	prefix := netip.MustParsePrefix
+	server := CertFiles{"/pki/ca.crt", "/pki/server.crt", "/pki/server.key"}
+	peer := CertFiles{"/pki/peer-ca.crt", "/pki/peer.crt", "/pki/peer.key"}
+	envKeys := map[string][]string{"/etc/vendor/kube.env": {"ETCD_ENV"}}
 	expectEqual(t, config, &Config{
 		Cluster: Cluster{Name: "prod", StateDir: testDir + "/.quorate"},
-		Policy:  Policy{Prune: true, MaxPrune: MaxPrune{Members: 0, Subnets: 25}, JoinTimeout: 90 * time.Second},
+		Client: Client{
+			TLS:    &CertFiles{testDir + "/pki/bundle.crt", "/secrets/client.crt", "/secrets/client.key"},
+			Issuer: &Issuer{CertFile: testDir + "/pki/ca.crt", KeyFile: "/secrets/ca.key", ValidFor: 48 * time.Hour},
+			Auth:   &Auth{User: "root", PasswordFile: "/secrets/password"},
+		},
+		Policy: Policy{Prune: true, MaxPrune: MaxPrune{Members: 0, Subnets: 25}, JoinTimeout: 90 * time.Second},
 		Network: &Network{
 			Store: StoreFlannel, KeyPrefix: "/flannel/network",
 			Ranges: []Range{{prefix("10.128.0.0/14"), 23}, {prefix("fd00:10::/48"), 64}},
 		},
 		Nodes: []Node{
 			{Name: "cp1", Address: "10.0.0.11", Role: RoleEtcd, State: StatePresent, Etcd: &Etcd{
-				Access: AccessLocal, Runner: RunnerProcess, Binary: "etcd-3.5", Name: "etcd-1",
-				DataDir: "/data/etcd", WALDir: testDir + "/wal/cp1",
+				Access: AccessSSH, Runner: RunnerSystemd, Join: JoinLearner, Name: "etcd-1",
+				SSH: &SSH{
+					Host: "CP1-mgmt", User: "root", Port: 2222, ProxyJump: "none",
+					IdentityFile: "~/.ssh/etcd", KnownHostsFile: testDir + "/known_hosts",
+				},
+				Binary: "etcd-3.5", Unit: "etcd@main.service", EnvFile: "/etc/default/etcd",
+				Cleanup: &Cleanup{StopUnits: []string{"agent.service"}, Paths: []string{"/data/etcd"}, EnvKeys: envKeys},
+				TLS:     &MemberTLS{Server: CertFiles{server.CAFile, "/pki/cp1.crt", server.KeyFile}, Peer: peer},
+				DataDir: "/data/etcd", WALDir: "/wal/etcd",
 				PeerURLs: []string{"http://e1.peer.example.com:2380"}, ListenPeerURLs: []string{"http://10.1.0.11:2380"},
-				ClientURLs:       []string{"http://e1.example.com:2379"},
-				ListenClientURLs: []string{"http://10.0.0.11:2379", "http://127.0.0.1:2379"},
-				MetricsURL:       "http://10.0.0.11:12381", QuarantineCluster: 0x7f3a91c2e0b45d18,
+				ClientURLs:       []string{"https://e1.example.com:2379"},
+				ListenClientURLs: []string{"http://127.0.0.1:2379", "https://10.0.0.11:2379"},
+				MetricsURL:       "https://0.0.0.0:9379", QuarantineCluster: 0x7f3a91c2e0b45d18,
 				Settings: map[string]string{"heartbeat-interval": "100", "election-timeout": "2500", "pre-vote": "true"},
 			}},
 			{Name: "cp2", Address: "10.0.0.12", Role: RoleEtcd, State: StateAbsent, Etcd: &Etcd{
-				Access: AccessLocal, Runner: RunnerProcess, Binary: testDir + "/bin/etcd", Name: "cp2",
-				PeerURLs: []string{"http://10.0.0.12:12380"}, ListenPeerURLs: []string{"http://10.0.0.12:12380"},
-				ClientURLs: []string{"http://10.0.0.12:12379"}, ListenClientURLs: []string{"http://10.0.0.12:12379"},
-				MetricsURL: "http://10.0.0.12:12381",
+				Access: AccessSSH, Runner: RunnerStaticPod, Join: JoinExternal, Name: "cp2",
+				SSH: &SSH{
+					Host: "10.0.0.12", User: "ops", Port: 2222, ProxyJump: "ops@bastion.example.com:22", Sudo: true,
+					IdentityFile: "~/.ssh/etcd", KnownHostsFile: testDir + "/known_hosts",
+				},
+				Manifest: "/etc/pods/etcd.yaml", Image: "registry.example.com/etcd:3.6.5", Probe: &Probe{TimeoutSeconds: 20, FailureThreshold: 5},
+				Cleanup:  &Cleanup{StopUnits: []string{"agent.service"}, Paths: []string{"/var/opt/vendor"}, EnvKeys: envKeys},
+				TLS:      &MemberTLS{Server: server, Peer: peer},
+				DataDir:  "/var/lib/etcd",
+				PeerURLs: []string{"https://10.0.0.12:12380"}, ListenPeerURLs: []string{"https://10.0.0.12:12380"},
+				ClientURLs: []string{"https://10.0.0.12:12379"}, ListenClientURLs: []string{"https://10.0.0.12:12379", "https://127.0.0.1:12379"},
+				MetricsURL: "http://127.0.0.1:12381",
 				Settings:   map[string]string{"heartbeat-interval": "250", "election-timeout": "2500"},
 			}},
 			{Name: "w1", Address: "10.0.1.1", State: StatePresent, Subnets: []netip.Prefix{prefix("10.129.2.0/23"), prefix("fd00:10:0:7::/64")}},

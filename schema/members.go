@@ -34,6 +34,7 @@ func (d *decoder) checkMembers(root *eval.Value, nodes []*node) {
 		}
 		d.checkCredentials(n)
 		d.checkPlainText(n)
+		d.checkProbe(n)
 		if !n.member.lost {
 			d.checkSockets(n, sockets)
 		}

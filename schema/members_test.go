@@ -40,16 +40,11 @@ func TestAddresses(t *testing.T) {
 }
 
 func TestMembers(t *testing.T) {
-	const lone = "cluster: name: \"lab\"\nnodes: a: {address: \"::1\", role: \"etcd\"}\n"
 	checkVerdicts(t, []verdict{
-		{"default access", lone + `etcd: runner: "process"`, 3, "unsupported", "Set `etcd: access: \"local\"`"},
-		{"default runner", lone + `etcd: access: "local"`, 3, "unsupported", `etcd.runner is left at its default, "systemd"`},
-		{"explicit ssh", lone + `etcd: {access: "ssh", runner: "process"}`, 3, "unsupported", `does not support "ssh"`},
-		{"set in the node", lone + `nodes: a: etcd: {access: "local", runner: "process"}`, 0, "", ""},
 		{"all retired", oneMember + `nodes: cp1: state: "absent"`, 1, "no-members", "quorate destroy"},
 		{"settings without a role", oneMember + nodeLine("b", "127.0.0.2", "etcd: peerPort: 1"), 2, "etcd-without-role", "no role"},
 		{"plain HTTP", header + memberLine("a", "10.0.0.11", ""), 2, "insecure", "insecure: true"},
-		{"https", header + memberLine("a", "::1", `peerURLs: ["https://[::1]:2380"]`), 2, "unsupported", "needs TLS"},
+		{"https", header + memberLine("a", "::1", `peerURLs: ["https://[::1]:2380"]`), 2, "missing-tls", "need tls.peer"},
 		{"URL without a port", header + memberLine("a", "::1", `peerURLs: ["http://localhost"]`), 2, "invalid-value", "no port"},
 		{"name that leaves the folder", oneMember + nodeLine("../w", "a", ""), 2, "invalid-value", "not a valid name"},
 		{"names alike but for case", oneMember + nodeLine("CP1", "a", ""), 2, "duplicate-name", "only by case"},
@@ -58,8 +53,6 @@ func TestMembers(t *testing.T) {
 		{"flag as a variable", oneMember + "\netcd: settings: ETCD_LOG_LEVEL: \"warn\"", 2, "invalid-value", `Did you mean "log-level"?`},
 		{"cluster ID", oneMember + "\nnodes: cp1: etcd: quarantineCluster: \"0\"", 2, "invalid-value", "not a cluster ID"},
 	})
-	config, err := tree{"c.cue": lone}.load()
-	expectRefusal(t, config, err, problem{"c.cue:2", "unsupported", "etcd.access"}, problem{"c.cue:2", "unsupported", "etcd.runner"})
 }
 
 func TestWarnings(t *testing.T) {

@@ -124,6 +124,12 @@ func (d *decoder) checkRunnerFields(shared *eval.Value, hosts []*node) {
 	}
 }
 
+func (d *decoder) checkProbe(n *node) {
+	if n.Etcd.Probe != nil && n.Etcd.MetricsURL == "" {
+		d.fail(n.member.ports.metricsURL.at, "invalid-value", "leaves no listener for metrics, which is what etcd.probe asks", "Give a URL, or remove metricsURL or probe.")
+	}
+}
+
 func parseUnit(text string) (string, *flaw) {
 	if len(text) <= maxUnitName && unitPattern.MatchString(text) {
 		return text, nil

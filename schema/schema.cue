@@ -202,7 +202,7 @@ import (
 		// Mutual TLS. With it, the default URLs are https.
 		tls?: {
 			// Quorate's own certificate, on the management host; the same for all members.
-			// It needs certFile and keyFile, unless there is an issuer.
+			// It needs all three paths, unless there is an issuer.
 			client?: #CertFiles
 
 			// On each member's host. Each needs all three paths, unless there is an issuer.
@@ -210,7 +210,8 @@ import (
 			peer?:   #CertFiles
 
 			// The authority, on the management host, with which Quorate issues and renews
-			// all three; the same for all members. With it, every path has a default.
+			// all three; the same for all members. It needs certFile and keyFile.
+			// With it, the paths above have defaults.
 			issuer?: {
 				certFile?: Path
 				keyFile?:  Path

@@ -3,6 +3,8 @@ package schema
 import (
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -48,6 +50,16 @@ func TestSchemaAndDecoderHaveTheSameFields(t *testing.T) {
 		"#Config":                 rootFields,
 		"#Config.cluster":         clusterFields,
 		"#Config.etcd":            sharedEtcdFields,
+		"#Config.ssh":             sharedSSHFields,
+		"#Config.etcd.probe":      probeFields,
+		"#Config.etcd.cleanup":    cleanupFields,
+		"#Config.etcd.tls":        tlsFields,
+		"#Config.etcd.tls.client": certFields,
+		"#Config.etcd.tls.server": certFields,
+		"#Config.etcd.tls.peer":   certFields,
+		"#Config.etcd.tls.issuer": issuerFields,
+		"#Config.etcd.auth":       authFields,
+		"#Quorate.#Node.ssh":      nodeSSHFields,
 		"#Config.network":         networkFields,
 		"#Config.policy":          policyFields,
 		"#Config.policy.maxPrune": maxPruneFields,
@@ -67,6 +79,7 @@ func TestSchemaAndDecoderHaveTheSameChoices(t *testing.T) {
 	for path, values := range map[string]vocabulary{
 		"#Config.etcd.access":   accessValues,
 		"#Config.etcd.runner":   runnerValues,
+		"#Config.etcd.join":     joinValues,
 		"#Config.network.store": storeValues,
 		"#Quorate.#Node.role":   roleValues,
 		"#Quorate.#Node.state":  stateValues,
@@ -78,21 +91,49 @@ func TestSchemaAndDecoderHaveTheSameChoices(t *testing.T) {
 	}
 }
 
-func TestSchemaAndDecoderJudgeValuesAlike(t *testing.T) {
+func vet(schema cue.Value, text string) error {
+	return schema.Unify(cuecontext.New().CompileString(text)).Validate(cue.Concrete(true))
+}
+
+// samples are values to put in place of the %s in field.
+type samples struct {
+	field     string
+	good, bad []string
+}
+
+func judgeAlike(t *testing.T, base string, cases []samples) {
+	t.Helper()
 	schema := compileSchema(t)
-	judge := func(text string, good bool) {
-		vetErr := schema.Unify(cuecontext.New().CompileString(text)).Validate(cue.Concrete(true))
-		_, loadErr := tree{"c.cue": text}.load()
-		if (vetErr == nil) != good || (loadErr == nil) != good {
-			t.Errorf("want good=%t for %s\nschema.cue: %v\nLoad: %v", good, text, vetErr, loadErr)
+	for _, c := range cases {
+		for _, value := range slices.Concat(c.good, c.bad) {
+			text, good := base+fmt.Sprintf(c.field, value), slices.Contains(c.good, value)
+			_, loadErr := tree{"c.cue": text}.load()
+			if vetErr := vet(schema, text); (vetErr == nil) != good || (loadErr == nil) != good {
+				t.Errorf("want good=%t for %s\nschema.cue: %v\nLoad: %v", good, text, vetErr, loadErr)
+			}
 		}
 	}
-	judge(fullText(t), true)
-	for _, c := range []struct {
-		field     string
-		good, bad []string
-	}{
-		{"%s: {}", []string{"policy"}, []string{"polcy", "ssh"}},
+}
+
+func TestExamplesFitTheSchema(t *testing.T) {
+	schema := compileSchema(t)
+	must(t, vet(schema, fullText(t)))
+	files, err := filepath.Glob("../examples/*/cluster.cue")
+	if err != nil || len(files) == 0 {
+		t.Fatalf("found no examples: %v", err)
+	}
+	for _, file := range files {
+		text, err := os.ReadFile(filepath.Clean(file))
+		must(t, err)
+		if err := vet(schema, string(text)); err != nil {
+			t.Errorf("%s: %v", file, err)
+		}
+	}
+}
+
+func TestSchemaAndDecoderJudgeValuesAlike(t *testing.T) {
+	judgeAlike(t, oneMember, []samples{
+		{"%s: {}", []string{"policy"}, []string{"polcy", "backup"}},
 		{"nodes: w: {address: \"w\", %s}", []string{`role: "worker"`}, []string{`rol: "worker"`, `role: "master"`}},
 		{`nodes: "%s": address: "w"`, []string{"W_1.a-b"}, []string{"-w", "a/b", "w.quorate", strings.Repeat("w", 201)}},
 		{`nodes: w: address: "%s"`, []string{"W.Example.COM.", "fd00::1", "[fd00::1]"}, []string{"", "10.0.0.300", "w:22", "a b"}},
@@ -100,13 +141,30 @@ func TestSchemaAndDecoderJudgeValuesAlike(t *testing.T) {
 		{`etcd: dataDir: "%s"`, []string{"a b", "/data/etcd"}, []string{"", "~/a", "$A", "a "}},
 		{`etcd: settings: "%s": 1`, []string{"max-wals"}, []string{"--max-wals", "name", "wal-dir", "listen-peer-urls", "initial-cluster", "cert-file", "config-file"}},
 		{"etcd: settings: a: %s", []string{"1.5", "true", `""`}, []string{"null", "[]", `"a\nb"`}},
-		{`nodes: cp1: etcd: peerURLs: [%s]`, []string{`"HTTP://[::1]:1/"`}, []string{"", `"https://[::1]:1"`, `"http://localhost"`, `"http://[::1]:1/a"`}},
+		{`nodes: cp1: etcd: peerURLs: [%s]`, []string{`"HTTP://[::1]:1/"`}, []string{"", `"unix://[::1]:1"`, `"http://localhost"`, `"http://[::1]:1/a"`}},
 		{`nodes: cp1: etcd: quarantineCluster: "%s"`, []string{"aB1"}, []string{"00", "0x1", "10000000000000000"}},
 		{`policy: joinTimeout: "%s"`, []string{"1h30m", "0.5s"}, []string{"0s", "-1m", "5"}},
 		{"policy: maxPrune: members: %s", []string{"0"}, []string{"-1"}},
-	} {
-		for _, value := range slices.Concat(c.good, c.bad) {
-			judge(oneMember+fmt.Sprintf(c.field, value), slices.Contains(c.good, value))
-		}
-	}
+	})
+}
+
+func TestSchemaAndDecoderJudgeHostValuesAlike(t *testing.T) {
+	judgeAlike(t, oneHost, []samples{
+		{`ssh: %s`, []string{"port: 2222", "sudo: true"}, []string{`host: "a"`, "port: 0", `sudo: "yes"`, `password: "a"`}},
+		{`ssh: user: "%s"`, []string{"ops", "ann@corp.example", `CORP\\ann`}, []string{"", "-l", "a b", `a\nb`}},
+		{`nodes: a: ssh: host: "%s"`, []string{"Alias_1", "fd00::1", "[fd00::1]"}, []string{"", "-v", "ops@a", "a:22", "a b", `a\t`}},
+		{`ssh: proxyJump: "%s"`, []string{"none", "ops@a:2222,[fd00::1]:22", "ssh://a"}, []string{"", "-v", "a,-v", "a,", "ops@-v", "a, b", "a:b"}},
+		{`ssh: identityFile: "%s"`, []string{"~/.ssh/a b", "keys/a", "/a"}, []string{"", "-i", "~", "~ann/a", "~/$A", `~/a\n`}},
+		{`etcd: binary: "%s"`, []string{"etcd-3.5", "/opt/etcd/etcd"}, []string{"", "-etcd", "/opt/etcd/", ".."}},
+		{`etcd: unit: "%s"`, []string{"etcd@a.service", "etcd-2.service"}, []string{"etcd", "etcd@.service", "-a.service", "../a.service", "a*.service", "a.timer"}},
+		{`etcd: envFile: "%s"`, []string{"/etc/default/etcd"}, []string{"", "/etc/etcd/", "~/a"}},
+		{`etcd: {runner: "staticPod", image: "%s"}`, []string{"etcd", "r.example:5000/a/etcd:3.6@sha256:0a"}, []string{"", "a b", "https://r.example/etcd"}},
+		{`etcd: {runner: "staticPod", probe: %s}`, []string{"{}", "timeoutSeconds: 3600"}, []string{"true", "timeoutSeconds: 0", `failureThreshold: "8"`}},
+		{`etcd: metricsURL: "%s"`, []string{"", "https://0.0.0.0:9379"}, []string{"2381", "http://a", "http://a:1/metrics"}},
+		{`etcd: cleanup: stopUnits: [%s]`, []string{"", `"a.timer"`}, []string{`"a"`, `"a b.service"`}},
+		{`etcd: cleanup: envKeys: %s`, []string{`"/a": ["_A1"]`}, []string{`"/a": ["1A"]`, `"/a": ["A=1"]`, `"/a": "A"`, `"~/a": ["A"]`}},
+		{`etcd: settings: "%s": "/a"`, []string{"client-crl-file", "peer-crl-file", "log-outputs", "log-output"}, []string{"crl-file", "peer-cert-file", "client-cert-auth"}},
+		{`etcd: tls: issuer: validFor: "%s"`, []string{"1m", "8760h"}, []string{"0s", "90d"}},
+		{`etcd: auth: {passwordFile: "/a", user: "%s"}`, []string{"root"}, []string{"", "root:a"}},
+	})
 }

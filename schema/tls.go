@@ -166,14 +166,15 @@ func (d *decoder) checkCredentials(n *node) {
 		d.need(b.auth, "passwordFile", b.passwordFile.at, "Put the password in a file on the management host, and name that file here.")
 	}
 	if b.issuer.at != nil {
+		const remedy = "Name the authority's certificate and key on the management host. `quorate init` creates them for a new cluster."
+		d.need(b.issuer.at, "certFile", b.issuer.certFile.at, remedy)
+		d.need(b.issuer.at, "keyFile", b.issuer.keyFile.at, remedy)
 		return
 	}
 	const remedy = "Add its path, or set tls.issuer to have Quorate issue the certificates."
 	check := func(name string, certs certBlock, urls ...[]placed[endpoint]) {
 		if certs.at != nil {
-			if name != "client" {
-				d.need(certs.at, "caFile", certs.caFile.at, remedy)
-			}
+			d.need(certs.at, "caFile", certs.caFile.at, remedy)
 			d.need(certs.at, "certFile", certs.certFile.at, remedy)
 			d.need(certs.at, "keyFile", certs.keyFile.at, remedy)
 			return

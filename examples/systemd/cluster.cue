@@ -1,0 +1,40 @@
+// Three bare-metal Debian hosts with the etcd-server package. Quorate issues the certificates.
+// On empty hosts, one `quorate apply` creates the cluster.
+package cluster
+
+cluster: name: "metal"
+
+// The key, known_hosts and any jump host come from your OpenSSH configuration.
+ssh: {user: "ops", sudo: true}
+
+etcd: {
+	// Access over SSH and the runner "systemd" are the defaults. These are the package's own places.
+	unit:    "etcd.service"
+	envFile: "/etc/default/etcd"
+	binary:  "/usr/bin/etcd"
+	dataDir: "/var/lib/etcd/default"
+
+	settings: {
+		"auto-compaction-retention": "1h"
+		"quota-backend-bytes":       8Gi
+	}
+
+	// An authority on the management host, such as the one that `quorate init` creates.
+	// Keep its key out of git. The members' certificates go to /etc/etcd/pki.
+	tls: issuer: {certFile: "/etc/quorate/pki/ca.crt", keyFile: "/etc/quorate/pki/ca.key"}
+}
+
+nodes: {
+	etcd1: {address: "192.0.2.11", role: "etcd"}
+	etcd2: {address: "192.0.2.12", role: "etcd"}
+
+	// This one is managed over another network, and keeps its log on a disk of its own.
+	etcd3: {
+		address: "192.0.2.13"
+		role:    "etcd"
+		ssh: {host: "etcd3.mgmt.example.com", proxyJump: "bastion.example.com"}
+		etcd: walDir: "/mnt/nvme/etcd-wal"
+	}
+
+	// To replace a machine, add `state: "absent"` to it and declare its successor, in one commit.
+}
