@@ -7,9 +7,6 @@ import (
 	"hash/fnv"
 	"io"
 	"io/fs"
-	"os"
-
-	"github.com/quorate/quorate/reconciler/internal/host"
 )
 
 // The layout of a bbolt file, which is the same for every etcd 3. It is read
@@ -46,8 +43,8 @@ type database struct {
 
 // readDatabase reads the db without locking it. If that has at most thoroughUpTo
 // bytes, it visits every page in use, as etcd's start does.
-func readDatabase(path string, thoroughUpTo int64) (database, error) {
-	file, err := host.OpenRegular(path)
+func readDatabase(files Files, path string, thoroughUpTo int64) (database, error) {
+	file, err := files.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return database{}, nil
 	}
@@ -55,17 +52,16 @@ func readDatabase(path string, thoroughUpTo int64) (database, error) {
 		return database{}, err
 	}
 	defer func() { _ = file.Close() }()
-	info, err := file.Stat()
-	if err != nil || info.Size() == 0 {
-		return database{}, err
+	if file.Size() == 0 {
+		return database{}, nil
 	}
-	bolt := boltFile{file: file, size: uint64(info.Size()), seen: map[uint64]bool{}}
+	bolt := boltFile{file: file, path: path, size: uint64(file.Size()), seen: map[uint64]bool{}}
 	root, err := bolt.readMeta()
 	if err != nil {
 		return database{}, err
 	}
 
-	db, thorough := database{exists: true}, info.Size() <= thoroughUpTo
+	db, thorough := database{exists: true}, file.Size() <= thoroughUpTo
 	err = bolt.walk(root, 0, func(name, bucket []byte, isBucket bool) error {
 		if !isBucket {
 			return nil
@@ -96,7 +92,8 @@ func readDatabase(path string, thoroughUpTo int64) (database, error) {
 }
 
 type boltFile struct {
-	file     *os.File
+	file     File
+	path     string
 	size     uint64
 	pageSize uint64
 	seen     map[uint64]bool
@@ -113,7 +110,7 @@ func (b *boltFile) readMeta() (root uint64, err error) {
 			continue
 		}
 		meta, err := b.read(offset+pageHeaderSize, metaSize)
-		if isBadContent(err) {
+		if isBadContent(err) || errors.Is(err, ErrNotFetched) {
 			break
 		}
 		if err != nil {
@@ -129,7 +126,7 @@ func (b *boltFile) readMeta() (root uint64, err error) {
 		}
 	}
 	if b.pageSize == 0 {
-		return 0, badContent(b.file.Name(), "is not a database")
+		return 0, badContent(b.path, "is not a database")
 	}
 	return root, nil
 }
@@ -141,17 +138,17 @@ func (b *boltFile) read(offset, length uint64) ([]byte, error) {
 			return data, err
 		}
 	}
-	return nil, badContent(b.file.Name(), "is cut short")
+	return nil, badContent(b.path, "is cut short")
 }
 
 func (b *boltFile) broken(id uint64) error {
-	return badContent(b.file.Name(), fmt.Sprintf("is broken at page %d", id))
+	return badContent(b.path, fmt.Sprintf("is broken at page %d", id))
 }
 
 // walkBucket visits the pairs of a bucket. A small one has no page of its own, and follows its header.
 func (b *boltFile) walkBucket(bucket []byte, visit visitor) error {
 	if len(bucket) < bucketHeaderSize {
-		return badContent(b.file.Name(), "has a broken bucket")
+		return badContent(b.path, "has a broken bucket")
 	}
 	if root := native.Uint64(bucket); root != 0 {
 		return b.walk(root, 0, visit)
@@ -165,7 +162,7 @@ func (b *boltFile) walk(id uint64, depth int, visit visitor) error {
 		return b.broken(id)
 	}
 	if id >= b.size/b.pageSize {
-		return badContent(b.file.Name(), "is cut short")
+		return badContent(b.path, "is cut short")
 	}
 	b.seen[id] = true
 	page, err := b.read(id*b.pageSize, b.pageSize)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -18,6 +17,8 @@ type Dir struct {
 	Data string
 	// WAL is empty when the log is kept in Data.
 	WAL string
+	// On has the files of a Dir on another host, which can only be judged. Nil means this host.
+	On Files
 }
 
 func (d Dir) member() string   { return filepath.Join(d.Data, "member") }
@@ -25,6 +26,14 @@ func (d Dir) snap() string     { return filepath.Join(d.member(), "snap") }
 func (d Dir) innerWAL() string { return filepath.Join(d.member(), "wal") }
 
 func (d Dir) separateWAL() bool { return d.WAL != "" && filepath.Clean(d.WAL) != d.innerWAL() }
+
+// SeparateWAL returns the folder of the log as it is configured, or "" if that is in the data dir.
+func (d Dir) SeparateWAL() string {
+	if !d.separateWAL() {
+		return ""
+	}
+	return filepath.Clean(d.WAL)
+}
 
 // DB returns the path of the database, which a running etcd keeps locked.
 func (d Dir) DB() string { return filepath.Join(d.snap(), "db") }
@@ -36,12 +45,12 @@ func (d Dir) LogFolder() (string, error) {
 	if d.separateWAL() {
 		path = filepath.Clean(d.WAL)
 	}
-	resolved, err := host.Resolve(path)
+	resolved, err := d.files().Resolve(path)
 	var dangling *host.DanglingError
 	if errors.As(err, &dangling) && dangling.Link == path {
 		// Halfway through that replacement, only the new folder exists.
 		for _, folder := range []string{dangling.Target + stagingSuffix, dangling.Target} {
-			if _, err := os.Stat(folder); err == nil {
+			if _, err := d.files().List(folder); err == nil {
 				return dangling.Target, nil
 			}
 		}
@@ -51,15 +60,25 @@ func (d Dir) LogFolder() (string, error) {
 
 // NewestSegment returns the path of the log file that a running etcd keeps locked, or "" if there is none.
 func (d Dir) NewestSegment() (string, error) {
+	paths, err := d.Segments()
+	if len(paths) == 0 {
+		return "", err
+	}
+	return paths[len(paths)-1], nil
+}
+
+// Segments returns the paths of the log's files, oldest first.
+func (d Dir) Segments() ([]string, error) {
 	folder, err := d.LogFolder()
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	log, err := listLog(folder)
-	if err != nil || len(log.segments) == 0 {
-		return "", err
+	log, err := d.listLog(folder)
+	var paths []string
+	for _, s := range log.segments {
+		paths = append(paths, s.path)
 	}
-	return log.segments[len(log.segments)-1].path, nil
+	return paths, err
 }
 
 // stagingSuffix marks the folder in which etcd prepares a new log.
@@ -67,8 +86,8 @@ const stagingSuffix = ".tmp"
 
 var (
 	segmentName = regexp.MustCompile(`^([0-9a-f]{16})-([0-9a-f]{16})\.wal$`)
-	// Besides segments, etcd keeps the next one ready, and a copy of any that it repaired.
-	scratchName = regexp.MustCompile(`^([01]\.tmp|[0-9a-f]{16}-[0-9a-f]{16}\.wal\.broken)$`)
+	// Besides segments, etcd keeps the next one ready, a copy of any that it repaired, and for an instant a test of the folder.
+	scratchName = regexp.MustCompile(`^(\.touch|[01]\.tmp|[0-9a-f]{16}-[0-9a-f]{16}\.wal\.broken)$`)
 )
 
 // segment is one file of the log.
@@ -87,9 +106,9 @@ type logListing struct {
 	scratch, foreign []string
 }
 
-func listLog(folder string) (logListing, error) {
+func (d Dir) listLog(folder string) (logListing, error) {
 	log := logListing{folder: folder}
-	entries, err := os.ReadDir(folder)
+	entries, err := d.files().List(folder)
 	if errors.Is(err, fs.ErrNotExist) {
 		return log, nil
 	}
@@ -98,7 +117,7 @@ func listLog(folder string) (logListing, error) {
 	}
 	log.exists = true
 	for _, entry := range entries {
-		name := entry.Name()
+		name := entry.Name
 		switch parts := segmentName.FindStringSubmatch(name); {
 		case parts != nil:
 			// Sixteen hexadecimal digits always parse.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -33,9 +32,9 @@ func (d Dir) Inspect(running bool) world.Disk {
 	case err != nil:
 		disk = world.Disk{State: world.DiskUnreadable, Detail: fmt.Sprintf("cannot read %s: %v", d.Data, err)}
 	}
-	disk.Mount = host.MountOf(d.Data)
+	disk.Mount = d.files().MountOf(d.Data)
 	if d.WAL != "" {
-		disk.WALMount = host.MountOf(d.WAL)
+		disk.WALMount = d.files().MountOf(d.WAL)
 	}
 	return disk
 }
@@ -52,14 +51,14 @@ func (d Dir) Startable() error {
 }
 
 func (d Dir) judge(running bool) (world.Disk, error) {
-	if _, err := host.Resolve(d.DB()); err != nil {
+	if _, err := d.files().Resolve(d.DB()); err != nil {
 		return world.Disk{}, err
 	}
 	folder, err := d.LogFolder()
 	if err != nil {
 		return world.Disk{}, err
 	}
-	log, err := listLog(folder)
+	log, err := d.listLog(folder)
 	if err != nil {
 		return world.Disk{}, err
 	}
@@ -68,9 +67,11 @@ func (d Dir) judge(running bool) (world.Disk, error) {
 	case len(log.segments) == 0:
 		return d.judgeWithoutLog(log, running)
 	case running:
-		if disk, err = identify(log.segments); disk.State == world.DiskDamaged {
+		if disk, err = d.identify(log.segments); disk.State == world.DiskDamaged {
 			disk.State, disk.Detail = world.DiskIntact, ""
 		}
+	case d.On != nil:
+		disk, err = d.verify(log.segments)
 	default:
 		disk, err = d.judgeAtRest(log)
 	}
@@ -83,11 +84,11 @@ func (d Dir) judge(running bool) (world.Disk, error) {
 // unlessContested returns what a separate log says, unless the data dir has a log of
 // another member's. The db may then be that one's, and must not share this one's fate.
 func (d Dir) unlessContested(disk world.Disk) (world.Disk, error) {
-	inner, err := listLog(d.innerWAL())
+	inner, err := d.listLog(d.innerWAL())
 	if err != nil || len(inner.segments) == 0 {
 		return disk, err
 	}
-	rival, err := identify(inner.segments)
+	rival, err := d.identify(inner.segments)
 	if err != nil || rival.Member == disk.Member && rival.Cluster == disk.Cluster {
 		return disk, err
 	}
@@ -98,14 +99,14 @@ func (d Dir) unlessContested(disk world.Disk) (world.Disk, error) {
 func corrupt(detail string) world.Disk { return world.Disk{State: world.DiskCorrupt, Detail: detail} }
 
 // identify reads the head of every segment.
-func identify(segments []segment) (world.Disk, error) {
+func (d Dir) identify(segments []segment) (world.Disk, error) {
 	var (
 		owner   identity
 		witness string
 		badHead error
 	)
 	for _, s := range segments {
-		id, err := readHead(s.path)
+		id, err := d.readHead(s.path)
 		switch {
 		case isBadContent(err):
 			badHead = err
@@ -132,11 +133,11 @@ func identify(segments []segment) (world.Disk, error) {
 
 // judgeWithoutLog decides whether a first start here would destroy or build on anything.
 func (d Dir) judgeWithoutLog(log logListing, running bool) (world.Disk, error) {
-	staging, err := listLog(log.folder + stagingSuffix)
+	staging, err := d.listLog(log.folder + stagingSuffix)
 	if err != nil {
 		return world.Disk{}, err
 	}
-	db, err := readDatabase(d.DB(), 0)
+	db, err := readDatabase(d.files(), d.DB(), 0)
 	if isBadContent(err) && running {
 		// etcd is creating it.
 		db, err = database{exists: true}, nil
@@ -145,6 +146,8 @@ func (d Dir) judgeWithoutLog(log logListing, running bool) (world.Disk, error) {
 	switch {
 	case isBadContent(err):
 		objection = fmt.Sprintf("%v, and %s has no log to say whose it is", err, log.folder)
+	case errors.Is(err, ErrNotFetched):
+		objection = fmt.Sprintf("%s has been in use, and %s has no log to say whose it is; walDir may be unset or wrong, or its volume not mounted", d.DB(), log.folder)
 	case err != nil:
 		return world.Disk{}, err
 	default:
@@ -154,17 +157,17 @@ func (d Dir) judgeWithoutLog(log logListing, running bool) (world.Disk, error) {
 	}
 	for _, l := range []logListing{log, staging} {
 		if objection == "" {
-			objection = l.unfitForNewLog()
+			objection = d.unfitForNewLog(l)
 		}
 	}
 	if objection != "" {
 		// A starting etcd writes its log before any key or snapshot, so a second listing shows it.
-		if again, err := listLog(log.folder); err == nil && len(again.segments) > 0 {
+		if again, err := d.listLog(log.folder); err == nil && len(again.segments) > 0 {
 			return world.Disk{}, errChanging
 		}
 		return corrupt(objection), nil
 	}
-	if _, err := os.Lstat(d.DB()); err == nil || staging.exists || len(log.scratch) > 0 {
+	if hasDB, _ := d.has(d.DB()); hasDB || staging.exists || len(log.scratch) > 0 {
 		return world.Disk{State: world.DiskPartial, Detail: fmt.Sprintf("a first start in %s got no further than creating empty files", d.Data)}, nil
 	}
 	return world.Disk{State: world.DiskEmpty}, nil
@@ -173,7 +176,7 @@ func (d Dir) judgeWithoutLog(log logListing, running bool) (world.Disk, error) {
 // dataWithoutLog describes the data that is here although logFolder has no log, if there is any.
 func (d Dir) dataWithoutLog(logFolder string, db database) (string, error) {
 	if d.separateWAL() {
-		inner, err := listLog(d.innerWAL())
+		inner, err := d.listLog(d.innerWAL())
 		if err != nil {
 			return "", err
 		}
@@ -185,12 +188,12 @@ func (d Dir) dataWithoutLog(logFolder string, db database) (string, error) {
 	if db.hasKeys {
 		return fmt.Sprintf("%s has keys, %s", d.DB(), noLog), nil
 	}
-	entries, err := os.ReadDir(d.snap())
+	entries, err := d.files().List(d.snap())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", err
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); strings.HasSuffix(name, ".snap") || strings.HasSuffix(name, ".snap.db") {
+		if name := entry.Name; strings.HasSuffix(name, ".snap") || strings.HasSuffix(name, ".snap.db") {
 			return fmt.Sprintf("%s has snapshots, %s", d.snap(), noLog), nil
 		}
 	}
@@ -200,11 +203,11 @@ func (d Dir) dataWithoutLog(logFolder string, db database) (string, error) {
 // unfitForNewLog says why etcd must not create a log in the folder, if so. It
 // does that by deleting the folder with all that is in it. The root of a volume
 // is emptied, lost+found included, and then the start fails as it cannot be deleted.
-func (l logListing) unfitForNewLog() string {
+func (d Dir) unfitForNewLog(l logListing) string {
 	switch {
 	case !l.exists:
 		return ""
-	case host.MountOf(l.folder) == l.folder, len(l.foreign) == 1 && l.foreign[0] == "lost+found":
+	case d.files().MountOf(l.folder) == l.folder, len(l.foreign) == 1 && l.foreign[0] == "lost+found":
 		return fmt.Sprintf("%s is the root of a volume, which etcd would empty and then fail to replace; set walDir to a folder inside it", l.folder)
 	case len(l.foreign) == 0:
 		return ""

@@ -227,7 +227,7 @@ func FuzzDatabase(f *testing.F) {
 		copy(data[int(offset)%len(data):], junk)
 		path := filepath.Join(t.TempDir(), "db")
 		must(t, os.WriteFile(path, data, 0o600))
-		if _, err := readDatabase(path, thoroughSize); err != nil && !isBadContent(err) {
+		if _, err := readDatabase(localFiles{}, path, thoroughSize); err != nil && !isBadContent(err) {
 			t.Error(err)
 		}
 	})

@@ -127,7 +127,7 @@ func fill(t *testing.T, d Dir) {
 
 func segmentPath(t *testing.T, d Dir, n int) string {
 	t.Helper()
-	log, err := listLog(logFolder(t, d))
+	log, err := d.listLog(logFolder(t, d))
 	must(t, err)
 	return log.segments[n].path
 }

@@ -17,12 +17,12 @@ import (
 func (d Dir) Quarantined() []string {
 	var paths []string
 	for _, root := range d.quarantineRoots() {
-		if isLink(root) {
+		if d.files().IsLink(root) {
 			continue
 		}
-		entries, _ := os.ReadDir(root)
+		entries, _ := d.files().List(root)
 		for _, entry := range entries {
-			if path := filepath.Join(root, entry.Name()); entry.IsDir() && holdsKeptData(path) {
+			if path := filepath.Join(root, entry.Name); entry.Folder && d.holdsKeptData(path) {
 				paths = append(paths, path)
 			}
 		}
@@ -42,10 +42,10 @@ func (d Dir) quarantineRoots() []string {
 }
 
 // holdsKeptData is also true of an empty folder, which an interrupted move or purge leaves.
-func holdsKeptData(folder string) bool {
-	entries, err := os.ReadDir(folder)
-	return err == nil && (len(entries) == 0 || slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
-		name := strings.TrimSuffix(entry.Name(), unfinishedSuffix)
+func (d Dir) holdsKeptData(folder string) bool {
+	entries, err := d.files().List(folder)
+	return err == nil && (len(entries) == 0 || slices.ContainsFunc(entries, func(entry Entry) bool {
+		name := strings.TrimSuffix(entry.Name, unfinishedSuffix)
 		return name == keptMember || name == keptLog || name == keptStaging
 	}))
 }
@@ -101,9 +101,9 @@ func (d Dir) unneeded(path string) error {
 }
 
 // KeptIn returns the data that a folder of Quarantined holds, as an etcd would be given it.
-func KeptIn(folder string) Dir {
+func (d Dir) KeptIn(folder string) Dir {
 	kept := Dir{Data: folder}
-	if _, err := os.Lstat(filepath.Join(folder, keptLog)); err == nil {
+	if hasLog, _ := d.has(filepath.Join(folder, keptLog)); hasLog {
 		kept.WAL = filepath.Join(folder, keptLog)
 	}
 	return kept

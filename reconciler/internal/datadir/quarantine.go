@@ -31,12 +31,12 @@ func logQuarantine(logFolder string) string { return logFolder + ".quarantine" }
 func (d Dir) Quarantine(name string) error { return d.quarantine(mover{changed: func() {}}, name) }
 
 func (d Dir) quarantine(m mover, name string) error {
-	if name == "." || !filepath.IsLocal(name) || name != filepath.Base(name) {
-		return fmt.Errorf("cannot set %s aside as %q: that is not the name of a folder; choose one without slashes", d.Data, name)
+	if err := d.CheckName(name); err != nil {
+		return err
 	}
-	err := d.quarantineMember(m, name)
-	if err == nil && d.separateWAL() {
-		err = d.quarantineLog(m, name)
+	moves, err := d.Moves()
+	if err == nil {
+		err = m.carryOut(moves, name)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot set %s aside: %w; nothing is lost, so mend that and run again", d.Data, err)
@@ -44,56 +44,73 @@ func (d Dir) quarantine(m mover, name string) error {
 	return nil
 }
 
-func (d Dir) quarantineMember(m mover, name string) error {
-	if _, err := host.Resolve(d.member()); err != nil {
-		return err
+// CheckName fails unless things can be set aside under the name.
+func (d Dir) CheckName(name string) error {
+	if name == "." || !filepath.IsLocal(name) || name != filepath.Base(name) {
+		return fmt.Errorf("cannot set %s aside as %q: that is not the name of a folder; choose one without slashes", d.Data, name)
 	}
-	entries, err := os.ReadDir(d.member())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	names := ownNames(entries)
-	if len(names) == 0 {
-		return nil
-	}
-	folder, err := claim(d.dataQuarantine(), name)
-	if err != nil {
-		return err
-	}
-	m.changed()
-	return m.move(d.member(), filepath.Join(folder, keptMember), names)
+	return nil
 }
 
-func (d Dir) quarantineLog(m mover, name string) error {
+// Move is one part of a quarantine: the folder From becomes <Root>/<name>/<As>.
+type Move struct {
+	From, Root, As string
+	// Names are the entries to take if the folder itself cannot move, or if Stays is true.
+	Names []string
+	Stays bool
+}
+
+// Moves returns what a quarantine has to do, in order.
+func (d Dir) Moves() ([]Move, error) {
+	if _, err := d.files().Resolve(d.member()); err != nil {
+		return nil, err
+	}
+	entries, err := d.files().List(d.member())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var moves []Move
+	if names := ownNames(entries); len(names) > 0 {
+		moves = append(moves, Move{From: d.member(), Root: d.dataQuarantine(), As: keptMember, Names: names})
+	}
+	if !d.separateWAL() {
+		return moves, nil
+	}
 	logFolder, err := d.LogFolder()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	var folder string
 	for _, part := range []struct{ from, to string }{{logFolder + stagingSuffix, keptStaging}, {logFolder, keptLog}} {
-		log, err := listLog(part.from)
+		log, err := d.listLog(part.from)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		// Even an empty staging folder has to go, as it makes the site half-initialised.
 		if len(log.own()) == 0 && (!log.exists || part.to == keptLog || len(log.foreign) > 0) {
 			continue
 		}
-		if folder == "" {
-			if folder, err = claim(logQuarantine(logFolder), name); err != nil {
+		// The folder itself stays if it holds others' files, or if a link would dangle without it.
+		stays := len(log.foreign) > 0 || part.to == keptLog && d.files().IsLink(filepath.Clean(d.WAL))
+		moves = append(moves, Move{From: part.from, Root: logQuarantine(logFolder), As: part.to, Names: log.own(), Stays: stays})
+	}
+	return moves, nil
+}
+
+func (m mover) carryOut(moves []Move, name string) (err error) {
+	var root, folder string
+	for _, move := range moves {
+		if move.Root != root {
+			root = move.Root
+			if folder, err = claim(root, name); err != nil {
 				return err
 			}
 			m.changed()
 		}
-		// The folder itself stays if it holds others' files, or if a link would dangle without it.
 		transfer := m.move
-		if len(log.foreign) > 0 || part.to == keptLog && isLink(filepath.Clean(d.WAL)) {
+		if move.Stays {
 			transfer = m.moveByCopy
 		}
-		if err := transfer(part.from, filepath.Join(folder, part.to), log.own()); err != nil {
+		if err := transfer(move.From, filepath.Join(folder, move.As), move.Names); err != nil {
 			return err
 		}
 	}
@@ -101,10 +118,10 @@ func (d Dir) quarantineLog(m mover, name string) error {
 }
 
 // ownNames lists a member folder with the log last, and without what belongs to its file system.
-func ownNames(entries []fs.DirEntry) []string {
+func ownNames(entries []Entry) []string {
 	var names, last []string
 	for _, entry := range entries {
-		switch name := entry.Name(); name {
+		switch name := entry.Name; name {
 		case "lost+found":
 		case "wal":
 			last = append(last, name)

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -44,7 +44,7 @@ func (d Dir) judgeAtRest(log logListing) (world.Disk, error) {
 	if err != nil {
 		return world.Disk{}, err
 	}
-	if log, err = listLog(log.folder); err != nil {
+	if log, err = d.listLog(log.folder); err != nil {
 		return world.Disk{}, err
 	}
 	after, err := d.stamps(log)
@@ -83,15 +83,17 @@ func (d Dir) stamps(log logListing) (map[string]host.Stamp, error) {
 }
 
 func (d Dir) verify(segments []segment) (world.Disk, error) {
-	disk, err := identify(segments)
+	disk, err := d.identify(segments)
 	if err != nil || disk.State != world.DiskIntact {
 		return disk, err
 	}
-	log, err := scanLog(segments)
+	log, err := d.scanLog(segments)
 	if err == nil {
-		err = d.verifyDatabase(log.snapshot().index)
+		err = d.verifyDatabase(log, segments[0])
 	}
 	switch {
+	case errors.Is(err, ErrNotFetched):
+		disk.Unscanned = true
 	case isBadContent(err):
 		disk.State, disk.Detail = world.DiskDamaged, err.Error()
 	case err != nil:
@@ -108,16 +110,26 @@ const thoroughSize = 256 << 20
 
 // verifyDatabase checks that the db reaches the snapshot from which etcd would
 // replay the log. Before the first snapshot etcd can rebuild it from nothing.
-func (d Dir) verifyDatabase(snapshot uint64) error {
-	db, err := readDatabase(d.DB(), thoroughSize)
+func (d Dir) verifyDatabase(log *replay, oldest segment) error {
+	// A snapshot in a segment that was not read is no older than the oldest segment.
+	snapshot := max(log.snapshot().index, oldest.first)
+	db, err := readDatabase(d.files(), d.DB(), thoroughSize)
+	if errors.Is(err, ErrNotFetched) {
+		return nil
+	}
 	if err != nil || db.applied >= snapshot {
 		return err
 	}
 	// A db that the leader sent waits under this name, and etcd swaps it in when it starts.
-	_, err = os.Stat(filepath.Join(d.snap(), fmt.Sprintf("%016x.snap.db", snapshot)))
+	sent := fmt.Sprintf("%016x.snap.db", snapshot)
+	entries, err := d.files().List(d.snap())
 	switch {
-	case !errors.Is(err, fs.ErrNotExist):
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return err
+	case slices.ContainsFunc(entries, func(e Entry) bool {
+		return e.Name == sent || log.partial && e.Name > sent && strings.HasSuffix(e.Name, ".snap.db")
+	}):
+		return nil
 	case !db.exists:
 		return badContent(d.DB(), fmt.Sprintf("is missing or empty, and etcd replays the log only from entry %d", snapshot))
 	default:

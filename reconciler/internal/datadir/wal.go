@@ -8,13 +8,11 @@ import (
 	"io/fs"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quorate/quorate/reconciler/internal/host"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
@@ -24,15 +22,39 @@ type identity struct {
 	cluster world.ClusterID
 }
 
+// HeadSize is how much of a segment it takes to tell whose it is.
+const HeadSize = 256
+
+// decoderInput is a file as etcd's decoder takes it. Of its fs.FileInfo, that asks only for the name and the size.
+type decoderInput struct {
+	io.Reader
+	info sizedName
+}
+
+type sizedName struct {
+	fs.FileInfo
+	name string
+	size int64
+}
+
+func (s sizedName) Name() string { return s.name }
+func (s sizedName) Size() int64  { return s.size }
+
+func (in decoderInput) FileInfo() (fs.FileInfo, error) { return in.info, nil }
+
+func newDecoder(file File, path string, size int64) wal.Decoder {
+	return wal.NewDecoder(decoderInput{io.NewSectionReader(file, 0, size), sizedName{name: path, size: size}})
+}
+
 // readHead returns the identity that starts every segment: a checksum seed, then the IDs.
-func readHead(path string) (identity, error) {
-	file, err := host.OpenRegular(path)
+func (d Dir) readHead(path string) (identity, error) {
+	file, err := d.files().Open(path)
 	if err != nil {
 		return identity{}, err
 	}
 	defer func() { _ = file.Close() }()
 
-	decoder := wal.NewDecoder(fileutil.NewFileReader(file))
+	decoder := newDecoder(file, path, min(file.Size(), HeadSize))
 	var record walpb.Record
 	for _, want := range []int64{wal.CrcType, wal.MetadataType} {
 		err := decoder.Decode(&record)
@@ -68,6 +90,8 @@ type replay struct {
 	commit    uint64
 	snapshots []position
 	checksum  uint32
+	// partial is true if older segments were not read.
+	partial bool
 }
 
 // snapshot returns the one that etcd would start from, or zero. One beyond the
@@ -90,18 +114,24 @@ func (r *replay) end() position {
 	return r.entry
 }
 
-// scanLog reads every record of the segments, and fails where etcd's start would.
-func scanLog(segments []segment) (*replay, error) {
+// scanLog reads every record of the segments, and fails where etcd's start would. Of another
+// host's it reads those that were fetched, and fails with ErrNotFetched if they do not show where the log ends.
+func (d Dir) scanLog(segments []segment) (*replay, error) {
 	var r replay
 	for i, s := range segments {
 		if i > 0 && s.sequence != segments[i-1].sequence+1 {
 			return nil, badContent(s.path, "follows a gap in the log: the segment before it is missing")
 		}
-		if err := r.read(s.path, i == len(segments)-1); err != nil {
+		if !d.files().Whole(s.path) {
+			r = replay{partial: true}
+		} else if err := r.read(d.files(), s.path, i == len(segments)-1); err != nil {
 			return nil, err
 		}
 	}
-	if oldest := segments[0]; oldest.first > r.snapshot().index {
+	if r.partial && r.entry.index == 0 {
+		return nil, ErrNotFetched
+	}
+	if oldest := segments[0]; !r.partial && oldest.first > r.snapshot().index {
 		return nil, badContent(oldest.path, "is the oldest segment left, and no snapshot covers the missing ones before it")
 	}
 	if last := max(r.entry.index, r.snapshot().index); r.commit > last {
@@ -110,14 +140,14 @@ func scanLog(segments []segment) (*replay, error) {
 	return &r, nil
 }
 
-func (r *replay) read(path string, newest bool) error {
-	file, err := host.OpenRegular(path)
+func (r *replay) read(files Files, path string, newest bool) error {
+	file, err := files.Open(path)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Close() }()
 
-	decoder := wal.NewDecoder(fileutil.NewFileReader(file))
+	decoder := newDecoder(file, path, file.Size())
 	decoder.UpdateCRC(r.checksum)
 	var record walpb.Record
 	for {

@@ -40,6 +40,15 @@ type Records struct {
 	Fence  uint64
 	Marker *world.HostMarker
 	Config *world.MemberConfig
+	Launch *Launch
+}
+
+// Launch tells an etcd that systemd or a kubelet runs as Quorate configured it from one that someone has configured since.
+type Launch struct {
+	// Flags leaves out the initial cluster, its state and its token.
+	Flags map[string]string `json:"flags"`
+	// Manifest is the SHA-256 of a static pod's.
+	Manifest string `json:"manifest,omitempty"`
 }
 
 // Read returns the records. It takes no lock and creates nothing.
@@ -53,20 +62,28 @@ func (f Folder) Read() (Records, error) {
 	case !info.IsDir():
 		return Records{}, fmt.Errorf("%s is where Quorate keeps its records, but is not a folder; move it away", f)
 	}
+	return f.ReadWith(os.ReadFile)
+}
+
+// ReadWith is Read for a folder whose files readFile gives.
+func (f Folder) ReadWith(readFile func(path string) ([]byte, error)) (Records, error) {
 	// The fence comes first. A writer raises it before changing anything, so
 	// whatever a later writer did is never reported under that writer's fence.
 	var r Records
-	fence, err := fenceRecord.read(f)
+	fence, err := fenceRecord.read(f, readFile)
 	if err != nil {
 		return Records{}, err
 	}
 	if fence != nil {
 		r.Fence = *fence
 	}
-	if r.Marker, err = markerRecord.read(f); err != nil {
+	if r.Marker, err = markerRecord.read(f, readFile); err != nil {
 		return Records{}, err
 	}
-	if r.Config, err = configRecord.read(f); err != nil {
+	if r.Config, err = configRecord.read(f, readFile); err != nil {
+		return Records{}, err
+	}
+	if r.Launch, err = launchRecord.read(f, readFile); err != nil {
 		return Records{}, err
 	}
 	return r, nil

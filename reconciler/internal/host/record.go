@@ -15,7 +15,7 @@ import (
 const formatVersion = 1
 
 type storable interface {
-	uint64 | world.HostMarker | world.MemberConfig
+	uint64 | world.HostMarker | world.MemberConfig | Launch
 }
 
 // record is one file of a folder: {"formatVersion": 1, "<key>": <value>} in <key>.json.
@@ -29,14 +29,15 @@ var (
 	fenceRecord  = record[uint64]{"fence", "the count of changes then starts again"}
 	markerRecord = record[world.HostMarker]{"marker", "the host then no longer says which cluster it belonged to"}
 	configRecord = record[world.MemberConfig]{"config", "it is written again when etcd is next started"}
+	launchRecord = record[Launch]{"launch", "a running etcd then counts as started by hand"}
 )
 
 func (r record[T]) path(f Folder) string { return f.path(r.key + ".json") }
 
 // read returns nil if there is no such record.
-func (r record[T]) read(f Folder) (*T, error) {
+func (r record[T]) read(f Folder, readFile func(path string) ([]byte, error)) (*T, error) {
 	path := r.path(f)
-	text, err := os.ReadFile(path)
+	text, err := readFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -88,10 +89,32 @@ func (r record[T]) replace(f Folder, value *T) error {
 		}
 		return nil
 	}
-	body, err := json.MarshalIndent(value, "  ", "  ")
-	if err != nil {
-		return err
-	}
-	text := fmt.Appendf(nil, "{\n  \"formatVersion\": %d,\n  %q: %s\n}\n", formatVersion, r.key, body)
-	return renameio.WriteFile(r.path(f), text, 0o600, renameio.WithTempDir(string(f)))
+	return renameio.WriteFile(r.path(f), r.encode(f, value).Content, 0o600, renameio.WithTempDir(string(f)))
 }
+
+// encode gives no content for a nil value.
+func (r record[T]) encode(f Folder, value *T) world.File {
+	file := world.File{Path: r.path(f)}
+	if value != nil {
+		// No storable type has anything that JSON cannot hold.
+		body, _ := json.MarshalIndent(value, "  ", "  ")
+		file.Content = fmt.Appendf(nil, "{\n  \"formatVersion\": %d,\n  %q: %s\n}\n", formatVersion, r.key, body)
+	}
+	return file
+}
+
+// FenceFile returns the record of a fence, for a writer on another host.
+func (f Folder) FenceFile(fence uint64) world.File { return fenceRecord.encode(f, &fence) }
+
+// MarkerFile returns the record of a marker. Without one it has no content, and is to be removed.
+func (f Folder) MarkerFile(marker *world.HostMarker) world.File {
+	return markerRecord.encode(f, marker)
+}
+
+// ConfigFile is the same for a configuration.
+func (f Folder) ConfigFile(config *world.MemberConfig) world.File {
+	return configRecord.encode(f, config)
+}
+
+// LaunchFile is the same for a Launch.
+func (f Folder) LaunchFile(launch *Launch) world.File { return launchRecord.encode(f, launch) }

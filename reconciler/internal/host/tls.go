@@ -74,6 +74,34 @@ func (f Folder) Original(path string) string {
 	return filepath.Join(f.path("originals"), url.PathEscape(path))
 }
 
+// Retired is where the last file that Quorate took out of use at path is kept.
+func (f Folder) Retired(path string) string {
+	return filepath.Join(f.path("retired"), url.PathEscape(path))
+}
+
+// Retire takes away the files that Quorate issued, if it did, and keeps them in the folder.
+func (l *Lock) Retire(tls world.TLS) error {
+	if !tls.Issued {
+		return nil
+	}
+	for _, path := range slices.Concat(TLSPaths(tls)) {
+		content, err := os.ReadFile(path)
+		if Absent(err) {
+			continue
+		}
+		if err == nil {
+			err = writeDurably(l.folder.Retired(path), content, 0o600)
+		}
+		if err == nil {
+			err = os.Remove(path)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot take %s away: %w; check that this user may write there", path, err)
+		}
+	}
+	return nil
+}
+
 // Put writes each file atomically, and keeps the first one that it replaces at each path.
 func (l *Lock) Put(files []world.File) error {
 	for _, file := range files {

@@ -18,10 +18,22 @@ import (
 // resolver is net.Resolver.LookupNetIP.
 type resolver func(ctx context.Context, network, host string) ([]netip.Addr, error)
 
+// Network is the one that a member's host sees.
+type Network struct {
+	Lookup resolver
+	// Has reports whether the address is one of the host's own.
+	Has func(netip.Addr) bool
+}
+
 var flagName = regexp.MustCompile(`^[a-z0-9][a-z0-9-]*$`)
 
-// flagsFor returns etcd's arguments, each of them one --name=value.
+// flagsFor is Flags on this host.
 func flagsFor(ctx context.Context, resolve resolver, dir datadir.Dir, launch world.Launch) ([]string, error) {
+	return Flags(ctx, Network{Lookup: resolve, Has: isLocal}, dir, launch)
+}
+
+// Flags returns etcd's arguments, each of them one --name=value.
+func Flags(ctx context.Context, network Network, dir datadir.Dir, launch world.Launch) ([]string, error) {
 	config := launch.Config
 	cluster, err := initialCluster(launch)
 	if err != nil {
@@ -62,7 +74,7 @@ func flagsFor(ctx context.Context, resolve resolver, dir datadir.Dir, launch wor
 		{"listen-client-urls", config.ListenClientURLs},
 		{"listen-metrics-urls", strings.Fields(config.MetricsURL)},
 	} {
-		if own[listener.flag], err = listenURLs(ctx, resolve, listener.urls); err != nil {
+		if own[listener.flag], err = listenURLs(ctx, network, listener.urls); err != nil {
 			return nil, err
 		}
 	}
@@ -109,7 +121,7 @@ func initialCluster(launch world.Launch) (string, error) {
 
 // listenURLs joins urls with each host name replaced by its addresses on this
 // host, since etcd binds only to an IP address or "localhost".
-func listenURLs(ctx context.Context, resolve resolver, urls []string) (string, error) {
+func listenURLs(ctx context.Context, network Network, urls []string) (string, error) {
 	var bound []string
 	for _, text := range urls {
 		u, err := url.Parse(text)
@@ -121,13 +133,13 @@ func listenURLs(ctx context.Context, resolve resolver, urls []string) (string, e
 			bound = append(bound, text)
 			continue
 		}
-		addresses, err := resolve(ctx, "ip", name)
+		addresses, err := network.Lookup(ctx, "ip", name)
 		if err != nil {
 			return "", fmt.Errorf("cannot listen on %s: %w; make the name resolve on this host, or listen on an IP address", text, err)
 		}
 		port, before := u.Port(), len(bound)
 		for _, address := range addresses {
-			if address = address.Unmap(); isLocal(address) {
+			if address = address.Unmap(); network.Has(address) {
 				u.Host = net.JoinHostPort(address.String(), port)
 				bound = append(bound, u.String())
 			}

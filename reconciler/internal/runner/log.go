@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// A log that has reached rotateSize at a start becomes the one older log that is kept.
-	rotateSize = 8 << 20
+	// A log that has reached RotateSize at a start becomes the one older log that is kept.
+	RotateSize = 8 << 20
 	// tailSize has room for the stacks of all goroutines, which follow the cause of a crash.
 	tailSize = 512 << 10
 	// An error that is followed by more than errorReach lines was survived.
@@ -25,13 +25,13 @@ const (
 	maxQuotes  = 2
 	maxQuote   = 240
 
-	// runMark starts the line that separates one run from the last.
-	runMark = "--- quorate starts etcd"
+	// RunMark starts the line that separates one run from the last.
+	RunMark = "--- quorate starts etcd"
 )
 
 // openLog opens the log for a new run to append to.
 func openLog(path string) (*os.File, error) {
-	if info, err := os.Stat(path); err == nil && info.Size() >= rotateSize {
+	if info, err := os.Stat(path); err == nil && info.Size() >= RotateSize {
 		if err := os.Rename(path, path+".1"); err != nil {
 			return nil, err
 		}
@@ -40,7 +40,7 @@ func openLog(path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := fmt.Fprintf(file, "\n%s at %s\n", runMark, time.Now().UTC().Format(time.RFC3339)); err != nil {
+	if _, err := fmt.Fprintf(file, "\n%s at %s\n", RunMark, time.Now().UTC().Format(time.RFC3339)); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return file, nil
@@ -62,12 +62,12 @@ func readLastWords(path string) string {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return ""
 	}
-	return lastWords(string(tail[:n]))
+	return LastWords(string(tail[:n]))
 }
 
-// lastWords quotes why the last run in log ended, or returns "" if it reported no fault.
-func lastWords(log string) string {
-	if start := strings.LastIndex(log, "\n"+runMark); start >= 0 {
+// LastWords quotes why the last run in log ended, or returns "" if it reported no fault.
+func LastWords(log string) string {
+	if start := strings.LastIndex(log, "\n"+RunMark); start >= 0 {
 		log = log[start:]
 	}
 	var (
@@ -96,7 +96,7 @@ func lastWords(log string) string {
 		quotes = []string{lastError}
 	}
 	for i := range quotes {
-		quotes[i] = oneLine(quotes[i])
+		quotes[i] = OneLine(quotes[i])
 	}
 	return strings.Join(quotes, "; ")
 }
@@ -151,8 +151,8 @@ func parseLine(line string) (severity, string) {
 	}
 }
 
-// oneLine makes another program's output safe and short enough to quote.
-func oneLine(text string) string {
+// OneLine makes another program's output safe and short enough to quote.
+func OneLine(text string) string {
 	words := strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) || r == ' ' })
 	line := []rune(strings.Join(words, " "))
 	if len(line) > maxQuote {

@@ -19,14 +19,14 @@ func TestLastWords(t *testing.T) {
 		"a final error":          {info + failure + info, "cannot write: disk full"},
 		"a survived error":       {failure + strings.Repeat(info, errorReach+1), ""},
 		"an error in a shutdown": {`{"level":"info","msg":"received signal; shutting down"}` + "\n" + failure, ""},
-		"an earlier run's":       {"panic: old\n" + runMark + "\n" + info, ""},
+		"an earlier run's":       {"panic: old\n" + RunMark + "\n" + info, ""},
 		"a panic, said twice":    {`{"level":"panic","msg":"` + rollback + `"}` + "\npanic: " + rollback + "\n\ngoroutine 1:\n", rollback},
 		"the format of 3.4":      {"2026-01-02 03:04:05.678901 C | etcdmain: address already in use\n", "address already in use"},
 		"the console format":     {"2026-01-02T03:04:05Z\tfatal\tetcd.go:1\tno room\n", "no room"},
 		"control characters":     {"panic: \x1b[2Ja\tb\n", "panic: [2Ja b"},
 		"a long line":            {"panic: " + strings.Repeat("é", 999), "panic: " + strings.Repeat("é", maxQuote-7) + "..."},
 	} {
-		if got := lastWords(tc.log); got != tc.want {
+		if got := LastWords(tc.log); got != tc.want {
 			t.Errorf("%s: got %q, want %q", name, got, tc.want)
 		}
 	}
@@ -36,7 +36,7 @@ func TestALongLogIsRotatedAtAStart(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "etcd.log")
 	must(t, os.WriteFile(path, nil, 0o600))
-	must(t, os.Truncate(path, rotateSize))
+	must(t, os.Truncate(path, RotateSize))
 	log, err := openLog(path)
 	must(t, err)
 	must(t, log.Close())
@@ -44,7 +44,7 @@ func TestALongLogIsRotatedAtAStart(t *testing.T) {
 	must(t, err)
 	text, err := os.ReadFile(path)
 	must(t, err)
-	if older.Size() != rotateSize || !strings.HasPrefix(string(text), "\n"+runMark) {
+	if older.Size() != RotateSize || !strings.HasPrefix(string(text), "\n"+RunMark) {
 		t.Errorf("the older log has %d bytes, and the new one starts with %.40q", older.Size(), text)
 	}
 }

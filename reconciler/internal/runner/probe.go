@@ -27,11 +27,13 @@ type task struct {
 
 var etcdName = regexp.MustCompile(`^etcd([-_.]?v?\d.*)?$`)
 
-// isEtcd tells the server from etcdutl, backup tools, and programs that embed etcd and do more besides.
-func (t task) isEtcd() bool {
-	return len(t.args) > 0 && (etcdName.MatchString(filepath.Base(t.args[0])) ||
-		len(t.args) > 1 && t.args[1] == builtinCommand ||
-		slices.ContainsFunc(t.args, func(arg string) bool { return strings.HasPrefix(arg, "--advertise-client-urls") }))
+func (t task) isEtcd() bool { return IsEtcd(t.args) }
+
+// IsEtcd tells the server's command line from those of etcdutl, backup tools, and programs that embed etcd and do more besides.
+func IsEtcd(args []string) bool {
+	return len(args) > 0 && (etcdName.MatchString(filepath.Base(args[0])) ||
+		len(args) > 1 && args[1] == builtinCommand ||
+		slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--advertise-client-urls") }))
 }
 
 // String leaves the arguments out, as they may hold secrets.
@@ -39,7 +41,7 @@ func (t task) String() string {
 	if len(t.args) == 0 {
 		return "a process that cannot be identified from here"
 	}
-	return fmt.Sprintf("%s (pid %d)", oneLine(filepath.Base(t.args[0])), t.pid)
+	return fmt.Sprintf("%s (pid %d)", OneLine(filepath.Base(t.args[0])), t.pid)
 }
 
 // occupant is the process that has a site's files in use.

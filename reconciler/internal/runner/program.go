@@ -169,20 +169,29 @@ func (p Program) Version(ctx context.Context) (string, error) {
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", environment(), time.Second
 	output, err := cmd.CombinedOutput()
-	match := versionLine.FindSubmatch(output)
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return "", fmt.Errorf("%s --version did not answer: %w; check that it is etcd", p.path, ctx.Err())
 	case err != nil:
-		return "", fmt.Errorf("%s --version failed: %w, saying %q; check that it is an etcd built for this host", p.path, err, oneLine(string(output)))
-	case match == nil:
-		return "", fmt.Errorf("%s is not etcd: asked for its version, it said %q; correct `binary`", p.path, oneLine(string(output)))
+		return "", fmt.Errorf("%s --version failed: %w, saying %q; check that it is an etcd built for this host", p.path, err, OneLine(string(output)))
 	}
-	version := string(match[1])
+	version, err := VersionIn(p.path, output)
+	if err != nil {
+		return "", err
+	}
 	if stamp.Settled(began) {
 		versions.Lock()
 		defer versions.Unlock()
 		versions.byProgram[p] = knownVersion{stamp, version}
 	}
 	return version, nil
+}
+
+// VersionIn returns the version in what the program at path printed for --version.
+func VersionIn(path string, output []byte) (string, error) {
+	match := versionLine.FindSubmatch(output)
+	if match == nil {
+		return "", fmt.Errorf("%s is not etcd: asked for its version, it said %q; correct `binary`", path, OneLine(string(output)))
+	}
+	return string(match[1]), nil
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/quorate/quorate/reconciler/internal/datadir"
 	"github.com/quorate/quorate/reconciler/internal/host"
 	"github.com/quorate/quorate/reconciler/internal/runner"
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -67,7 +66,12 @@ func (s *localSession) Stop(ctx context.Context) error {
 }
 
 func (s *localSession) Clear(ctx context.Context) error {
-	return s.change(ctx, func() error { return s.lock.SetConfig(nil) })
+	return s.change(ctx, func() error {
+		if err := s.lock.Retire(s.site.TLS); err != nil {
+			return err
+		}
+		return s.lock.SetConfig(nil)
+	})
 }
 
 func (s *localSession) Quarantine(ctx context.Context, name string) error {
@@ -86,7 +90,7 @@ func (s *localSession) Purge(ctx context.Context, paths []string) error {
 				continue
 			}
 			// Someone may be running etcd on it, to get keys back.
-			kept := runner.Process{Dir: datadir.KeptIn(path), Folder: host.FolderOf(path)}
+			kept := runner.Process{Dir: s.process.Dir.KeptIn(path), Folder: host.FolderOf(path)}
 			if err := kept.Vacant(ctx); err != nil {
 				return fmt.Errorf("refusing to delete %s: %w", path, err)
 			}
