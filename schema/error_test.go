@@ -30,7 +30,7 @@ func TestMalformed(t *testing.T) {
 func TestMisspeltOrMissing(t *testing.T) {
 	checkVerdicts(t, []verdict{
 		{"top-level field", header + "\nnode: cp1: {address: \"127.0.0.1\", role: \"etcd\"}", 2, "unknown-field", `Did you mean "nodes"?`},
-		{"required field", oneMember + "\nnodes: w1: addres: \"10.0.1.1\"", 2, "unknown-field", `Did you mean "address"?`},
+		{"required field", oneMember + "\nnodes: w1: addrss: \"10.0.1.1\"", 2, "unknown-field", `Did you mean "address"?`},
 		{"case", oneMember + "\netcd: datadir: \"/data/etcd\"", 2, "unknown-field", `Did you mean "dataDir"?`},
 		{"misplaced", oneMember + "\nnodes: cp1: dataDir: \"/data/etcd\"", 2, "unknown-field", "It belongs under `etcd`"},
 		{"per-node field at the top", oneMember + "\netcd: peerURLs: []", 2, "unknown-field", "a node's own `etcd`"},
