@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -31,29 +32,28 @@ func launcher(sudo bool) string {
 
 // frame is one run of a script: its input, and its output told apart from whatever else the login prints.
 type frame struct {
-	token          string
 	stdout, stderr section
 }
 
 func newFrame(limit int) *frame {
-	f := &frame{token: rand.Text()}
-	f.stdout = section{token: []byte(f.token), limit: limit, done: make(chan struct{})}
-	f.stderr = section{token: []byte(f.token), limit: keptText, keepEnd: true, done: make(chan struct{})}
-	return f
+	return &frame{
+		stdout: section{token: []byte(rand.Text()), limit: limit, done: make(chan struct{})},
+		stderr: section{token: []byte(rand.Text()), keepEnd: true, done: make(chan struct{})},
+	}
 }
 
 // input wraps the script in braces, since a shell runs none of a compound command before it has
-// read all of it. The token is printed in halves so that a shell that echoes its input does not print it.
+// read all of it. If a profile has joined the two streams, the script's errors are dropped to keep its output exact.
 func (f *frame) input(script string) string {
-	mark := `printf '%s%s%03d' ` + f.token[:8] + " " + f.token[8:]
 	return greeting + `
 { set +aeuvx
 export LC_ALL=C PATH="${PATH:-/usr/bin:/bin}:/usr/local/sbin:/usr/sbin:/sbin"
 umask 077
-` + mark + ` 0; ` + mark + ` 0 >&2
+if [ /dev/fd/1 -ef /dev/fd/2 ]; then exec 2>/dev/null; fi
+` + f.stdout.mark("0") + `; ` + f.stderr.mark("0") + ` >&2
 (eval ` + Quote(script) + `) </dev/null
 set -- $?
-` + mark + ` 0 >&2; ` + mark + ` "$1"
+` + f.stderr.mark("0") + ` >&2; ` + f.stdout.mark(`"$1"`) + `
 exit 0
 }
 `
@@ -175,6 +175,11 @@ type section struct {
 	capture
 }
 
+// mark returns a command that prints the token. It has it in halves, lest a shell echo its input.
+func (s *section) mark(status string) string {
+	return fmt.Sprintf("printf '%%s%%s%%03d' %s %s %s", s.token[:8], s.token[8:], status)
+}
+
 func (s *section) snapshot() capture {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -189,6 +194,10 @@ func (s *section) Write(p []byte) (int, error) {
 	}
 	markSize := len(s.token) + statusDigits
 	from := max(0, len(s.text)-markSize)
+	if len(s.text)+len(p) > cap(s.text) {
+		// append alone would copy a large output many times over.
+		s.text = slices.Grow(s.text, len(p)+max(0, min(len(s.text), s.limit-len(s.text))))
+	}
 	s.text = append(s.text, p...)
 	for s.token != nil && s.stage < ended {
 		at := bytes.Index(s.text[from:], s.token)

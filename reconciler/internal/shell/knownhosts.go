@@ -117,13 +117,13 @@ func (k *knownHosts) algorithms() []string {
 			others = append(others, algorithm)
 		}
 	}
-	// A certificate that does not hold is judged by its key, so that should be of a known type too.
+	// A certificate from an unknown authority is judged by its key, which would seem changed if it were of another type.
 	ofKnownType := func(certificate string) bool {
 		base, _, _ := strings.Cut(certificate, "-cert-")
 		return slices.Contains(known, base)
 	}
 	preferred := slices.DeleteFunc(slices.Clone(certificates), func(c string) bool { return !ofKnownType(c) })
-	return slices.Concat(preferred, slices.DeleteFunc(certificates, ofKnownType), known, others)
+	return slices.Concat(preferred, known, slices.DeleteFunc(certificates, ofKnownType), others)
 }
 
 func sameKey(a, b ssh.PublicKey) bool { return bytes.Equal(a.Marshal(), b.Marshal()) }
