@@ -68,7 +68,7 @@ func (r *Reconciler) Forget(ctx context.Context, node string, opts RunOptions) (
 
 func (r *Reconciler) job(command string, goal planner.Goal, opts RunOptions) loop.Job {
 	return loop.Job{
-		Command: command, Goal: goal, Options: r.plannerOptions(opts.Prune), Observer: r.observer, Timeout: opts.Timeout,
+		Command: command, Goal: goal, Options: r.plannerOptions(opts.Prune), Timeout: opts.Timeout,
 		Confirm: func(obs *observe.Observation, res planner.Result) error {
 			if opts.Confirm == nil {
 				return nil
@@ -84,6 +84,13 @@ func (r *Reconciler) job(command string, goal planner.Goal, opts RunOptions) loo
 }
 
 func (r *Reconciler) run(ctx context.Context, job loop.Job) (report.Outcome, error) {
+	observer, disconnect, err := r.connect()
+	if err != nil {
+		return report.Outcome{}, err
+	}
+	defer disconnect()
+	observer.Accepting = job.Observer.Accepting
+	job.Observer = observer
 	end, err := loop.Run(ctx, job)
 	if err != nil {
 		return report.Outcome{Done: end.Done}, err

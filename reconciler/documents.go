@@ -33,13 +33,13 @@ func problemOf(p world.Problem) report.Problem {
 
 func (r *Reconciler) summaryOf(obs *observe.Observation, v planner.View) report.Summary {
 	return report.Summary{
-		FormatVersion: report.FormatVersion, ObservedAt: obs.At, Cluster: r.observer.Config.Cluster.Name, ClusterID: v.Cluster.String(),
+		FormatVersion: report.FormatVersion, ObservedAt: obs.At, Cluster: r.config.Cluster.Name, ClusterID: v.Cluster.String(),
 		Declared: v.Declared, Voters: v.Voters, Serving: v.Serving, FaultTolerance: v.Tolerance,
 	}
 }
 
 func (r *Reconciler) warningsOf(res planner.Result) []report.Problem {
-	ofFiles := convert(r.observer.Config.Warnings, func(p schema.Problem) report.Problem {
+	ofFiles := convert(r.config.Warnings, func(p schema.Problem) report.Problem {
 		remedy := p.Remedy
 		p.Remedy = ""
 		return report.Problem{Code: p.Code, Message: p.String(), Remedy: remedy}
@@ -83,7 +83,7 @@ func (r *Reconciler) problemsOf(res planner.Result) []world.Problem {
 	case len(res.Steps) == 0:
 	case v.Cluster == 0:
 		return append(problems, world.Problem{Code: world.ClusterMissing, Message: "there is no cluster yet", Remedy: apply})
-	case !v.Quorum:
+	case !v.Quorum && slices.ContainsFunc(res.Steps, func(s world.Step) bool { return s.Action == world.EtcdStart }):
 		problems = append(problems, world.Problem{Code: world.QuorumLost, Message: "too few members run for a quorum", Remedy: apply})
 	}
 

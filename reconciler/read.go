@@ -58,13 +58,19 @@ func (r *Reconciler) Observe(ctx context.Context) (json.RawMessage, error) {
 }
 
 func (r *Reconciler) observe(ctx context.Context, budget time.Duration) (*observe.Observation, error) {
-	local, err := memory.Folder(r.observer.StateDir).Load()
+	observer, disconnect, err := r.connect()
+	if err != nil {
+		return nil, err
+	}
+	defer disconnect()
+	local, err := memory.Folder(r.stateDir).Load()
 	if err != nil {
 		return nil, err
 	}
 	looking, cancel := context.WithTimeout(ctx, budget)
 	defer cancel()
-	obs, err := r.observer.Observe(looking, local)
+	observer.Connect(looking, local)
+	obs, err := observer.Observe(looking, local)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -76,7 +82,7 @@ func (r *Reconciler) forecast(ctx context.Context, budget time.Duration, prune b
 	if err != nil {
 		return nil, planner.Result{}, err
 	}
-	res, err := planner.Converge(r.observer.Config, &obs.Observed, r.plannerOptions(prune))
+	res, err := planner.Converge(r.config, &obs.Observed, r.plannerOptions(prune))
 	return obs, res, err
 }
 

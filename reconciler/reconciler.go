@@ -11,8 +11,6 @@ import (
 	"path/filepath"
 
 	"github.com/quorate/quorate/reconciler/internal/memory"
-	"github.com/quorate/quorate/reconciler/internal/observe"
-	"github.com/quorate/quorate/reconciler/internal/site"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
 )
@@ -29,7 +27,8 @@ type Options struct {
 // Reconciler reconciles one cluster with one configuration. It keeps no state
 // between calls, and holds locks only during those that change something.
 type Reconciler struct {
-	observer observe.Observer
+	config                *schema.Config
+	stateDir, builtinEtcd string
 	// target is the shell words that name this cluster in a remedy's commands.
 	target string
 }
@@ -73,8 +72,7 @@ func newReconciler(config *schema.Config, opts Options, stateDir, target string)
 	if opts.StateDir != "" {
 		target += " --state-dir " + world.ShellWord(stateDir)
 	}
-	sites := site.Local{StateDir: stateDir, BuiltinEtcd: cmp.Or(opts.BuiltinEtcd, "quorate")}
-	return &Reconciler{observer: observe.Observer{Config: config, StateDir: stateDir, Sites: sites}, target: target}
+	return &Reconciler{config: config, stateDir: stateDir, builtinEtcd: cmp.Or(opts.BuiltinEtcd, "quorate"), target: target}
 }
 
 func findStateDir(opts Options, cluster schema.Cluster) (string, error) {

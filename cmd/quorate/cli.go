@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -30,6 +31,7 @@ func (c *cli) root() *cobra.Command {
 		Long: `Keep an etcd cluster, its data dirs and its subnets the way CUE files say.
 
 To try it:  quorate init --local lab && quorate apply lab`,
+		Version:       version(),
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	root.SetOut(c.stdout)
@@ -39,6 +41,14 @@ To try it:  quorate init --local lab && quorate apply lab`,
 	root.AddCommand(c.planCommand(), c.statusCommand(), c.observeCommand())
 	root.AddCommand(c.changeCommands()...)
 	return root
+}
+
+// version is the module's, which for a build from a checkout names the commit.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "unknown"
 }
 
 func usageError(cmd *cobra.Command, err error) error {
@@ -133,7 +143,8 @@ func (c *cli) open(args []string) (*reconciler.Reconciler, error) {
 }
 
 func invalid(dir string, err error) error {
-	return fmt.Errorf("the configuration in %s cannot be used, so nothing was changed:\n%w", dir, err)
+	return fmt.Errorf("the configuration in %s cannot be used, so nothing was changed:\n%w\n%s", dir, err,
+		"To use the files of the last apply instead, give --cluster NAME in place of the folder.")
 }
 
 // print writes a result to stdout, in the chosen format.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quorate/quorate/reconciler"
 	"github.com/quorate/quorate/reconciler/report"
 )
 
@@ -24,9 +25,9 @@ import (
 var starterTemplate string
 
 type starter struct {
-	Name    string
-	Local   bool
-	Members []starterMember
+	Name       string
+	Local, TLS bool
+	Members    []starterMember
 }
 
 type starterMember struct {
@@ -38,14 +39,19 @@ type created struct {
 	FormatVersion int      `json:"formatVersion"`
 	Cluster       string   `json:"cluster"`
 	Files         []string `json:"files"`
+	ready         bool
 }
 
 func (c created) String() string {
-	return fmt.Sprintf("Wrote %s.\nNext, run `quorate plan` and `quorate apply` on that folder.", strings.Join(c.Files, " and "))
+	next := "Next, run"
+	if !c.ready {
+		next = "Next, put your hosts' addresses in it, and run"
+	}
+	return fmt.Sprintf("Wrote %s.\n%s `quorate plan` and `quorate apply` on that folder.", strings.Join(c.Files, ", "), next)
 }
 
 func (c *cli) initCommand() *cobra.Command {
-	var local bool
+	var local, tls bool
 	cmd := &cobra.Command{
 		Use: "init [DIR]", Short: "Write a starter configuration", Args: atMost(1),
 		RunE: func(_ *cobra.Command, args []string) error {
@@ -53,7 +59,7 @@ func (c *cli) initCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			result, err := writeStarter(dir, local)
+			result, err := writeStarter(dir, local, tls || !local)
 			if err != nil {
 				return fmt.Errorf("cannot write a configuration in %s: %w", dir, err)
 			}
@@ -62,10 +68,11 @@ func (c *cli) initCommand() *cobra.Command {
 	}
 	c.outputFlag(cmd)
 	cmd.Flags().BoolVar(&local, "local", false, "write a three-member lab that runs as it is, on free ports, and keeps its state in DIR/.quorate")
+	cmd.Flags().BoolVar(&tls, "tls", false, "with --local, create a certificate authority too; without --local, one is always created")
 	return cmd
 }
 
-func writeStarter(dir string, local bool) (created, error) {
+func writeStarter(dir string, local, tls bool) (created, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return created{}, err
@@ -79,37 +86,63 @@ func writeStarter(dir string, local bool) (created, error) {
 	if err != nil {
 		return created{}, err
 	}
+	s.TLS = tls
 	var content bytes.Buffer
 	if err := template.Must(template.New("").Parse(starterTemplate)).Execute(&content, s); err != nil {
 		return created{}, err
 	}
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return created{}, err
+	files := []newFile{{"cluster.cue", content.Bytes(), 0o644}}
+	if tls {
+		certificate, key, err := reconciler.NewAuthority(s.Name)
+		if err != nil {
+			return created{}, err
+		}
+		files = append(files, newFile{"pki/.gitignore", []byte("*.key\n"), 0o644}, newFile{"pki/ca.crt", certificate, 0o644}, newFile{"pki/ca.key", key, 0o600})
 	}
-	result := created{FormatVersion: report.FormatVersion, Cluster: s.Name, Files: []string{filepath.Join(dir, "cluster.cue")}}
-	if err := writeNew(result.Files[0], content.Bytes()); err != nil || !local {
-		return result, err
+	if _, err := os.Lstat(filepath.Join(dir, ".gitignore")); local && err != nil {
+		files = append(files, newFile{".gitignore", []byte("/.quorate/\n"), 0o644})
 	}
-	ignore := filepath.Join(dir, ".gitignore")
-	if err := writeNew(ignore, []byte("/.quorate/\n")); !errors.Is(err, fs.ErrExist) {
-		result.Files = append(result.Files, ignore)
-		return result, err
-	}
-	return result, nil
+	paths, err := writeAll(dir, files)
+	return created{FormatVersion: report.FormatVersion, Cluster: s.Name, Files: paths, ready: local}, err
 }
 
-func writeNew(path string, content []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-	if err != nil {
-		return err
+type newFile struct {
+	name    string
+	content []byte
+	mode    fs.FileMode
+}
+
+// writeAll writes nothing if one of the files exists.
+func writeAll(dir string, files []newFile) ([]string, error) {
+	paths := make([]string, len(files))
+	for i, f := range files {
+		paths[i] = filepath.Join(dir, f.name)
+		if _, err := os.Lstat(paths[i]); err == nil {
+			return nil, fmt.Errorf("it already has %s. Move that away, or name another folder", f.name)
+		}
 	}
-	_, err = file.Write(content)
-	return errors.Join(err, file.Close())
+	for i, f := range files {
+		if err := os.MkdirAll(filepath.Dir(paths[i]), 0o755); err != nil {
+			return nil, err
+		}
+		file, err := os.OpenFile(paths[i], os.O_WRONLY|os.O_CREATE|os.O_EXCL, f.mode)
+		if err != nil {
+			return nil, err
+		}
+		_, err = file.Write(f.content)
+		if err := errors.Join(err, file.Close()); err != nil {
+			return nil, err
+		}
+	}
+	return paths, nil
 }
 
 var notInName = regexp.MustCompile(`[^A-Za-z0-9]+`)
 
-const maxStarterName = 63
+const (
+	maxStarterName = 63
+	starterMembers = 3
+)
 
 // newStarter names the cluster after its folder, so that two starters do not share a state folder.
 func newStarter(dir string, local bool) (starter, error) {
@@ -119,16 +152,18 @@ func newStarter(dir string, local bool) (starter, error) {
 	}
 	name := notInName.ReplaceAllString(filepath.Base(absolute), "-")
 	s := starter{Name: cmp.Or(strings.Trim(name[:min(len(name), maxStarterName)], "-"), "lab"), Local: local}
-	ports := []int{2379, 2380, 2479, 2480, 2579, 2580}
-	if local {
-		if ports, err = freePorts(len(ports)); err != nil {
-			return starter{}, err
-		}
+	for i := range starterMembers {
+		member := starterMember{Name: fmt.Sprintf("cp%d", i+1), Address: fmt.Sprintf("192.0.2.%d", 11+i)}
+		s.Members = append(s.Members, member)
 	}
+	if !local {
+		return s, nil
+	}
+	ports, err := freePorts(2 * starterMembers)
 	for i := range len(ports) / 2 {
-		s.Members = append(s.Members, starterMember{Name: fmt.Sprintf("cp%d", i+1), Address: "127.0.0.1", ClientPort: ports[2*i], PeerPort: ports[2*i+1]})
+		s.Members[i].Address, s.Members[i].ClientPort, s.Members[i].PeerPort = "127.0.0.1", ports[2*i], ports[2*i+1]
 	}
-	return s, nil
+	return s, err
 }
 
 // Lab ports lie below those that the kernel gives to outgoing connections, which could take a stopped member's.

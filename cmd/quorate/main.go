@@ -3,7 +3,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -51,14 +50,12 @@ func interruptible() context.Context {
 	signal.Notify(received, signals...)
 	ctx, cancel := context.WithCancelCause(context.Background())
 	go func() {
-		cancel(fmt.Errorf("%w (%s)", errSignal, <-received))
+		cancel(fmt.Errorf("signal: %s", <-received))
 		<-received
 		os.Exit(int(exitError))
 	}()
 	return ctx
 }
-
-var errSignal = errors.New("stopped by a signal")
 
 // surviveClosedPipe keeps a reader that goes away, such as head, from killing a run in the middle of a step.
 func surviveClosedPipe() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }

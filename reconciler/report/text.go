@@ -78,7 +78,7 @@ func (s Summary) headline() string {
 		line += fmt.Sprintf(" (%d declared)", s.Declared)
 	}
 	if s.Serving == 0 {
-		return line + ", no quorum"
+		return line + ", so no quorum is confirmed"
 	}
 	return line + ", tolerates " + world.Count(s.FaultTolerance, "more failure")
 }
@@ -86,7 +86,7 @@ func (s Summary) headline() string {
 func sign(action string) string {
 	_, verb, _ := strings.Cut(action, ".")
 	switch verb {
-	case "bootstrap", "add", "start", "allocate", "restore":
+	case "bootstrap", "add", "start", "allocate", "restore", "issue":
 		return "+"
 	case "remove", "stop", "release", "purge", "forget":
 		return "-"

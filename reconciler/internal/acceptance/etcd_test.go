@@ -31,7 +31,7 @@ func (l *lab) call(name string, request func(context.Context, etcd.Endpoint) err
 	etcdtest.Eventually(l, name+" to accept a request", func() bool {
 		ctx, cancel := context.WithTimeout(l.Context(), 3*time.Second)
 		defer cancel()
-		return etcd.With(l.nodes[name].clientURL(), func(e etcd.Endpoint) error { return request(ctx, e) }) == nil
+		return l.client.With(l.nodes[name].clientURL(), func(e etcd.Endpoint) error { return request(ctx, e) }) == nil
 	})
 }
 
@@ -109,7 +109,7 @@ func (l *lab) lead(name string) {
 	etcdtest.Eventually(l, name+" to lead", func() bool {
 		for _, other := range l.wanted() {
 			ctx, cancel := context.WithTimeout(l.Context(), 3*time.Second)
-			_ = etcd.With(l.nodes[other].clientURL(), func(e etcd.Endpoint) error {
+			_ = l.client.With(l.nodes[other].clientURL(), func(e etcd.Endpoint) error {
 				_, err := e.Maintenance.MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: target})
 				return err
 			})

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 )
 
@@ -23,6 +24,8 @@ type lab struct {
 	// extra is more CUE for the top level, and flags are added to every command.
 	extra string
 	flags []string
+	// client is how the test itself reaches the members.
+	client *etcd.Client
 	// keys are what the test has written to etcd.
 	keys map[string]string
 }
@@ -47,7 +50,7 @@ func newLab(tb testing.TB, members int) *lab {
 	root, err := filepath.EvalSymlinks(tb.TempDir())
 	must(tb, err)
 	root = filepath.Join(root, "a lab's (root)")
-	l := &lab{TB: tb, root: root, dir: filepath.Join(root, "files"), state: filepath.Join(root, "state"), nodes: map[string]*node{}, keys: map[string]string{}}
+	l := &lab{TB: tb, root: root, dir: filepath.Join(root, "files"), state: filepath.Join(root, "state"), nodes: map[string]*node{}, keys: map[string]string{}, client: &etcd.Client{}}
 	for _, dir := range []string{l.dir, filepath.Join(root, "bin")} {
 		must(tb, os.MkdirAll(dir, 0o700))
 	}

@@ -7,17 +7,12 @@ package etcd
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -29,36 +24,6 @@ type Endpoint struct {
 	Cluster     pb.ClusterClient
 	Lease       pb.LeaseClient
 	Maintenance pb.MaintenanceClient
-}
-
-// With calls use with a new connection, so that no answer rests on the state of an old one.
-func With(clientURL string, use func(Endpoint) error) error {
-	address, err := hostPort(clientURL)
-	if err != nil {
-		return err
-	}
-	conn, err := grpc.NewClient("passthrough:///"+address,
-		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(), grpc.WithDisableRetry(),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
-	return use(Endpoint{
-		KV: pb.NewKVClient(conn), Cluster: pb.NewClusterClient(conn),
-		Lease: pb.NewLeaseClient(conn), Maintenance: pb.NewMaintenanceClient(conn),
-	})
-}
-
-func hostPort(rawURL string) (string, error) {
-	u, err := url.Parse(rawURL)
-	if err != nil {
-		return "", err
-	}
-	if u.Scheme != "http" {
-		return "", fmt.Errorf("this version of Quorate reaches members over plain http, not %s", u.Scheme)
-	}
-	return u.Host, nil
 }
 
 // Status asks the member about itself. It answers without a quorum.
@@ -98,7 +63,7 @@ func canonical(urls []string) []string {
 func Transient(err error) bool {
 	code := status.Code(err)
 	return code == codes.Unavailable || code == codes.DeadlineExceeded || code == codes.Canceled ||
-		errors.Is(err, context.DeadlineExceeded) ||
+		errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrNoLogin) ||
 		// Older servers pass these on without a code.
 		code == codes.Unknown && transientText.MatchString(err.Error())
 }

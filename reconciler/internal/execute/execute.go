@@ -18,6 +18,7 @@ import (
 
 // Executor acts for one round of one run.
 type Executor struct {
+	Etcd  *etcd.Client
 	Sites site.Driver
 	// Guards hold while the run has the lock in etcd. There are none where no lock can be had.
 	Guards []*pb.Compare
@@ -57,6 +58,8 @@ func (x Executor) Do(ctx context.Context, step world.Step) error {
 		return x.onHost(ctx, step.Host, func(s site.Session) error { return s.Stop(ctx) })
 	case world.EtcdClear, world.DataDirQuarantine:
 		return x.clean(ctx, step, time.Now())
+	case world.CertificateIssue:
+		return x.issue(ctx, step, time.Now())
 	case world.QuarantinePurge:
 		return x.onHost(ctx, step.Host, func(s site.Session) error { return s.Purge(ctx, step.Host.Paths) })
 	}
@@ -66,7 +69,7 @@ func (x Executor) Do(ctx context.Context, step world.Step) error {
 // WriteSubnets carries out a batch through one member. unsure is true if its last transaction may have been committed.
 func (x Executor) WriteSubnets(ctx context.Context, clientURL string, batch subnet.Batch) (unsure bool, err error) {
 	batch.Guards = x.Guards
-	err = etcd.With(clientURL, func(e etcd.Endpoint) error { return subnet.Write(ctx, e.KV, batch) })
+	err = x.Etcd.With(clientURL, func(e etcd.Endpoint) error { return subnet.Write(ctx, e.KV, batch) })
 	if errors.Is(err, subnet.ErrConflict) {
 		return false, notYet(subnet.ErrConflict.Error())
 	}

@@ -74,6 +74,10 @@ func (x Executor) clean(ctx context.Context, step world.Step, now time.Time) err
 				return err
 			}
 		}
+		// A vendor's agent would start etcd again.
+		if err := s.Quiet(ctx); err != nil {
+			return err
+		}
 		if err := s.Stop(ctx); err != nil {
 			return err
 		}
@@ -84,8 +88,12 @@ func (x Executor) clean(ctx context.Context, step world.Step, now time.Time) err
 		if err := s.Clear(ctx); err != nil {
 			return err
 		}
+		name := now.UTC().Format("20060102T150405Z") + "-" + cmp.Or(step.Member.String(), "unknown")
+		if err := s.Tidy(ctx, name); err != nil {
+			return err
+		}
+		// The data goes last: while it is there, the next run still knows that there is something to clean.
 		if step.Action == world.DataDirQuarantine {
-			name := now.UTC().Format("20060102T150405Z") + "-" + cmp.Or(step.Member.String(), "unknown")
 			if err := s.Quarantine(ctx, name); err != nil {
 				return err
 			}

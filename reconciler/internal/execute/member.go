@@ -30,9 +30,9 @@ var passing = []error{
 
 // reconfigure sends a membership change. etcd judges it by the links of the member that
 // receives it, so one that was just restarted refuses what another accepts.
-func reconfigure(ctx context.Context, served []testimony, send func(context.Context, etcd.Endpoint) error) error {
+func (x Executor) reconfigure(ctx context.Context, served []testimony, send func(context.Context, etcd.Endpoint) error) error {
 	for _, t := range served {
-		err := request(ctx, t.URL, send)
+		err := x.request(ctx, t.URL, send)
 		switch known := rpctypes.Error(err); {
 		case errors.Is(known, rpctypes.ErrUnhealthy):
 		case slices.ContainsFunc(passing, func(p error) bool { return errors.Is(known, p) }):
@@ -49,7 +49,7 @@ func (x Executor) add(ctx context.Context, step world.Step) error {
 	if err != nil {
 		return err
 	}
-	return reconfigure(ctx, served, func(ctx context.Context, e etcd.Endpoint) error {
+	return x.reconfigure(ctx, served, func(ctx context.Context, e etcd.Endpoint) error {
 		_, err := e.Cluster.MemberAdd(ctx, &pb.MemberAddRequest{PeerURLs: step.PeerURLs, IsLearner: true})
 		return err
 	})
@@ -60,7 +60,7 @@ func (x Executor) update(ctx context.Context, step world.Step) error {
 	if err != nil {
 		return err
 	}
-	return reconfigure(ctx, served, func(ctx context.Context, e etcd.Endpoint) error {
+	return x.reconfigure(ctx, served, func(ctx context.Context, e etcd.Endpoint) error {
 		_, err := e.Cluster.MemberUpdate(ctx, &pb.MemberUpdateRequest{ID: uint64(step.Member), PeerURLs: step.PeerURLs})
 		return err
 	})
@@ -71,7 +71,7 @@ func (x Executor) remove(ctx context.Context, step world.Step) error {
 	if err != nil {
 		return err
 	}
-	return reconfigure(ctx, served, func(ctx context.Context, e etcd.Endpoint) error {
+	return x.reconfigure(ctx, served, func(ctx context.Context, e etcd.Endpoint) error {
 		_, err := e.Cluster.MemberRemove(ctx, &pb.MemberRemoveRequest{ID: uint64(step.Member)})
 		return err
 	})
@@ -86,10 +86,10 @@ func (x Executor) promote(ctx context.Context, step world.Step) error {
 	if i := slices.IndexFunc(served, func(t testimony) bool { return t.ID == t.leader }); i > 0 {
 		served[0], served[i] = served[i], served[0]
 	}
-	if err := learnerFollows(ctx, served[0].URL, step); err != nil {
+	if err := x.learnerFollows(ctx, served[0].URL, step); err != nil {
 		return err
 	}
-	return reconfigure(ctx, served, func(ctx context.Context, e etcd.Endpoint) error {
+	return x.reconfigure(ctx, served, func(ctx context.Context, e etcd.Endpoint) error {
 		_, err := e.Cluster.MemberPromote(ctx, &pb.MemberPromoteRequest{ID: uint64(step.Member)})
 		return err
 	})
@@ -97,9 +97,9 @@ func (x Executor) promote(ctx context.Context, step world.Step) error {
 
 // learnerFollows commits an entry that changes nothing, and waits for the learner to apply it.
 // etcd's own check passes a learner that is a tenth of the log behind, or cut off, or dead.
-func learnerFollows(ctx context.Context, voterURL string, step world.Step) error {
+func (x Executor) learnerFollows(ctx context.Context, voterURL string, step world.Step) error {
 	var committed uint64
-	err := request(ctx, voterURL, func(ctx context.Context, e etcd.Endpoint) error {
+	err := x.request(ctx, voterURL, func(ctx context.Context, e etcd.Endpoint) error {
 		if _, err := e.KV.DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(memory.NoKey)}); err != nil {
 			return err
 		}
@@ -111,7 +111,7 @@ func learnerFollows(ctx context.Context, voterURL string, step world.Step) error
 		return fromEtcd(voterURL, err)
 	}
 	deadline := time.Now().Add(catchUpTimeout)
-	return fromEtcd(step.Proof.Target, request(ctx, step.Proof.Target, func(ctx context.Context, e etcd.Endpoint) error {
+	return fromEtcd(step.Proof.Target, x.request(ctx, step.Proof.Target, func(ctx context.Context, e etcd.Endpoint) error {
 		for ; ; time.Sleep(catchUpPoll) {
 			status, err := e.Status(ctx)
 			if err != nil {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/memory"
@@ -39,7 +41,7 @@ func (x Executor) prove(ctx context.Context, step world.Step) ([]testimony, erro
 	for i, w := range proof.Witnesses {
 		all[i].Witness = w
 		asking.Go(func() {
-			all[i].err = etcd.With(w.URL, func(e etcd.Endpoint) error { return x.testify(ctx, e, proof.Cluster, &all[i]) })
+			all[i].err = x.Etcd.With(w.URL, func(e etcd.Endpoint) error { return x.testify(ctx, e, proof.Cluster, &all[i]) })
 		})
 	}
 	asking.Wait()
@@ -90,11 +92,11 @@ func (x Executor) testify(ctx context.Context, e etcd.Endpoint, cluster world.Cl
 	if err != nil {
 		return err
 	}
-	status, err := e.Status(ctx)
+	self, err := e.Status(ctx)
 	if err != nil {
 		return err
 	}
-	t.members, t.leader = world.IDs(members), world.MemberID(status.Leader)
+	t.members, t.leader = world.IDs(members), world.MemberID(self.Leader)
 	return nil
 }
 
@@ -112,18 +114,19 @@ func (x Executor) proveWithoutTarget(ctx context.Context, step world.Step) ([]te
 	if err != nil || served[0].leader != step.Member || step.Downtime || step.Proof.Target == "" {
 		return served, err
 	}
-	err = request(ctx, step.Proof.Target, func(ctx context.Context, e etcd.Endpoint) error {
+	err = x.request(ctx, step.Proof.Target, func(ctx context.Context, e etcd.Endpoint) error {
 		_, err := e.Maintenance.MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: uint64(served[0].ID)})
 		return err
 	})
-	if err != nil {
+	// etcd 3.2 cannot hand over, so its members hold an election.
+	if err != nil && status.Code(err) != codes.Unimplemented {
 		return nil, notYet("it leads, and could not hand that over: " + etcd.Explain(err))
 	}
 	return x.prove(ctx, step)
 }
 
-func request(ctx context.Context, clientURL string, send func(context.Context, etcd.Endpoint) error) error {
+func (x Executor) request(ctx context.Context, clientURL string, send func(context.Context, etcd.Endpoint) error) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return etcd.With(clientURL, func(e etcd.Endpoint) error { return send(ctx, e) })
+	return x.Etcd.With(clientURL, func(e etcd.Endpoint) error { return send(ctx, e) })
 }

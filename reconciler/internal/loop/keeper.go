@@ -28,6 +28,7 @@ type keeper struct {
 	folder  memory.Folder
 	holder  memory.Holder
 	config  *schema.Config
+	client  *etcd.Client
 	tracker *tracker
 	// local is what the state folder has, and records are those of the last save.
 	local   world.Memory
@@ -111,7 +112,7 @@ func (k *keeper) store(next world.Memory, records memory.Records) error {
 func (k *keeper) mirror(ctx context.Context, obs *observe.Observation) error {
 	ctx, cancel := context.WithTimeout(ctx, mirrorTimeout)
 	defer cancel()
-	err := etcd.With(obs.Endpoints()[0], func(e etcd.Endpoint) error {
+	err := k.client.With(obs.Endpoints()[0], func(e etcd.Endpoint) error {
 		return obs.Mirror.Write(ctx, e.KV, k.records, k.local.Generation, k.lease.Guards())
 	})
 	if err != nil {
@@ -171,7 +172,7 @@ func (k *keeper) acquire(ctx context.Context, obs *observe.Observation) error {
 	// Not cut short, or a lock could be taken that nobody knows to release.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaseTimeout)
 	defer cancel()
-	lease, err := obs.Mirror.Acquire(ctx, obs.Endpoints(), k.holder)
+	lease, err := obs.Mirror.Acquire(ctx, k.client, obs.Endpoints(), k.holder)
 	if err != nil {
 		return errors.New(etcd.Explain(err))
 	}

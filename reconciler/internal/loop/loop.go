@@ -87,10 +87,11 @@ func Run(ctx context.Context, job Job) (End, error) {
 	if err != nil {
 		return End{}, err
 	}
+	job.Observer.Connect(ctx, local)
 	tracker := newTracker(job.Progress, job.Observer.Config.Policy.JoinTimeout)
 	r := &run{
 		Job: job, tracker: tracker, deadline: time.Now().Add(job.Timeout),
-		keeper: &keeper{folder: folder, holder: lock.Holder, local: local, tracker: tracker, config: job.Observer.Config},
+		keeper: &keeper{folder: folder, holder: lock.Holder, local: local, tracker: tracker, config: job.Observer.Config, client: job.Observer.Etcd},
 	}
 	defer func() { r.keeper.lease.Release(ctx) }()
 	err = r.rounds(ctx)
@@ -106,7 +107,7 @@ func (r *run) rounds(ctx context.Context) error {
 			return nil
 		case ctx.Err() != nil:
 			r.tracker.abandon("interrupted")
-			return fmt.Errorf("interrupted after %s; no step was cut short. Run the command again to go on: %w", world.Count(r.tracker.done, "step"), context.Cause(ctx))
+			return fmt.Errorf("interrupted after %s (%w), and no step was cut short. Run the command again to go on", world.Count(r.tracker.done, "step"), context.Cause(ctx))
 		case err != nil:
 			r.tracker.abandon("the run has ended")
 			return err

@@ -17,7 +17,7 @@ import (
 const stepTimeout = 2 * time.Minute
 
 func (r *run) executor() execute.Executor {
-	return execute.Executor{Sites: r.Observer.Sites, Guards: r.keeper.lease.Guards()}
+	return execute.Executor{Etcd: r.Observer.Etcd, Sites: r.Observer.Sites, Guards: r.keeper.lease.Guards()}
 }
 
 // uncut lets a step that has begun run to its end: a restart that was cut short would leave its member down.

@@ -184,7 +184,7 @@ func (t *tracker) booting() bool {
 func (t *tracker) review(obs *world.Observed) {
 	for _, a := range slices.Clone(t.open) {
 		limit := patience
-		if a.step.Action == world.MemberPromote {
+		if a.step.Action == world.MemberPromote || a.step.Action == world.MemberAwait {
 			limit = t.joinTimeout
 		}
 		switch {
@@ -210,7 +210,7 @@ func (t *tracker) reviewLaunches(obs *world.Observed) {
 		}
 		boot := planner.Booted(a.step, obs)
 		switch a.cause = boot.Detail; {
-		case boot.Exited:
+		case boot.Failed:
 			t.fail(a, boot.Detail)
 			continue
 		case boot.Up:
@@ -222,15 +222,21 @@ func (t *tracker) reviewLaunches(obs *world.Observed) {
 		}
 		launched = append(launched, a)
 	}
-	// Members that lack only each other have been started. That there is no quorum is for the plan to report.
-	siblingFailed := slices.ContainsFunc(t.failed, func(f planner.Failure) bool { return f.Step.Action == world.EtcdStart })
-	lonely := t.alone.during(len(pending) > 0 && alone)
-	if len(pending) > 0 && (!alone || lonely < aloneFor && (!siblingFailed || lonely < settleTime)) {
+	// Members that run and lack only a quorum are not waited for as long as one that is still reading its data.
+	limit := aloneFor
+	if slices.ContainsFunc(t.failed, func(f planner.Failure) bool { return f.Step.Action == world.EtcdStart }) {
+		limit = settleTime
+	}
+	if t.alone.during(len(pending) > 0 && alone) < limit && len(pending) > 0 {
 		t.remind(&pending[0].wait, pending[0].step, pending[0].cause)
 		return
 	}
 	for _, a := range launched {
-		t.finish(a)
+		if slices.Contains(pending, a) {
+			t.fail(a, "etcd runs, but has found no quorum")
+		} else {
+			t.finish(a)
+		}
 	}
 }
 

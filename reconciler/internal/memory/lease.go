@@ -29,6 +29,7 @@ func (m *Mirror) Rival(self Holder) (Holder, bool) {
 
 // Lease is the lock in etcd. A nil Lease is not held, and guards nothing.
 type Lease struct {
+	client       *etcd.Client
 	id, revision int64
 	endpoints    atomic.Pointer[[]string]
 	stop         context.CancelFunc
@@ -37,13 +38,13 @@ type Lease struct {
 
 // Acquire takes the lock, if it is still as the mirror shows it. The caller has
 // checked that there is no Rival, so a holder there is a dead run on its own state folder.
-func (m *Mirror) Acquire(ctx context.Context, endpoints []string, holder Holder) (*Lease, error) {
+func (m *Mirror) Acquire(ctx context.Context, client *etcd.Client, endpoints []string, holder Holder) (*Lease, error) {
 	value, err := json.Marshal(holder)
 	if err != nil {
 		return nil, err
 	}
-	lease := &Lease{stopped: make(chan struct{})}
-	err = etcd.With(endpoints[0], func(e etcd.Endpoint) error {
+	lease := &Lease{client: client, stopped: make(chan struct{})}
+	err = client.With(endpoints[0], func(e etcd.Endpoint) error {
 		grant, err := e.Lease.LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: int64(LeaseTTL.Seconds())})
 		if err != nil {
 			return err
@@ -120,7 +121,7 @@ func (l *Lease) keepAlive(ctx context.Context) {
 func (l *Lease) tryEach(ctx context.Context, call func(context.Context, etcd.Endpoint) error) {
 	for _, url := range *l.endpoints.Load() {
 		attempt, cancel := context.WithTimeout(ctx, renewalTimeout)
-		err := etcd.With(url, func(e etcd.Endpoint) error { return call(attempt, e) })
+		err := l.client.With(url, func(e etcd.Endpoint) error { return call(attempt, e) })
 		cancel()
 		if err == nil || !etcd.Transient(err) {
 			return

@@ -71,8 +71,13 @@ func (m *Mirror) Newer(local world.Memory, cluster world.ClusterID) (world.Memor
 	if marker == nil || marker.ID != cluster {
 		return local, nil
 	}
-	if ours := local.Cluster; ours != nil && (m.Generation <= local.Generation || marker.UID != ours.UID || marker.ID != ours.ID) {
-		return local, nil
+	if ours := local.Cluster; ours != nil {
+		newer := m.Generation > local.Generation && marker.UID == ours.UID
+		// A stopped cluster that was accepted with no memory at all is known by nothing but its ID.
+		bare := ours.UID == "" && len(ours.Predecessors) == 0 && len(local.Sites) == 0 && marker.Name == ours.Name
+		if marker.ID != ours.ID || !newer && !bare {
+			return local, nil
+		}
 	}
 	memory, err := m.Records.memory()
 	if err != nil {

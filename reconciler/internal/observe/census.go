@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
 )
@@ -21,6 +22,7 @@ const (
 
 // census asks every URL at which a member may be, all at once, each once.
 type census struct {
+	client *etcd.Client
 	// follows says whether the members that a cluster lists are asked too.
 	follows func(world.ClusterID) bool
 
@@ -30,8 +32,9 @@ type census struct {
 	peers   map[string]world.PeerAnswer
 }
 
-func takeCensus(ctx context.Context, cfg *schema.Config, local world.Memory) ([]world.ClientAnswer, []world.PeerAnswer) {
+func takeCensus(ctx context.Context, client *etcd.Client, cfg *schema.Config, local world.Memory) ([]world.ClientAnswer, []world.PeerAnswer) {
 	c := &census{
+		client:  client,
 		clients: map[string]world.ClientAnswer{}, peers: map[string]world.PeerAnswer{},
 		follows: func(id world.ClusterID) bool { return local.Cluster == nil || local.Cluster.ID == id },
 	}
@@ -60,11 +63,11 @@ func (c *census) ask(ctx context.Context, members ...world.Member) {
 	defer c.mu.Unlock()
 	for _, x := range members {
 		askNew(ctx, c, c.clients, x.ClientURLs, func(ctx context.Context, url string) (world.ClientAnswer, world.ClusterID, []world.Member) {
-			a := askClient(ctx, url)
+			a := askClient(ctx, c.client, url)
 			return a, a.Cluster, a.Members
 		})
 		askNew(ctx, c, c.peers, x.PeerURLs, func(ctx context.Context, url string) (world.PeerAnswer, world.ClusterID, []world.Member) {
-			a := askPeer(ctx, url)
+			a := askPeer(ctx, c.client, url)
 			return a, a.Cluster, a.Members
 		})
 	}

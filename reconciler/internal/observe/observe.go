@@ -10,21 +10,21 @@ import (
 
 	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/memory"
+	"github.com/quorate/quorate/reconciler/internal/shell"
 	"github.com/quorate/quorate/reconciler/internal/site"
 	"github.com/quorate/quorate/reconciler/internal/subnet"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
 )
 
-const (
-	readTimeout = 10 * time.Second
-	hostTimeout = 20 * time.Second
-)
+const readTimeout = 10 * time.Second
 
 // Observer observes one cluster.
 type Observer struct {
 	Config   *schema.Config
 	StateDir string
+	Etcd     *etcd.Client
+	Shell    shell.Runner
 	Sites    site.Driver
 	// Accepting is the cluster that a person has named, for when none is remembered.
 	Accepting world.ClusterID
@@ -52,19 +52,21 @@ func (o *Observation) Endpoints() []string {
 func (o Observer) Observe(ctx context.Context, local world.Memory) (*Observation, error) {
 	obs := &Observation{Observed: world.Observed{At: time.Now().UTC(), StateDir: o.StateDir, Memory: local}}
 	var resolved map[string]world.Resolution
-	var resolving sync.WaitGroup
-	resolving.Go(func() { resolved = resolveNodes(ctx, o.Config) })
-	defer resolving.Wait()
+	var aside sync.WaitGroup
+	aside.Go(func() { resolved = resolveNodes(ctx, o.Config) })
+	defer aside.Wait()
 
-	obs.Clients, obs.Peers = takeCensus(ctx, o.Config, local)
+	obs.Clients, obs.Peers = takeCensus(ctx, o.Etcd, o.Config, local)
 	obs.Cluster = o.subject(&obs.Observed)
 	if err := o.readCluster(ctx, obs); err != nil {
 		return nil, err
 	}
 	// Hosts come last: the memory says which there are, and a member that answered must be seen running.
+	var heard []world.MemberID
+	aside.Go(func() { heard = o.overhear(ctx, obs.Serving(obs.Cluster), obs.Clients) })
 	o.inspectHosts(ctx, &obs.Observed)
-	resolving.Wait()
-	obs.Resolved = resolved
+	aside.Wait()
+	obs.Resolved, obs.Heard = resolved, heard
 	return obs, nil
 }
 
@@ -104,7 +106,7 @@ func (o Observer) released(id world.ClusterID) bool {
 // One that does not is no longer counted as serving, so a quorum always comes with a mirror.
 func (o Observer) readCluster(ctx context.Context, obs *Observation) error {
 	for _, url := range obs.Endpoints() {
-		err := etcd.With(url, func(e etcd.Endpoint) error { return o.readFrom(ctx, e, obs) })
+		err := o.Etcd.With(url, func(e etcd.Endpoint) error { return o.readFrom(ctx, e, obs) })
 		if errors.Is(err, memory.ErrNewer) {
 			return err
 		}
@@ -112,7 +114,7 @@ func (o Observer) readCluster(ctx context.Context, obs *Observation) error {
 			break
 		}
 		a := &obs.Clients[slices.IndexFunc(obs.Clients, func(a world.ClientAnswer) bool { return a.URL == url })]
-		a.Serving, a.NotServing = false, etcd.Explain(err)
+		a.Serving, a.NotServing, a.Refusal = false, etcd.Explain(err), o.Etcd.Refusal(ctx, url, err)
 	}
 	if obs.Mirror == nil {
 		return nil
@@ -144,32 +146,4 @@ func (o Observer) readFrom(ctx context.Context, e etcd.Endpoint, obs *Observatio
 	}
 	obs.Mirror = mirror
 	return nil
-}
-
-func (o Observer) inspectHosts(ctx context.Context, obs *world.Observed) {
-	ctx, cancel := context.WithTimeout(ctx, hostTimeout)
-	defer cancel()
-	obs.Hosts, obs.Binaries = map[world.SiteKey]world.Host{}, map[world.SiteKey]world.Binary{}
-	var mu sync.Mutex
-	var looking sync.WaitGroup
-	seats := world.Seats(o.Config, obs.Memory, o.StateDir)
-	for key, s := range world.Sites(seats, obs.Memory) {
-		looking.Go(func() {
-			host := o.Sites.Inspect(ctx, s)
-			mu.Lock()
-			defer mu.Unlock()
-			obs.Hosts[key] = host
-		})
-	}
-	for _, s := range seats {
-		if s.Wanted {
-			looking.Go(func() {
-				binary := o.Sites.Binary(ctx, s.Site, s.Etcd.Binary)
-				mu.Lock()
-				defer mu.Unlock()
-				obs.Binaries[s.Site.Key()] = binary
-			})
-		}
-	}
-	looking.Wait()
 }

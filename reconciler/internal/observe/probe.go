@@ -2,6 +2,10 @@ package observe
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -15,9 +19,9 @@ import (
 const readRetry = 50 * time.Millisecond
 
 // askClient asks one member who it is, and has it prove that it is part of a quorum.
-func askClient(ctx context.Context, url string) world.ClientAnswer {
+func askClient(ctx context.Context, client *etcd.Client, url string) world.ClientAnswer {
 	answer := world.ClientAnswer{URL: url}
-	err := etcd.With(url, func(e etcd.Endpoint) error {
+	err := client.With(url, func(e etcd.Endpoint) error {
 		learner, err := describe(ctx, e, &answer)
 		if err != nil {
 			return err
@@ -31,7 +35,12 @@ func askClient(ctx context.Context, url string) world.ClientAnswer {
 			// Only what the member says after the read is known to be current.
 			_, err = describe(ctx, e, &answer)
 		}
+		if err != nil && !etcd.Transient(err) {
+			answer.Refusal = client.Refusal(ctx, url, err)
+		}
 		switch {
+		case answer.Refusal != nil:
+			answer.NotServing = answer.Refusal.Detail
 		case err != nil && answer.Leader == 0:
 			answer.NotServing = "it has no leader"
 		case err != nil:
@@ -44,10 +53,13 @@ func askClient(ctx context.Context, url string) world.ClientAnswer {
 		}
 		return nil
 	})
-	if err != nil {
-		return world.ClientAnswer{URL: url, Silent: etcd.Explain(err)}
+	if err == nil {
+		return answer
 	}
-	return answer
+	if refusal := client.Refusal(ctx, url, err); refusal != nil {
+		return world.ClientAnswer{URL: url, Silent: refusal.Detail, Present: true, Refusal: refusal}
+	}
+	return world.ClientAnswer{URL: url, Silent: etcd.Explain(err), Present: errors.Is(err, etcd.ErrNoLogin)}
 }
 
 func describe(ctx context.Context, e etcd.Endpoint, answer *world.ClientAnswer) (learner bool, err error) {
@@ -64,13 +76,20 @@ func describe(ctx context.Context, e etcd.Endpoint, answer *world.ClientAnswer) 
 	return status.IsLearner, err
 }
 
-// alarms picks the alarms out of a status, which also lists a missing leader. Their spacing differs between versions.
+var alarmText = regexp.MustCompile(`(?:memberID:\s*(\d+)\s+)?alarm:\s*(\w+)`)
+
+// alarms picks the alarms out of a status, which also lists a missing leader.
 func alarms(errs []string) []string {
 	var found []string
 	for _, text := range errs {
-		if strings.Contains(text, "alarm:") {
-			found = append(found, strings.Join(strings.Fields(text), " "))
+		match := alarmText.FindStringSubmatch(text)
+		if match == nil {
+			continue
 		}
+		if id, err := strconv.ParseUint(match[1], 10, 64); err == nil {
+			match[2] += fmt.Sprintf(" on member %s", world.MemberID(id))
+		}
+		found = append(found, match[2])
 	}
 	return found
 }
@@ -90,9 +109,12 @@ func readMarker(ctx context.Context, e etcd.Endpoint) (*pb.RangeResponse, error)
 	}
 }
 
-func askPeer(ctx context.Context, url string) world.PeerAnswer {
-	cluster, members, err := etcd.AskPeer(ctx, url)
+func askPeer(ctx context.Context, client *etcd.Client, url string) world.PeerAnswer {
+	cluster, members, err := client.AskPeer(ctx, url)
 	if err != nil {
+		if refusal := client.Refusal(ctx, url, err); refusal != nil {
+			return world.PeerAnswer{URL: url, Silent: refusal.Detail, Present: client.Certificates != nil}
+		}
 		return world.PeerAnswer{URL: url, Silent: etcd.Explain(err)}
 	}
 	return world.PeerAnswer{URL: url, Cluster: cluster, Members: members}

@@ -18,7 +18,7 @@ func (m *model) bootstrap() {
 	wanted := m.wanted()
 	ready := true
 	for _, s := range wanted {
-		ready = m.seatReady(s) && ready
+		ready = m.mayFound(s) && m.seatReady(s) && ready
 	}
 	for _, s := range m.seats {
 		if s.Declared && !s.Wanted && s.place != nil {

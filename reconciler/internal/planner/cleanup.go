@@ -2,7 +2,9 @@ package planner
 
 import (
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
@@ -17,6 +19,10 @@ func (m *model) cleanUp() {
 	for _, p := range m.places {
 		x := m.resident(p)
 		if x != nil && x.condition != fresh || slices.ContainsFunc(m.members, p.neededBy) {
+			continue
+		}
+		// What another program's join has made so far is that program's.
+		if p.seat.joinsExternally() && (x != nil && m.content(p) == HalfInitialised || p.host.Process.Running && p.host.Disk.Cluster == 0 && !m.owed(p)) {
 			continue
 		}
 		switch m.content(p) {
@@ -71,9 +77,23 @@ func (m *model) clearIfStale(p *place, resident *member) {
 		m.clear(p, fmt.Sprintf("the data of member %s is no longer in %s", config.Member, p.site.DataDir))
 	case ours && m.quorum:
 		m.clear(p, fmt.Sprintf("the host is still set up for removed member %s", config.Member))
+	case m.quorum && m.owed(p) && m.stillSetUp(p):
+		m.clear(p, "the host is still set up for a member that was removed")
 	case config == nil && marker != nil && m.identity.Owns(marker.Cluster) && p.seat == nil && resident == nil:
 		m.clear(p, "the host is still marked as this cluster's")
 	}
+}
+
+// stillSetUp reports whether the host has what this cluster's member was run with, be that Quorate's work or another's.
+func (m *model) stillSetUp(p *place) bool {
+	config, marker := p.host.Config, p.host.Marker
+	if config != nil {
+		return m.identity.Owns(config.Cluster)
+	}
+	if marker != nil {
+		return m.identity.Owns(marker.Cluster)
+	}
+	return p.host.Armed
 }
 
 func (m *model) quarantine(p *place, reason string) {
@@ -90,11 +110,28 @@ func (m *model) clear(p *place, reason string) {
 
 func (m *model) clean(p *place, step world.Step) {
 	step.Lane, step.Node, step.Host = world.LaneCleanup, p.node, p.change()
+	if c := p.site.Cleanup; c != nil {
+		step.Disruptive, step.Reason = true, step.Reason+describeCleanup(c)
+	}
 	if m.quorum {
 		step.Proof = m.proof(nil, 1)
 	}
 	if m.add(step) {
 		disk := world.Disk{State: world.DiskEmpty, Mount: p.host.Disk.Mount, WALMount: p.host.Disk.WALMount}
-		p.host, p.record = world.Host{Fence: p.host.Fence, Disk: disk}, nil
+		p.host, p.record, p.departed, p.certificates = world.Host{Fence: p.host.Fence, Disk: disk}, nil, false, p.withdrawn()
 	}
+}
+
+func describeCleanup(c *world.Cleanup) string {
+	var text strings.Builder
+	if len(c.StopUnits) > 0 {
+		text.WriteString("; stops " + strings.Join(c.StopUnits, ", "))
+	}
+	if len(c.Paths) > 0 {
+		text.WriteString("; sets aside " + strings.Join(c.Paths, ", "))
+	}
+	for _, file := range slices.Sorted(maps.Keys(c.EnvKeys)) {
+		fmt.Fprintf(&text, "; blanks %s in %s", strings.Join(c.EnvKeys[file], ", "), file)
+	}
+	return text.String()
 }

@@ -36,10 +36,12 @@ func (m *model) diagnose(x *member) {
 	case p == nil:
 		x.trouble = "its data dir is not known"
 	case x.fate == kept && p != x.seat.place:
-		stick(world.DataDirChanged,
-			fmt.Sprintf("the member's data dir is %s, but the files say %s", p.site.DataDir, x.seat.Site.DataDir),
-			fmt.Sprintf("Put etcd.dataDir back. To move the data, stop that etcd and run `mkdir -p %s && mv %s %[1]s`. If the old dir is gone for good, run %[3]s.",
-				world.ShellWord(x.seat.Site.DataDir), world.ShellWord(p.site.DataDir+"/member"), m.forgetCommand(x.node)))
+		message, remedy := m.changedPlace(x)
+		stick(world.DataDirChanged, message, remedy)
+	case p.supervisorChanged():
+		was := p.record.Site
+		stick(world.RunnerChanged, fmt.Sprintf("it was set up with the runner %q, in %s%s, and the files name another", was.Runner, was.Unit, was.Manifest),
+			"Put etcd.runner, etcd.unit and etcd.manifest back. To change them, retire the node, apply, and declare it again.")
 	case m.obstacle(p) != nil:
 		x.problem = m.obstacle(p)
 	case m.holds(p, x) && x.alive && !p.host.Process.Running && !m.justExited(x):
@@ -91,12 +93,13 @@ func (m *model) judgeLog(x *member) (condition, string) {
 		return lost, m.detail(p)
 	case p.host.Process.Running:
 		return running, ""
+	case p.configuredFor(x) && strings.Contains(p.host.Process.LastWords, raftBehindLeader):
+		return lost, fmt.Sprintf("%s was rolled back: the leader remembers more of its log than it has", p.site.DataDir)
+	case disk.Unscanned:
 	case disk.LastIndex == 0:
 		return lost, fmt.Sprintf("the log in %s has no entries", p.site.DataDir)
 	case disk.LastIndex < applied:
 		return lost, fmt.Sprintf("%s was rolled back: its log ends at entry %d, and the member had applied %d", p.site.DataDir, disk.LastIndex, applied)
-	case p.configuredFor(x) && strings.Contains(p.host.Process.LastWords, raftBehindLeader):
-		return lost, fmt.Sprintf("%s was rolled back: the leader remembers more of its log than it has", p.site.DataDir)
 	}
 	return stopped, ""
 }
@@ -128,10 +131,16 @@ func (m *model) state(x *member) string {
 		return "serving"
 	case x.frozen():
 		return fmt.Sprintf("suspended (process %d)", x.home.host.Process.PID)
+	case x.refusal != nil:
+		return "running, but " + x.refusal.Detail
+	case x.heard:
+		return "cut off from Quorate, while the leader hears from it"
 	case x.answer != nil && x.Learner:
 		return "a learner"
 	case x.answer != nil:
 		return "running, but serves no reads: " + x.answer.NotServing
+	case !x.alive && x.home != nil && m.content(x.home) == Unknown:
+		return "not answering, and " + m.detail(x.home)
 	case x.condition == lost || x.condition == stuck && !x.alive:
 		return "down: " + x.trouble
 	case x.alive || x.condition == running:
@@ -153,7 +162,7 @@ func (m *model) silence(x *member) string {
 
 func (m *model) unsettled() string {
 	for _, x := range m.voters() {
-		if !x.serving && !x.frozen() && (x.alive || x.condition == running) {
+		if !x.serving && !x.frozen() && !x.heard && x.refusal == nil && (x.alive || x.condition == running) {
 			return fmt.Sprintf("%s is %s", x.node, m.state(x))
 		}
 	}

@@ -1,9 +1,8 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -17,27 +16,41 @@ func (m *model) explainMembers() {
 	}
 	missing := filter(m.members, func(x *member) bool { return x.fate == held && x.problem == nil || x.fate == held && x.seat == nil })
 	for _, x := range m.members {
+		if x.refusal != nil {
+			m.report(m.refusalProblem(x.node, x.refusedAt, *x.refusal, x.home))
+		}
 		switch {
+		case x.problem != nil && x.heard && x.problem.Code == world.HostUnreachable && x.fate == kept:
+			m.block(x.problem.Code, x.node, fmt.Sprintf("it is %s; %s", m.state(x), x.problem.Message),
+				"Mend the way from the management host to it. Until then it keeps its place and its data, and is not counted on.")
 		case x.problem != nil && (x.fate == kept || x.problem.Code == world.MemberAmbiguous):
 			m.report(*x.problem)
 		case x.fate == held:
 			m.explainHeld(x, len(missing))
 		case x.fate == kept && x.condition == running && x.frozen():
 			pid := x.home.host.Process.PID
-			m.block(world.MemberNotServing, x.node, fmt.Sprintf("its etcd is suspended (process %d)", pid), fmt.Sprintf("Resume it with `kill -CONT %d`.", pid))
-		case x.fate == kept && x.condition == running && !x.serving && !x.Learner && m.quorum:
-			m.block(world.MemberNotServing, x.node, "it is "+m.state(x), notServingRemedy(x.home.host.Process))
+			m.block(world.MemberNotServing, x.node, fmt.Sprintf("its etcd is suspended (process %d)", pid), fmt.Sprintf("To resume it, %srun `kill -CONT %d`.", x.home.there(), pid))
+		case x.fate == kept && x.condition == lost && len(m.alarms) > 0:
+			m.block(world.MemberNotServing, x.node, "it is "+m.state(x), "Clear the alarm; apply then replaces it.")
+		case x.fate == kept && x.condition == running && !x.serving && !x.Learner && m.quorum && x.refusal == nil:
+			m.block(world.MemberNotServing, x.node, "it is "+m.state(x), notServingRemedy(x))
+		case x.fate == kept && m.silentToPeers(x):
+			m.warnings = append(m.warnings, m.peerProblem(x))
 		}
 	}
 }
 
-func notServingRemedy(process world.Process) string {
-	remedy := "Check its log and its links to the other members."
-	if process.Log != "" {
-		remedy = fmt.Sprintf("Check %s and its links to the other members.", process.Log)
+func notServingRemedy(x *member) string {
+	if x.heard {
+		return "Mend the way from the management host to its client port."
 	}
+	process, log := x.home.host.Process, "its log"
+	if process.Log != "" {
+		log = fmt.Sprintf("its log (%s%s)", x.home.there(), process.Log)
+	}
+	remedy := fmt.Sprintf("Check its links to the other members, and %s.", log)
 	if process.PID != 0 {
-		remedy += fmt.Sprintf(" To restart it, run `kill %d`, then apply.", process.PID)
+		remedy += fmt.Sprintf(" To restart it, %srun `kill %d`, then apply.", x.home.there(), process.PID)
 	}
 	return remedy
 }
@@ -72,7 +85,7 @@ func (m *model) explainPlaces() {
 		case m.owed(p) && content.obscure():
 			remedy := problem.Remedy
 			if content == Unknown {
-				remedy = "It is done by the first apply after the host is back."
+				remedy = cmp.Or(p.host.Remedy, "It is done by the first apply after the host is back.")
 			}
 			if !strings.Contains(remedy, "quorate forget") {
 				remedy += fmt.Sprintf(" If the host is gone for good, run %s.", m.forgetCommand(p.node))
@@ -82,46 +95,4 @@ func (m *model) explainPlaces() {
 			m.warn(problem.Code, p.node, problem.Message+", and is left alone", problem.Remedy)
 		}
 	}
-}
-
-// warnOfDrift reports what the files say and a running member does not do, where that is no reason to restart it.
-func (m *model) warnOfDrift() {
-	for _, x := range m.members {
-		if x.fate != kept || x.condition != running {
-			continue
-		}
-		if problem := m.binaryProblem(x.seat); problem != nil && !slices.Contains(m.blocked, *problem) {
-			m.warn(problem.Code, x.node, "it could not be started again: "+problem.Message, problem.Remedy)
-		}
-		if fields := m.drift(x); len(fields) > 0 {
-			m.warn(world.SettingsChanged, x.node, "it does not run as the files say, in "+strings.Join(fields, ", "),
-				"The files take effect at its next start. To do that now, stop its etcd and run apply, one member at a time.")
-		}
-	}
-}
-
-func (m *model) drift(x *member) []string {
-	want := x.seat.Etcd
-	var fields []string
-	differs := func(field string, is bool) {
-		if is {
-			fields = append(fields, field)
-		}
-	}
-	c := x.home.host.Config
-	if !x.home.host.Process.Managed || c == nil {
-		differs(fmt.Sprintf("its name (%s)", x.Name), x.Started() && x.Name != want.Name)
-		differs(fmt.Sprintf("its client URLs (%s)", urls(x.ClientURLs)), x.Started() && !slices.Equal(x.ClientURLs, want.ClientURLs))
-		return fields
-	}
-	differs("etcd.binary", c.Binary != want.Binary)
-	differs("etcd.metricsPort", c.MetricsURL != want.MetricsURL)
-	names := slices.AppendSeq(slices.Collect(maps.Keys(c.Settings)), maps.Keys(want.Settings))
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		had, was := c.Settings[name]
-		has, is := want.Settings[name]
-		differs("etcd.settings."+name, had != has || was != is)
-	}
-	return fields
 }

@@ -60,6 +60,13 @@ func (m *model) identify() {
 	if m.identity == nil {
 		m.discover()
 	}
+	if i := m.identity; i != nil && i.UID == "" && len(m.obs.Serving(i.ID)) > 0 {
+		// It was accepted while stopped, when its own marker could not be read.
+		m.identity = &world.Identity{Name: i.Name, UID: m.opts.Nonce, ID: i.ID, Predecessors: i.Predecessors}
+		if marker := m.storedMarker(i.ID); marker != nil {
+			m.identity.UID = marker.UID
+		}
+	}
 	switch {
 	case m.identity == nil:
 	case m.identity.Name != m.cfg.Cluster.Name:
@@ -94,6 +101,18 @@ func (m *model) discover() {
 		if mark := p.host.Marker; mark != nil && mark.Name == m.cfg.Cluster.Name {
 			note(m.describe(mark.Cluster))
 		}
+	}
+
+	// Whatever turns Quorate away cannot be judged, and may well be the cluster that the files mean.
+	for _, s := range m.wanted() {
+		for _, a := range m.obs.Clients {
+			if a.Refusal != nil && len(found) == 0 && slices.Contains(s.Etcd.ClientURLs, a.URL) && !s.place.isReleased() {
+				m.frozen = append(m.frozen, m.refusalProblem(s.Node, a.URL, *a.Refusal, s.place))
+			}
+		}
+	}
+	if len(m.frozen) > 0 {
+		return
 	}
 
 	switch len(found) {

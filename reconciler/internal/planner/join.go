@@ -10,20 +10,14 @@ import (
 // join adds a learner for the first wanted node that has no member and is ready for one.
 func (m *model) join() bool {
 	for _, s := range m.wanted() {
-		if s.member != nil || s.disputed {
+		if s.member != nil || s.disputed || s.joinsExternally() {
 			continue
 		}
 		if f := m.joinFailure(s.Node); f != nil {
 			m.report(m.failed(f))
 			continue
 		}
-		if x := m.inTheWay(s); x != nil {
-			m.block(world.AddressTaken, s.Node,
-				fmt.Sprintf("it cannot join while member %s (%s) has its peer URL or its data dir", x.ID, x.node),
-				"Give the node a port and a data dir of its own, or have that member removed first.")
-			continue
-		}
-		if m.seatReady(s) && m.portsFree(s.Node, s.place, s.Etcd.PeerURLs, s.Etcd.ClientURLs) && m.clusterTakesLearner(s) && m.addLearner(s) {
+		if m.hasLearners(s) && m.addressIsFree(s) && m.seatReady(s) && m.portsFree(s.Node, s.place, s.Etcd.PeerURLs, s.Etcd.ClientURLs) && m.clusterTakesLearner(s) && m.addLearner(s) {
 			return true
 		}
 	}
@@ -32,6 +26,26 @@ func (m *model) join() bool {
 
 func (m *model) joinFailure(node string) *Failure {
 	return m.failure(func(s world.Step) bool { return s.Join && s.Node == node })
+}
+
+func (m *model) addressIsFree(s *seat) bool {
+	x := m.inTheWay(s)
+	if x != nil {
+		m.block(world.AddressTaken, s.Node,
+			fmt.Sprintf("it cannot join while member %s (%s) has its peer URL or its data dir", x.ID, x.node),
+			"Give the node a port and a data dir of its own, or have that member removed first.")
+	}
+	return x == nil
+}
+
+// hasLearners must hold before any add: an older etcd ignores the request for a learner, and adds a voter.
+func (m *model) hasLearners(s *seat) bool {
+	version := m.clusterMinor()
+	if version < oldestMinor {
+		m.block(world.NoLearners, s.Node, fmt.Sprintf("it cannot join: etcd 3.%d has no learners, and a voter that fails to start can cost the quorum", version),
+			`Upgrade the cluster to etcd 3.4, or add the member yourself and set the node's etcd.join to "external".`)
+	}
+	return version >= oldestMinor
 }
 
 // inTheWay returns a member that has what the seat needs, or nil.
@@ -48,7 +62,7 @@ func (m *model) seatReady(s *seat) bool {
 		return false
 	}
 	// Anything else in the dir is waiting for a cleanup, which reports its own failure.
-	return m.binaryFits(s) && m.content(s.place) == Empty && !s.place.host.Process.Running
+	return m.binaryFits(s) && m.content(s.place) == Empty && !s.place.host.Process.Running && m.certificatesFit(s)
 }
 
 // clusterTakesLearner mirrors etcd's strict reconfiguration check, on better evidence than etcd has.
@@ -83,6 +97,11 @@ func (m *model) addLearner(s *seat) bool {
 	}) {
 		return false
 	}
+	m.foreseeMember(s)
+	return true
+}
+
+func (m *model) foreseeMember(s *seat) *member {
 	// The real ID is not known until etcd has chosen it. This one only keeps the forecast's members apart.
 	id := foundingID(s.Etcd.PeerURLs, "forecast")
 	s.member = &member{
@@ -90,21 +109,27 @@ func (m *model) addLearner(s *seat) bool {
 		node:   s.Node, seat: s, home: s.place, fate: kept, condition: fresh,
 	}
 	m.members = append(m.members, s.member)
-	return true
+	return s.member
 }
 
 // finishJoin takes a wanted learner one step further, whoever added it.
 func (m *model) finishJoin() bool {
 	for _, x := range m.members {
-		if !x.Learner || x.fate != kept {
+		if !x.Learner || x.fate != kept || m.joining(x) {
 			continue
 		}
 		switch f := m.joinFailure(x.node); {
 		case f != nil:
 			m.report(m.failed(f))
 		case x.moved():
-		case x.condition == running && m.promote(x):
-			return true
+		case x.condition == running && x.keepsFirstStart():
+			if m.restart(x, []string{lastingConfiguration}) {
+				return true
+			}
+		case x.condition == running || x.condition == fresh && x.home.runExternally():
+			if m.promote(x) {
+				return true
+			}
 		case m.startable(x) && m.start(x, m.declaredConfig(x)):
 			return true
 		}
@@ -120,15 +145,18 @@ func (m *model) promote(x *member) bool {
 		Proof:  m.proof(x, world.Quorum(voters-1)),
 	}
 	// etcd would promote a learner that is dead, or that serves no clients.
-	if x.answer == nil {
+	switch {
+	case x.answer == nil:
 		step.Waiting = fmt.Sprintf("%s is %s", x.node, m.state(x))
-	} else {
+	case m.silentToPeers(x):
+		step.Waiting = m.peerProblem(x).Message
+	default:
 		step.Progress = x.answer.Applied
 	}
 	if !m.add(step) {
 		return false
 	}
-	x.Learner, x.alive, x.serving = false, true, true
+	x.Learner, x.alive, x.serving, x.condition, x.foreseen = false, true, true, running, true
 	return true
 }
 

@@ -24,6 +24,10 @@ type model struct {
 	// quorum is true when a voter served a read, so that members is current.
 	quorum bool
 	alarms []string
+	// client is Quorate's own certificate, if it has one.
+	client *world.Certificate
+	// refused is true if a member turned Quorate away, so that there may be a quorum that it cannot see.
+	refused bool
 
 	seats   []*seat
 	places  []*place
@@ -53,7 +57,13 @@ type member struct {
 	alive   bool
 	answer  *world.ClientAnswer
 	serving bool
-	seat    *seat
+	// refusal is why it turns Quorate away at refusedAt. heard: it is silent to Quorate, but not to the leader.
+	refusal   *world.Refusal
+	refusedAt string
+	heard     bool
+	// foreseen is true once the forecast has started it, so that what was observed of its ports is out of date.
+	foreseen bool
+	seat     *seat
 	// home is where its data is, or should be. It is nil when that is not known.
 	home      *place
 	fate      fate
@@ -73,7 +83,7 @@ const (
 )
 
 func newModel(cfg *schema.Config, obs *world.Observed, opts Options) *model {
-	m := &model{cfg: cfg, obs: obs, opts: opts, op: obs.Memory.Operation}
+	m := &model{cfg: cfg, obs: obs, opts: opts, op: obs.Memory.Operation, client: obs.Certificates.Client}
 	m.survey()
 	m.identify()
 	if m.identity != nil {
@@ -96,14 +106,14 @@ func (m *model) assess(members []*member) {
 // survey builds the seats and the places, and links them.
 func (m *model) survey() {
 	seats := world.Seats(m.cfg, m.obs.Memory, m.obs.StateDir)
-	sites := world.Sites(seats, m.obs.Memory)
+	sites := world.Sites(seats, m.obs)
 	byKey := map[world.SiteKey]*place{}
 	for _, key := range slices.Sorted(maps.Keys(sites)) {
 		host, inspected := m.obs.Hosts[key]
 		if !inspected {
 			host.Unreachable = "it was not inspected"
 		}
-		p := &place{site: sites[key], host: host}
+		p := &place{site: sites[key], host: host, certificates: m.obs.Certificates.Sites[key]}
 		if r, ok := m.obs.Memory.Sites[key]; ok {
 			p.record, p.node = &r, r.Node
 		}
@@ -125,6 +135,7 @@ func (m *model) survey() {
 			}
 		}
 	}
+	m.mergeAliases()
 	slices.SortStableFunc(m.places, func(a, b *place) int { return cmp.Compare(a.node, b.node) })
 }
 
@@ -180,11 +191,11 @@ func (m *model) failure(is func(world.Step) bool) *Failure {
 }
 
 func (m *model) failed(f *Failure) world.Problem {
-	return world.Problem{
-		Code: world.StepFailed, Node: f.Step.Node,
-		Message: fmt.Sprintf("%s failed: %s", f.Step.Action, f.Cause),
-		Remedy:  "Mend the cause, then run the command again.",
+	remedy := "Mend the cause, then run the command again."
+	if f.Step.Action == world.MemberAwait {
+		remedy = "Have the node join by its own means, such as `kubeadm join`. The next apply adopts it."
 	}
+	return world.Problem{Code: world.StepFailed, Node: f.Step.Node, Message: fmt.Sprintf("%s failed: %s", f.Step.Action, f.Cause), Remedy: remedy}
 }
 
 func (m *model) report(p world.Problem) {

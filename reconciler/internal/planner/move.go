@@ -13,10 +13,15 @@ func (x *member) moved() bool { return !slices.Equal(x.PeerURLs, x.seat.Etcd.Pee
 
 // move gives one member its new name or addresses. It keeps its ID and its data.
 func (m *model) move() bool {
+	// What kept one member from restarting may well do the same to the next.
+	if f := m.failure(func(s world.Step) bool { return s.Action == world.EtcdRestart && !s.Join }); f != nil {
+		m.report(m.failed(f))
+		return false
+	}
 	// Those that are down go first: the others can be restarted only once they are back.
 	for _, condition := range []condition{stopped, running} {
 		for _, x := range m.members {
-			if x.fate == kept && x.condition == condition && m.moveOne(x) {
+			if x.fate == kept && x.condition == condition && !m.joining(x) && m.moveOne(x) {
 				return true
 			}
 		}
@@ -33,13 +38,49 @@ func (m *model) moveOne(x *member) bool {
 			return false
 		}
 	}
-	if !x.moved() && len(changes) == 0 || !m.canListen(x, m.declaredConfig(x)) || len(changes) > 0 && !m.restartIsSafe(x) {
+	if !x.moved() && len(changes) == 0 || !m.mayMove(x) || !m.canListen(x, m.declaredConfig(x)) || len(changes) > 0 && !m.restartIsSafe(x) {
 		return false
 	}
 	if x.moved() {
 		return m.updatePeerURLs(x)
 	}
 	return m.restart(x, changes)
+}
+
+// mayMove checks what must hold before a member is given other addresses, or restarted.
+func (m *model) mayMove(x *member) bool {
+	want := x.seat.Etcd.PeerURLs
+	if secure := len(world.SecureHosts(want)) > 0; secure != (len(world.SecureHosts(x.PeerURLs)) > 0) && len(m.members) > 1 {
+		m.block(world.TLSMismatch, x.node, fmt.Sprintf("its peer URL is %s, and the files say %s; Quorate does not turn TLS on or off between members", urls(x.PeerURLs), urls(want)),
+			"Make the files say what the member has.")
+		return false
+	}
+	if x.home.runExternally() && !m.peerAnswers(want) {
+		m.block(world.ExternallyRun, x.node, fmt.Sprintf("the files give it the peer URL %s, where it does not answer, and Quorate does not configure its etcd", urls(want)),
+			"Have it listen there first; apply then tells the other members.")
+		return false
+	}
+	// A member at a URL that leads nowhere still serves, by dialling the leader. Once all are, none does.
+	if other := find(m.members, func(o *member) bool { return o != x && o.fate == kept && m.silentToPeers(o) }); other != nil && x.moved() && !m.silentToPeers(x) {
+		m.report(m.peerProblem(other))
+		return false
+	}
+	return m.certificatesFit(x.seat)
+}
+
+// silentToPeers reports whether the member answers clients but not at its peer URL, from where another member does at its own.
+func (m *model) silentToPeers(x *member) bool {
+	return x.answer != nil && !x.foreseen && x.condition == running && !x.home.updated && !m.peerAnswers(x.PeerURLs) &&
+		(x.moved() || len(m.changesNeedingRestart(x)) == 0) &&
+		slices.ContainsFunc(m.members, func(o *member) bool { return m.peerAnswers(o.PeerURLs) })
+}
+
+func (m *model) peerProblem(x *member) world.Problem {
+	return world.Problem{
+		Code: world.PeerUnreachable, Node: x.node,
+		Message: fmt.Sprintf("%s does not answer at its peer URL %s, while other members do at theirs", x.node, urls(x.PeerURLs)),
+		Remedy:  "Correct its peer URL or where it listens, or let the management host reach that port too.",
+	}
 }
 
 // holderOfNewURL returns the member that the cluster knows by a peer URL that the files give to x, or nil.
@@ -50,7 +91,7 @@ func (m *model) holderOfNewURL(x *member) *member {
 // changesNeedingRestart lists the names and addresses that the running etcd does not have yet.
 // One that Quorate did not start is restarted only for what changed in the files after it was adopted.
 func (m *model) changesNeedingRestart(x *member) []string {
-	if x.condition != running || x.Learner {
+	if x.condition != running || x.Learner || x.home.runExternally() {
 		return nil
 	}
 	want, p := x.seat.Etcd, x.home
@@ -74,7 +115,25 @@ func (m *model) changesNeedingRestart(x *member) []string {
 	if client {
 		changes = append(changes, "clients at "+urls(want.ListenClientURLs))
 	}
+	if x.lacksProbe() {
+		changes = append(changes, "a liveness probe of this member alone")
+	}
+	if x.keepsFirstStart() {
+		changes = append(changes, lastingConfiguration)
+	}
 	return changes
+}
+
+const lastingConfiguration = "a manifest with which it exits if its data is lost"
+
+func (x *member) keepsFirstStart() bool {
+	host := x.home.host
+	return host.Process.Managed && x.home.configuredFor(x) && host.Config.FirstStart
+}
+
+func (x *member) lacksProbe() bool {
+	want, setup := x.seat.Etcd.Probe, x.home.host.Setup
+	return want != nil && setup != nil && (setup.Probe == nil || !setup.Probe.MemberOnly || setup.Probe.Probe != world.Probe(*want))
 }
 
 // In a cluster of one or two voters, no restart can keep the quorum.
@@ -100,13 +159,17 @@ func (m *model) restart(x *member, changes []string) bool {
 	config := m.declaredConfig(x)
 	step := world.Step{
 		Action: world.EtcdRestart, Lane: world.LaneMembership, Node: x.node, Member: x.ID, Disruptive: true,
-		Reason: "for " + strings.Join(changes, " and "),
-		Host:   m.launchAt(x.home, &world.Launch{Config: config}), Proof: m.proof(x, world.Quorum(len(m.voters()))),
+		Reason: "for " + strings.Join(changes, " and ") + m.sideEffects(x), Join: x.Learner,
+		Host: m.launchAt(x, &world.Launch{Config: config}), Proof: m.proof(x, world.Quorum(len(m.voters()))),
 	}
-	if !x.home.host.Process.Managed {
-		step.Reason += "; from then on it has only the settings in the files"
+	if x.home.host.Process.Managed && x.home.configuredFor(x) {
+		step.Host.Former = x.home.host.Config
 	}
-	if m.restartMeansDowntime() {
+	// Until a learner answers it may have no log, and could not start from the new manifest.
+	if x.Learner && x.answer == nil {
+		step.Waiting = fmt.Sprintf("%s is %s", x.node, m.state(x))
+	}
+	if m.restartMeansDowntime() && !x.Learner {
 		step.Downtime, step.Proof = true, m.proof(nil, len(m.voters()))
 		step.Reason += fmt.Sprintf("; with %s, the cluster is down meanwhile", world.Count(len(m.voters()), "voter"))
 	}

@@ -21,6 +21,10 @@ func Achieved(step world.Step, obs *world.Observed) bool {
 		return has(func(x world.Member) bool { return x.ID == step.Member && slices.Equal(x.PeerURLs, step.PeerURLs) })
 	case world.MemberPromote:
 		return has(func(x world.Member) bool { return x.ID == step.Member && !x.Learner })
+	case world.MemberAwait:
+		return has(func(x world.Member) bool {
+			return world.Overlap(x.PeerURLs, step.PeerURLs) && !x.Learner && x.Started()
+		})
 	case world.MemberRemove:
 		return !has(func(x world.Member) bool { return x.ID == step.Member })
 	}
@@ -31,8 +35,8 @@ func Achieved(step world.Step, obs *world.Observed) bool {
 type Boot struct {
 	// Up is true once a voter serves a read, or a learner answers clients.
 	Up bool
-	// Exited is true if the process is gone.
-	Exited bool
+	// Failed is true if the process is gone, or turns Quorate away.
+	Failed bool
 	// Alone is true if it answers its peers, and lacks only a quorum.
 	Alone bool
 	// Detail says what is awaited, or why it exited.
@@ -49,9 +53,9 @@ func Booted(step world.Step, obs *world.Observed) Boot {
 			detail += ": " + process.LastWords
 		}
 		if process.Log != "" {
-			detail += fmt.Sprintf(" (see %s)", process.Log)
+			detail += fmt.Sprintf(" (see %s%s)", (&place{site: step.Host.Site}).there(), process.Log)
 		}
-		return Boot{Exited: true, Detail: detail}
+		return Boot{Failed: true, Detail: detail}
 	}
 	boot := Boot{Detail: "for etcd to answer at " + urls(config.ClientURLs)}
 	if len(obs.Serving(step.Cluster)) == 0 && slices.ContainsFunc(obs.Peers, func(a world.PeerAnswer) bool {
@@ -59,7 +63,13 @@ func Booted(step world.Step, obs *world.Observed) Boot {
 	}) {
 		boot = Boot{Alone: true, Detail: "for a quorum to form"}
 	}
+	if host.Unreachable != "" {
+		boot.Detail += "; " + host.Unreachable
+	}
 	for _, a := range obs.Clients {
+		if a.Refusal != nil && slices.Contains(config.ClientURLs, a.URL) {
+			return Boot{Failed: true, Detail: fmt.Sprintf("etcd answers at %s, but %s", a.URL, a.Refusal.Detail)}
+		}
 		if a.Cluster == step.Cluster && a.Member == step.Member {
 			if a.Serving || step.Join {
 				return Boot{Up: true}

@@ -1,19 +1,22 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
 )
 
 // place is a site with what is known of it.
 type place struct {
-	site world.Site
-	host world.Host
-	node string
+	site         world.Site
+	host         world.Host
+	certificates world.SiteCertificates
+	node         string
 	// record is nil when the site is not remembered, and seat when no wanted node declares it.
 	record *world.SiteRecord
 	seat   *seat
@@ -110,7 +113,7 @@ func (p *place) change() *world.HostChange {
 
 // detail says in words what is in the data dir.
 func (m *model) detail(p *place) string {
-	dir, disk := p.site.DataDir, p.host.Disk
+	dir, disk := p.site.Path(p.site.DataDir), p.host.Disk
 	switch m.content(p) {
 	case Unknown:
 		return fmt.Sprintf("%s cannot be inspected: %s%s", dir, p.host.Unreachable, p.host.Process.Unknown)
@@ -148,10 +151,13 @@ func (m *model) obstacle(p *place) *world.Problem {
 	switch m.content(p) {
 	case Unknown:
 		problem.Code = world.HostUnreachable
-		problem.Remedy = `Mend that, or bring the host back. If it is gone for good, set the node's state to "absent" and declare another.`
+		problem.Remedy = cmp.Or(p.host.Remedy, `Mend that, or bring the host back. If it is gone for good, set the node's state to "absent" and declare another.`)
 	case Unreadable:
 		problem.Code = world.DataDirUnreadable
 		problem.Remedy = "Make it a folder that the user who runs Quorate can read and write."
+		if p.site.Access == schema.AccessSSH {
+			problem.Remedy = "Make it a folder that the SSH user can read and write, or set `ssh: sudo: true`."
+		}
 	case NotMounted:
 		problem.Code = world.DataDirNotMounted
 		problem.Remedy = "Mount the volume, or mend the link to it."
@@ -160,7 +166,7 @@ func (m *model) obstacle(p *place) *world.Problem {
 		}
 	case Corrupt:
 		problem.Code = world.DataDirCorrupt
-		problem.Remedy = fmt.Sprintf("Check etcd.dataDir and etcd.walDir. If the data is not needed, stop any etcd that uses it and run `%s`.", p.moveAside())
+		problem.Remedy = fmt.Sprintf("Check etcd.dataDir and etcd.walDir. If the data is not needed, %sstop any etcd that uses it and run `%s`.", p.there(), p.moveAside())
 	case Foreign:
 		if p.isReleased() {
 			return nil

@@ -67,6 +67,7 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts Options) (Result, er
 	for {
 		before := len(m.steps)
 		m.blocked = nil
+		m.issueCertificates()
 		m.cleanUp()
 		if subnetPlan == nil && m.writable() {
 			subnetPlan = m.planSubnets(&res)
@@ -79,6 +80,7 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts Options) (Result, er
 	}
 	m.explainMembers()
 	m.explainPlaces()
+	m.explainCertificates()
 	m.warnOfDrift()
 
 	res.Plan = m.plan()
@@ -103,7 +105,7 @@ func (m *model) changeMembership() {
 	case len(m.alarms) > 0:
 		m.startStopped()
 	default:
-		_ = m.startStopped() || m.removeDead() || m.finishJoin() || m.move() || m.join() || m.removeLive()
+		_ = m.startStopped() || m.removeDead() || m.finishJoin() || m.move() || m.join() || m.awaitJoin() || m.removeLive()
 	}
 }
 

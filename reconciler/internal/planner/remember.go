@@ -55,7 +55,7 @@ func (m *model) siteRecords() map[world.SiteKey]world.SiteRecord {
 			record.Member = p.host.Disk.Member
 		case content.obscure() && m.owed(p):
 		case content == HalfInitialised && m.owed(p):
-		case content == Empty && p.host.Config != nil && m.identity.Owns(p.host.Config.Cluster) && m.owed(p):
+		case content == Empty && m.stillSetUp(p) && m.owed(p):
 		default:
 			record.Member = 0
 		}
@@ -76,6 +76,9 @@ func (m *model) recordOf(x *member) world.SiteRecord {
 	}
 	if old := p.record; old != nil {
 		record.Mount, record.WALMount, record.Default = old.Mount, old.WALMount, old.Default
+		if p.supervisorChanged() {
+			record.Site = old.Site
+		}
 		// These two are how a change that a member has yet to be restarted for outlasts a crash.
 		if old.Member == x.ID && x.Name != record.Name {
 			record.Name = old.Name

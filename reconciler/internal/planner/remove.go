@@ -32,6 +32,8 @@ func (m *model) whyRemove(x *member) string {
 	switch {
 	case x.fate == kept && x.condition == lost:
 		return x.trouble
+	case m.joining(x):
+		return ""
 	case x.fate == kept && x.condition == fresh && x.moved():
 		return "it never started, and its node has another peer URL now"
 	case x.fate == kept && m.ownLearner(x) && m.joinFailure(x.node) != nil:
@@ -89,7 +91,7 @@ func (m *model) replacementsAllow(x *member) bool {
 	}
 	waiting := filter(wanted, func(s *seat) bool { return s.member == nil || s.member.Learner || s.member == x })
 	if voters == len(wanted) && slices.ContainsFunc(waiting, func(s *seat) bool {
-		return (s.member == x || m.inTheWay(s) == x) && m.obstacle(s.place) == nil && m.binaryFits(s)
+		return (s.member == x || m.inTheWay(s) == x) && m.obstacle(s.place) == nil && m.couldJoin(s)
 	}) {
 		return true
 	}
@@ -99,6 +101,11 @@ func (m *model) replacementsAllow(x *member) bool {
 	m.block(world.ReplacementPending, x.node, fmt.Sprintf("it stays until %s has joined", waiting[0].Node),
 		fmt.Sprintf("Clear what is reported for %s, or take that node out of the files.", waiting[0].Node))
 	return false
+}
+
+// couldJoin reports whether only its predecessor keeps the seat from joining.
+func (m *model) couldJoin(s *seat) bool {
+	return s.joinsExternally() || m.hasLearners(s) && m.binaryFits(s) && (s.Site.TLS.Issued || m.certificatesFit(s))
 }
 
 func (m *model) remove(x *member, why string) bool {

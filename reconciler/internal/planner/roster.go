@@ -21,6 +21,7 @@ func (m *model) muster() {
 				m.alarms = append(m.alarms, a.Alarms...)
 			}
 		}
+		m.noteRefusal(x)
 		m.members = append(m.members, x)
 	}
 	slices.Sort(m.alarms)
@@ -35,9 +36,24 @@ func (m *model) muster() {
 	}
 }
 
+// noteRefusal counts a member as alive if it is only Quorate that it does not talk to.
+func (m *model) noteRefusal(x *member) {
+	for _, a := range m.obs.Clients {
+		if x.serving || a.Member != x.ID && (!a.Present || x.answer != nil || !slices.Contains(x.ClientURLs, a.URL)) {
+			continue
+		}
+		x.alive = x.alive || a.Present
+		if a.Refusal != nil {
+			x.refusal, x.refusedAt, m.refused = a.Refusal, a.URL, true
+		}
+	}
+	x.heard = slices.Contains(m.obs.Heard, x.ID)
+	x.alive = x.alive || x.heard
+}
+
 func (m *model) peerAnswers(peerURLs []string) bool {
 	return slices.ContainsFunc(m.obs.Peers, func(a world.PeerAnswer) bool {
-		return a.Cluster == m.identity.ID && slices.Contains(peerURLs, a.URL)
+		return (a.Cluster == m.identity.ID || a.Present) && slices.Contains(peerURLs, a.URL)
 	})
 }
 

@@ -205,7 +205,7 @@ func (s *sim) checkMatchesFiles() {
 	if len(c.members) != wanted {
 		s.t.Fatalf("nothing is blocked, but %d members are wanted and these are left: %+v", wanted, c.members)
 	}
-	for _, site := range world.Sites(seats, s.memory) {
+	for _, site := range world.Sites(seats, &world.Observed{Memory: s.memory}) {
 		if h := s.machine(site.DataDir); !h.away && h.disk.Cluster == c.id && c.member(h.disk.Member) == nil {
 			s.t.Fatalf("nothing is blocked, but %s still holds removed member %s", h.dir, h.disk.Member)
 		}

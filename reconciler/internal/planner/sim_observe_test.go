@@ -27,7 +27,7 @@ func (s *sim) observe(cfg *schema.Config) *world.Observed {
 		}
 	}
 	seats := world.Seats(cfg, obs.Memory, stateDir)
-	for key, site := range world.Sites(seats, obs.Memory) {
+	for key, site := range world.Sites(seats, obs) {
 		obs.Hosts[key] = s.machine(site.DataDir).inspect()
 	}
 	for _, seat := range seats {

@@ -1,11 +1,13 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
 )
 
 // startStopped starts every wanted voter that is down and can simply be started.
@@ -13,7 +15,7 @@ func (m *model) startStopped() bool {
 	started := false
 	for _, x := range m.voters() {
 		if x.fate == kept && !x.moved() && m.startable(x) {
-			started = m.start(x, m.declaredConfig(x)) || started
+			started = m.start(x, m.nextConfig(x)) || started
 		}
 	}
 	return started
@@ -40,7 +42,7 @@ func (m *model) coldStart() {
 		}
 		switch config, known := m.formerConfig(x); {
 		case x.fate == kept && !x.moved() && m.canListen(x, m.declaredConfig(x)):
-			starts = append(starts, start{x, m.declaredConfig(x)})
+			starts = append(starts, start{x, m.nextConfig(x)})
 		case x.condition == fresh:
 		case x.fate == kept && !oneMoved && m.holderOfNewURL(x) == nil && m.canListen(x, m.declaredConfig(x)):
 			// A member at a new address still reaches the others, which is
@@ -60,8 +62,13 @@ func (m *model) coldStart() {
 		m.explainNoQuorum()
 		return
 	}
+	// They need each other, so none starts while another still waits for its host.
+	m.predicted = m.predicted || len(m.steps) > 0
 	for _, s := range starts {
 		m.start(s.member, s.config)
+	}
+	if slices.ContainsFunc(up, func(x *member) bool { return x.refusal != nil }) {
+		return
 	}
 	for _, x := range up {
 		x.alive, x.serving = true, true
@@ -74,13 +81,36 @@ func (m *model) startable(x *member) bool {
 	switch {
 	case x.condition != stopped && x.condition != fresh:
 		return false
+	case m.joining(x):
+		return false
+	case x.home.runExternally():
+		if x.fate == kept {
+			m.blockExternalStart(x)
+		}
+		return false
 	case m.startFailed(x):
 		m.report(m.failed(m.failure(func(s world.Step) bool { return s.Action == world.EtcdStart && s.Member == x.ID })))
 		return false
 	case x.condition == fresh && m.content(x.home) != Empty:
 		return false
 	}
-	return x.fate != kept || m.binaryFits(x.seat)
+	// A member that has data is worth starting with a faulty certificate too: it may still vote.
+	return x.fate != kept || m.binaryFits(x.seat) && (x.condition == stopped || m.certificatesFit(x.seat))
+}
+
+// setback returns what the member ran with before a restart that failed, or nil.
+func (m *model) setback(x *member) *world.MemberConfig {
+	if f := m.failure(func(s world.Step) bool { return s.Action == world.EtcdRestart && s.Member == x.ID }); f != nil {
+		return f.Step.Host.Former
+	}
+	return nil
+}
+
+func (m *model) nextConfig(x *member) world.MemberConfig {
+	if former := m.setback(x); former != nil {
+		return *former
+	}
+	return m.declaredConfig(x)
 }
 
 func (m *model) canListen(x *member, config world.MemberConfig) bool {
@@ -106,11 +136,15 @@ func (m *model) start(x *member, config world.MemberConfig) bool {
 	if !m.canListen(x, config) {
 		return false
 	}
-	launch := &world.Launch{Config: config}
+	launch := &world.Launch{}
 	reason := "it is stopped, and its data is intact"
 	switch {
 	case x.fate != kept:
 		reason = "it is not wanted, but there is no quorum without it"
+	case m.setback(x) != nil:
+		reason = "its restart failed, so it is started as it ran before"
+	case x.condition == stopped:
+		reason += m.sideEffects(x)
 	case x.condition == fresh && m.isFounder(x):
 		reason = "as a founding member, at " + urls(config.ClientURLs)
 		launch.Token, launch.Peers = m.op.Token, peers(m.op.Founders, x.ID, config.Name)
@@ -118,9 +152,11 @@ func (m *model) start(x *member, config world.MemberConfig) bool {
 		reason = "to join, at " + urls(config.ClientURLs)
 		launch.Peers = peers(m.entries(), x.ID, config.Name)
 	}
+	config.FirstStart = len(launch.Peers) > 0 && x.home.site.Runner == schema.RunnerStaticPod
+	launch.Config = config
 	if !m.add(world.Step{
 		Action: world.EtcdStart, Lane: world.LaneMembership, Node: x.node, Reason: reason,
-		Member: x.ID, Join: x.Learner, Host: m.launchAt(x.home, launch),
+		Member: x.ID, Join: x.Learner, Host: m.launchAt(x, launch), Disruptive: x.fate == kept && m.changesMinor(x),
 	}) {
 		return false
 	}
@@ -128,19 +164,20 @@ func (m *model) start(x *member, config world.MemberConfig) bool {
 	return true
 }
 
-func (m *model) launchAt(p *place, launch *world.Launch) *world.HostChange {
-	change := p.change()
+func (m *model) launchAt(x *member, launch *world.Launch) *world.HostChange {
+	launch.Version = cmp.Or(m.obs.Binaries[x.home.site.Key()].Version, x.Version)
+	change := x.home.change()
 	change.Launch, change.Marker = launch, m.identity.HostMarker()
 	return change
 }
 
 func (m *model) predictRunning(x *member, config world.MemberConfig) {
-	x.condition, x.alive, x.serving = running, true, !x.Learner
+	x.condition, x.alive, x.serving, x.foreseen = running, true, !x.Learner, true
 	x.Name, x.ClientURLs = config.Name, config.ClientURLs
 	x.answer = &world.ClientAnswer{URL: config.ClientURLs[0]}
-	x.Version = m.obs.Binaries[x.home.site.Key()].Version
+	x.Version = cmp.Or(m.obs.Binaries[x.home.site.Key()].Version, x.Version)
 	host := &x.home.host
-	host.Process, host.Config = world.Process{Running: true, Managed: true}, &config
+	host.Process, host.Config, host.Setup = world.Process{Running: true, Managed: true}, &config, nil
 	host.Disk.State, host.Disk.Member, host.Disk.Cluster = world.DiskIntact, x.ID, m.identity.ID
 }
 
@@ -173,7 +210,7 @@ func (m *model) declaredConfig(x *member) world.MemberConfig {
 	return world.MemberConfig{
 		Member: x.ID, Cluster: m.identity.ID, Binary: e.Binary, Name: e.Name,
 		PeerURLs: e.PeerURLs, ClientURLs: e.ClientURLs, ListenPeerURLs: e.ListenPeerURLs, ListenClientURLs: e.ListenClientURLs,
-		MetricsURL: e.MetricsURL, Settings: e.Settings,
+		MetricsURL: e.MetricsURL, Settings: e.Settings, TLS: x.seat.Site.TLS, Image: e.Image, Probe: (*world.Probe)(e.Probe),
 	}
 }
 
@@ -193,6 +230,10 @@ func (m *model) formerConfig(x *member) (world.MemberConfig, bool) {
 
 func (m *model) explainNoQuorum() {
 	voters := m.voters()
+	// Members that turn Quorate away may well have a quorum. Their refusals are what there is to report.
+	if m.refused && len(filter(voters, func(x *member) bool { return x.alive })) >= world.Quorum(len(voters)) {
+		return
+	}
 	if m.op.Is(world.Bootstrapping) && !m.foundersAsDeclared() {
 		m.block(world.BootstrapChanged, "", "the members in the files are no longer those of the bootstrap that was begun, and too few of those can start",
 			fmt.Sprintf("Put the nodes back as they were until the cluster has formed, or start over with %s.", m.command("destroy")))
@@ -210,7 +251,7 @@ func (m *model) explainNoQuorum() {
 	}
 	remedy := "Clear what keeps those members down or apart; apply then starts the rest."
 	if gone := filter(voters, func(x *member) bool { return x.condition == lost }); len(voters)-len(gone) < world.Quorum(len(voters)) {
-		remedy = fmt.Sprintf("Put back the data dirs of %s as they last were. Failing that, restore one member by hand, from a snapshot or a copy of a survivor, and run `quorate accept` with its cluster ID; apply then regrows the rest. %s",
+		remedy = fmt.Sprintf("Put back the data dirs of %s as they last were. Failing that, stop the others for good and rebuild one member by hand, with `etcdutl snapshot restore` or by starting a survivor once with --force-new-cluster; apply then regrows the rest. %s",
 			nodes(gone), startOver)
 	}
 	m.block(world.QuorumLost, "", fmt.Sprintf("there is no quorum, which takes %d of %s: %s",

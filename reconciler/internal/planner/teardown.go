@@ -18,7 +18,10 @@ func Stop(cfg *schema.Config, obs *world.Observed, opts Options) (Result, error)
 		if len(m.frozen) == 0 {
 			res.Memory = m.remember()
 		}
-		m.stopAll()
+		m.warnOfDrift()
+		if m.canStartAgain() {
+			m.stopAll()
+		}
 		for _, x := range m.members {
 			if p := x.home; p != nil && m.content(p) == Unknown {
 				m.report(*m.obstacle(p))
@@ -28,6 +31,18 @@ func Stop(cfg *schema.Config, obs *world.Observed, opts Options) (Result, error)
 	}
 	res.Plan = m.plan()
 	return res, nil
+}
+
+// canStartAgain is false if the quorum rests on members whose data exists only in their processes.
+func (m *model) canStartAgain() bool {
+	voters := m.voters()
+	gone := filter(voters, func(x *member) bool { return x.condition == lost })
+	if !m.quorum || len(voters)-len(gone) >= world.Quorum(len(voters)) {
+		return true
+	}
+	m.block(world.UnsafeRestart, "", fmt.Sprintf("nothing is stopped: %s still serve, but have lost their data, and the cluster could not be started again", nodes(gone)),
+		fmt.Sprintf("Run %s first, which replaces them while they run. To give the data up, run %s.", m.command("apply"), m.command("destroy")))
+	return false
 }
 
 // mayTearDown is false when it is not even clear which cluster is meant. Other doubts
@@ -46,7 +61,7 @@ func (m *model) mayTearDown() bool {
 
 // stopAll stops the leader last, which spares the others an election.
 func (m *model) stopAll() {
-	up := filter(m.places, func(p *place) bool { return p.host.Process.Running && m.ours(p) })
+	up := filter(m.places, func(p *place) bool { return p.host.Process.Running && m.ours(p) && !p.runExternally() })
 	leads := func(p *place) bool {
 		x := m.resident(p)
 		return x != nil && x.answer != nil && x.answer.Leader == x.ID
@@ -68,6 +83,11 @@ func (m *model) ours(p *place) bool {
 }
 
 func (m *model) explainUnstoppable() {
+	for _, p := range m.places {
+		if p.runExternally() && p.host.Process.Running && m.ours(p) {
+			m.block(world.ExternallyRun, p.node, "its etcd is another program's to stop", "Stop it with the agent or unit that runs it, then run the command again.")
+		}
+	}
 	for _, x := range m.members {
 		runsHere := slices.ContainsFunc(m.places, func(p *place) bool {
 			return p.host.Process.Running && (m.holds(p, x) || p.configuredFor(x))

@@ -22,10 +22,14 @@ func Accept(id world.ClusterID) Goal {
 		memory := obs.Memory
 		memory.Cluster = m.describe(id)
 		memory.Cluster.Name = cfg.Cluster.Name
+		unread := len(obs.Serving(id)) == 0 && memory.Cluster.UID == opts.Nonce
+		if unread {
+			memory.Cluster.UID = ""
+		}
 		reason := fmt.Sprintf("take %s, as it is now, as cluster %s", id, cfg.Cluster.Name)
 
 		if old := obs.Memory.Cluster; old != nil {
-			if m.storedMarker(id) == nil {
+			if m.storedMarker(id) == nil && !unread {
 				memory.Cluster.UID = old.UID
 			}
 			losers := []world.ClusterID{old.ID}

@@ -89,6 +89,8 @@ type Disk struct {
 	// Term and LastIndex are the end of the raft log, for DiskIntact. LastIndex is 0 for a log with no entries.
 	Term      uint64 `json:"term,omitempty"`
 	LastIndex uint64 `json:"lastIndex,omitempty"`
+	// Version is the cluster's, such as "3.4.0", if a stopped member's database was read and has one.
+	Version string `json:"version,omitempty"`
 	// Unscanned is true if the log of a stopped member was not read to its end, so that those two are not known.
 	Unscanned bool `json:"unscanned,omitempty"`
 	// Mount is the mount point of the data dir or, if that does not exist, of its nearest

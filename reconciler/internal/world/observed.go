@@ -17,6 +17,9 @@ type Observed struct {
 	Hosts   map[SiteKey]Host `json:"hosts"`
 	// Binaries are the etcd programs that the wanted members would be started with.
 	Binaries map[SiteKey]Binary `json:"binaries"`
+	// Heard are the members that did not answer Quorate, and that the leader hears from.
+	Heard        []MemberID   `json:"heard,omitempty"`
+	Certificates Certificates `json:"certificates,omitzero"`
 	// Subnets is nil when they are not managed, or when no member served a read.
 	Subnets *SubnetStore `json:"subnets,omitempty"`
 	// Resolved has the nodes' host names, where subnet records need their addresses.
@@ -41,8 +44,12 @@ func (m Member) Started() bool { return len(m.ClientURLs) > 0 }
 // ClientAnswer is what the etcd behind one client URL said of itself.
 type ClientAnswer struct {
 	URL string `json:"url"`
-	// Silent is why there was no answer. If it is set, nothing else is.
-	Silent  string    `json:"silent,omitempty"`
+	// Silent is why the member did not say who it is. If it is set, only the next two can be.
+	Silent string `json:"silent,omitempty"`
+	// Present is true if something answers there all the same.
+	Present bool `json:"present,omitempty"`
+	// Refusal is set if it is a matter of trust that the member is silent, or serves no read.
+	Refusal *Refusal  `json:"refusal,omitempty"`
 	Member  MemberID  `json:"memberID,omitempty"`
 	Cluster ClusterID `json:"clusterID,omitempty"`
 	Leader  MemberID  `json:"leader,omitempty"`
@@ -67,8 +74,10 @@ func (a ClientAnswer) Agrees(b ClientAnswer) bool {
 
 // PeerAnswer is what one peer URL said. A member answers there even when it has never found a quorum.
 type PeerAnswer struct {
-	URL     string    `json:"url"`
-	Silent  string    `json:"silent,omitempty"`
+	URL    string `json:"url"`
+	Silent string `json:"silent,omitempty"`
+	// Present is true if it shook hands and then turned Quorate away, as it does if peers have an authority of their own.
+	Present bool      `json:"present,omitempty"`
 	Cluster ClusterID `json:"clusterID,omitempty"`
 	Members []Member  `json:"members,omitempty"`
 }

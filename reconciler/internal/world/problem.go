@@ -54,6 +54,11 @@ const (
 	ReplacementPending Code = "replacement-pending"
 	BinaryUnusable     Code = "binary-unusable"
 	SettingsChanged    Code = "settings-changed"
+	PeerUnreachable    Code = "peer-unreachable"
+	ExternallyRun      Code = "externally-run"
+	NoLearners         Code = "no-learners"
+	ProbeClusterWide   Code = "probe-cluster-wide"
+	UnsafeRestart      Code = "unsafe-restart"
 	StepFailed         Code = "step-failed"
 	TimedOut           Code = "timed-out"
 	StepPending        Code = "step-pending"
@@ -69,5 +74,6 @@ const (
 	DataDirNotMounted Code = "datadir-not-mounted"
 	DataDirMismatch   Code = "datadir-mismatch"
 	DataDirChanged    Code = "datadir-changed"
+	RunnerChanged     Code = "runner-changed"
 	DataDirCopy       Code = "datadir-copy"
 )

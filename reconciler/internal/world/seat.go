@@ -1,6 +1,7 @@
 package world
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -16,10 +17,14 @@ type Seat struct {
 	Wanted bool
 	// Declared is true when the node's role is etcd, whether it is wanted or not.
 	Declared bool
+	Address  string
 	Etcd     *schema.Etcd
 	// Site has no DataDir when the node is not known ever to have had one.
 	Site Site
 }
+
+// Program is what the seat's etcd is started from: a binary or an image.
+func (s Seat) Program() string { return cmp.Or(s.Etcd.Binary, s.Etcd.Image) }
 
 // DefaultDataDirs is the folder, in a state folder, of the data dirs that Quorate chooses.
 func DefaultDataDirs(stateDir string) string { return filepath.Join(stateDir, "data") }
@@ -37,7 +42,7 @@ func Seats(cfg *schema.Config, memory Memory, stateDir string) []Seat {
 		declared := n.Role == schema.RoleEtcd
 		seats = append(seats, Seat{
 			Node: n.Name, Declared: declared, Wanted: declared && n.State == schema.StatePresent, Etcd: n.Etcd,
-			Site: Site{Access: n.Etcd.Access, Runner: n.Etcd.Runner, DataDir: n.Etcd.DataDir, WALDir: n.Etcd.WALDir},
+			Site: siteOf(n.Etcd), Address: n.Address,
 		})
 	}
 
@@ -79,16 +84,20 @@ func Seats(cfg *schema.Config, memory Memory, stateDir string) []Seat {
 			}
 			taken[s.Site.DataDir] = true
 		}
+		s.Site.TLS = tlsOf(s.Etcd, s.Site.DataDir, cfg.Client.Issuer != nil)
 	}
 	return seats
 }
 
 // Sites returns every site that is declared or remembered.
-func Sites(seats []Seat, memory Memory) map[SiteKey]Site {
+func Sites(seats []Seat, obs *Observed) map[SiteKey]Site {
+	memory := obs.Memory
 	sites := map[SiteKey]Site{}
 	for _, s := range seats {
-		// A node that never had a member may have no way to its host at all.
-		usable := s.Site.DataDir != "" && s.Site.Access == schema.AccessLocal
+		// There may be thousands of workers, and no way to their hosts. One counts only if it has or had a member.
+		_, remembered := memory.Sites[s.Site.Key()]
+		local := s.Site.Access == schema.AccessLocal && s.Site.Runner == schema.RunnerProcess
+		usable := s.Site.DataDir != "" && (s.Declared || remembered || local || obs.lists(s))
 		if _, seen := sites[s.Site.Key()]; usable && (s.Wanted || !seen) {
 			sites[s.Site.Key()] = s.Site
 		}
@@ -99,6 +108,13 @@ func Sites(seats []Seat, memory Memory) map[SiteKey]Site {
 		}
 	}
 	return sites
+}
+
+// lists reports whether any member names one that may be the seat's.
+func (o *Observed) lists(s Seat) bool {
+	return slices.ContainsFunc(o.Clients, func(a ClientAnswer) bool {
+		return slices.ContainsFunc(a.Members, func(x Member) bool { return x.Name == s.Etcd.Name || Overlap(x.PeerURLs, s.Etcd.PeerURLs) })
+	})
 }
 
 // Overlap reports whether two lists of URLs share one.

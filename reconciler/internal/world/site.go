@@ -1,7 +1,10 @@
 package world
 
 import (
+	"cmp"
 	"fmt"
+	"path/filepath"
+	"slices"
 
 	"github.com/quorate/quorate/schema"
 )
@@ -55,6 +58,44 @@ type CertFiles struct {
 	CAFile   string `json:"caFile"`
 	CertFile string `json:"certFile"`
 	KeyFile  string `json:"keyFile"`
+}
+
+func siteOf(e *schema.Etcd) Site {
+	s := Site{
+		Access: e.Access, Runner: e.Runner, DataDir: e.DataDir, WALDir: e.WALDir,
+		Unit: e.Unit, EnvFile: e.EnvFile, Manifest: e.Manifest, Cleanup: (*Cleanup)(e.Cleanup),
+	}
+	if e.SSH != nil {
+		s.SSH = SSH(*e.SSH)
+	}
+	return s
+}
+
+// issuedFolder is where issued certificates go unless the files say. A process keeps them beside its data, as several share a host.
+const issuedFolder = "/etc/etcd/pki"
+
+func tlsOf(e *schema.Etcd, dataDir string, issuer bool) TLS {
+	if e.TLS == nil || dataDir == "" {
+		return TLS{}
+	}
+	t := TLS{Server: CertFiles(e.TLS.Server), Peer: CertFiles(e.TLS.Peer), Issued: issuer && e.Runner != schema.RunnerExternal}
+	folder := issuedFolder
+	if e.Runner == schema.RunnerProcess {
+		folder = filepath.Join(dataDir+".quorate", "pki")
+	}
+	complete := func(f *CertFiles, name string, urls ...[]string) {
+		if t.Issued && len(SecureHosts(slices.Concat(urls...))) > 0 {
+			f.CAFile = cmp.Or(f.CAFile, filepath.Join(folder, "ca.crt"))
+			f.CertFile = cmp.Or(f.CertFile, filepath.Join(folder, name+".crt"))
+			f.KeyFile = cmp.Or(f.KeyFile, filepath.Join(folder, name+".key"))
+		}
+		if f.CAFile == "" || f.CertFile == "" || f.KeyFile == "" {
+			*f = CertFiles{}
+		}
+	}
+	complete(&t.Server, "server", e.ClientURLs, e.ListenClientURLs, []string{e.MetricsURL})
+	complete(&t.Peer, "peer", e.PeerURLs, e.ListenPeerURLs)
+	return t
 }
 
 // SiteKey identifies a site. Node names change and move; the place on disk does not.

@@ -10,6 +10,7 @@ const (
 	ClusterForget     Action = "cluster.forget"
 	NodeForget        Action = "node.forget"
 	MemberAdd         Action = "member.add"
+	MemberAwait       Action = "member.await"
 	MemberPromote     Action = "member.promote"
 	MemberUpdate      Action = "member.update"
 	MemberRemove      Action = "member.remove"
@@ -18,6 +19,7 @@ const (
 	EtcdStop          Action = "etcd.stop"
 	EtcdClear         Action = "etcd.clear"
 	DataDirQuarantine Action = "datadir.quarantine"
+	CertificateIssue  Action = "certificate.issue"
 	QuarantinePurge   Action = "quarantine.purge"
 	SubnetAllocate    Action = "subnet.allocate"
 	SubnetRestore     Action = "subnet.restore"
@@ -29,7 +31,7 @@ const (
 // Lane is a sequence of steps that runs independently of the others.
 type Lane string
 
-// The lanes. There is one cleanup lane per host.
+// The lanes. Each host has a cleanup lane of its own, which also carries its certificates.
 const (
 	LaneMembership Lane = "membership"
 	LaneCleanup    Lane = "cleanup"
@@ -65,6 +67,8 @@ type Step struct {
 	// Memory is what is remembered after a step that changes nothing else.
 	Memory *Memory
 	Subnet *SubnetChange
+	// Orders are the certificates to issue, for Host or, without one, for the management host.
+	Orders []Order
 }
 
 // StepKey identifies a step from one plan to the next.
@@ -104,6 +108,8 @@ type HostChange struct {
 	// Marker is the one that the site has afterwards.
 	Marker *HostMarker
 	Launch *Launch
+	// Former is what a restarted member ran with, to go back to if it does not start.
+	Former *MemberConfig
 	// Paths are the quarantined data to delete.
 	Paths []string
 }

@@ -1,0 +1,86 @@
+package observe
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/pki"
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+)
+
+const (
+	hostTimeout = 20 * time.Second
+	// listenFor spans a heartbeat at the longest interval that is in common use.
+	listenFor = 600 * time.Millisecond
+)
+
+func (o Observer) inspectHosts(ctx context.Context, obs *world.Observed) {
+	ctx, cancel := context.WithTimeout(ctx, hostTimeout)
+	defer cancel()
+	obs.Hosts, obs.Binaries = map[world.SiteKey]world.Host{}, map[world.SiteKey]world.Binary{}
+	var mu sync.Mutex
+	var looking sync.WaitGroup
+	seats := world.Seats(o.Config, obs.Memory, o.StateDir)
+	sites := world.Sites(seats, obs)
+	for key, s := range sites {
+		looking.Go(func() {
+			host := o.Sites.Inspect(ctx, s)
+			mu.Lock()
+			defer mu.Unlock()
+			obs.Hosts[key] = host
+		})
+	}
+	for _, s := range seats {
+		if s.Wanted && s.Site.Runner != schema.RunnerExternal {
+			looking.Go(func() {
+				binary := o.Sites.Binary(ctx, s.Site, s.Program())
+				mu.Lock()
+				defer mu.Unlock()
+				obs.Binaries[s.Site.Key()] = binary
+			})
+		}
+	}
+	looking.Wait()
+	obs.Certificates = pki.Survey(o.Etcd.Certificates, sites, obs.Hosts)
+}
+
+// Connect begins to reach the hosts, so that this does not have to wait until the members have been asked.
+func (o Observer) Connect(ctx context.Context, local world.Memory) {
+	for _, s := range world.Sites(world.Seats(o.Config, local, o.StateDir), &world.Observed{Memory: local}) {
+		if s.Access == schema.AccessSSH {
+			go func() { _, _ = o.Shell.Run(ctx, s.SSH, ":") }()
+		}
+	}
+}
+
+// overhear returns the members that are silent to Quorate, and that the leader hears from all the same.
+func (o Observer) overhear(ctx context.Context, serving, answers []world.ClientAnswer) []world.MemberID {
+	if len(serving) == 0 {
+		return nil
+	}
+	leader := serving[0]
+	// A port that refuses the connection has been reached, so nothing stands between it and Quorate.
+	silent := slices.DeleteFunc(slices.Clone(leader.Members), func(x world.Member) bool {
+		return !x.Started() || slices.ContainsFunc(answers, func(a world.ClientAnswer) bool {
+			return a.Member == x.ID || slices.Contains(x.ClientURLs, a.URL) && a.Silent == "connection refused"
+		})
+	})
+	if len(silent) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	before, err := o.Etcd.Received(ctx, leader.URL)
+	if err != nil {
+		return nil
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(listenFor):
+	}
+	after, _ := o.Etcd.Received(ctx, leader.URL)
+	return slices.DeleteFunc(world.IDs(silent), func(id world.MemberID) bool { return after[id] <= before[id] })
+}
