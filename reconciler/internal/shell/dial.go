@@ -102,7 +102,7 @@ func connectFailure(ctx context.Context, name string, err error) *UnreachableErr
 		errno     syscall.Errno
 		network   net.Error
 	)
-	cause, remedy := "", ""
+	var cause, remedy string
 	switch {
 	case errors.As(err, &lookup) && lookup.IsNotFound:
 		cause, remedy = "name not found", "Correct the host's name, or use its address."

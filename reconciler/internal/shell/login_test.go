@@ -16,7 +16,7 @@ import (
 )
 
 // follow runs the command that a remedy ends with.
-func follow(t *testing.T, failure *UnreachableError) {
+func follow(t *testing.T, failure UnreachableError) {
 	t.Helper()
 	_, line, ok := strings.Cut(failure.Remedy, "run: ")
 	if !ok {

@@ -98,8 +98,8 @@ func TestPoweredOffHost(t *testing.T) {
 	}
 	configure(t, p, "ConnectTimeout 3")
 	want := fmt.Sprintf("ssh %s@%s timed out", c.target.User, address(c.target))
-	if got := fails(t, p, c.target); *got != (UnreachableError{Cause: want}) {
-		t.Errorf("got %+v, want %q", *got, want)
+	if got := fails(t, p, c.target); got != (UnreachableError{Cause: want}) {
+		t.Errorf("got %+v, want %q", got, want)
 	}
 	eventually(t, "it redials unasked", func() bool { return c.accepted.Load() == 3 })
 	began := time.Now()

@@ -54,7 +54,10 @@ func TestScripts(t *testing.T) {
 			}
 		}
 		_, err := p.Run(t.Context(), target, "kill -9 $$")
-		unreachable(t, err, "end was not seen", "signal")
+		// A login shell that stays, as tcsh does, turns the signal into a status.
+		if cause := unreachable(t, err, "end was not seen").Cause; !strings.Contains(cause, "signal") && !strings.Contains(cause, "status 137") {
+			t.Errorf("%q does not say how the shell ended", cause)
+		}
 		_, err = p.Run(t.Context(), target, "echo "+Quote("a\x00b"))
 		unreachable(t, err, "NUL")
 

@@ -260,7 +260,7 @@ func (l *lookup) expand(text string, command bool) (string, error) {
 		value, ok := values[name]
 		if !ok {
 			err = fmt.Errorf("%s is not a known token", name)
-		} else if command && strings.Contains("hnkprj", name[1:]) && !harmless.MatchString(value) {
+		} else if command && strings.ContainsAny(name, "hnkprj") && !harmless.MatchString(value) {
 			err = fmt.Errorf("%q is not safe to put in a command as %s", value, name)
 		}
 		return value

@@ -104,7 +104,7 @@ func recovers(t *testing.T, p *Pool, target world.SSH) {
 	})
 }
 
-func unreachable(t *testing.T, err error, parts ...string) *UnreachableError {
+func unreachable(t *testing.T, err error, parts ...string) UnreachableError {
 	t.Helper()
 	var failure *UnreachableError
 	if !errors.As(err, &failure) {
@@ -115,10 +115,10 @@ func unreachable(t *testing.T, err error, parts ...string) *UnreachableError {
 			t.Fatalf("%q lacks %q", failure.Cause, part)
 		}
 	}
-	return failure
+	return *failure
 }
 
-func fails(t *testing.T, p *Pool, target world.SSH, parts ...string) *UnreachableError {
+func fails(t *testing.T, p *Pool, target world.SSH, parts ...string) UnreachableError {
 	t.Helper()
 	_, err := p.Run(t.Context(), target, ":")
 	return unreachable(t, err, parts...)
