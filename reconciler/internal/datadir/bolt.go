@@ -39,6 +39,8 @@ type database struct {
 	hasKeys bool
 	// applied is the index of the last log entry that it reflects.
 	applied uint64
+	// version is the cluster's, if it has been agreed on.
+	version string
 }
 
 // readDatabase reads the db without locking it. If that has at most thoroughUpTo
@@ -66,13 +68,16 @@ func readDatabase(files Files, path string, thoroughUpTo int64) (database, error
 		if !isBucket {
 			return nil
 		}
-		inKey, inMeta := string(name) == "key", string(name) == "meta"
-		if !thorough && !inKey && !inMeta {
+		inKey, inMeta, inCluster := string(name) == "key", string(name) == "meta", string(name) == "cluster"
+		if !thorough && !inKey && !inMeta && !inCluster {
 			return nil
 		}
 		err := bolt.walkBucket(bucket, func(key, value []byte, _ bool) error {
 			if inMeta && string(key) == "consistent_index" && len(value) == 8 {
 				db.applied = binary.BigEndian.Uint64(value)
+			}
+			if inCluster && string(key) == "clusterVersion" {
+				db.version = string(value)
 			}
 			db.hasKeys = db.hasKeys || inKey
 			if inKey && !thorough {

@@ -100,6 +100,9 @@ func (d Dir) verify(segments []segment) (world.Disk, error) {
 		return world.Disk{}, err
 	default:
 		disk.Term, disk.LastIndex = log.end().term, log.end().index
+		// It has just been found sound, or was not fetched.
+		db, _ := readDatabase(d.files(), d.DB(), 0)
+		disk.Version = db.version
 	}
 	return disk, nil
 }
