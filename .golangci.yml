@@ -38,7 +38,7 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
-    # Imports run downward. docs/architecture.md has the layers.
+    # Imports run downward. docs/development.md has the layers.
     depguard:
       rules:
         cue:
@@ -96,4 +96,6 @@ linters:
           files: ["!$test"]
           deny:
             - pkg: github.com/quorate/quorate/reconciler/internal/etcdtest
+              desc: it is for tests
+            - pkg: github.com/quorate/quorate/reconciler/internal/testhosts
               desc: it is for tests

@@ -6,8 +6,9 @@ GOLANGCI_LINT_VERSION := v2.15.0
 PARALLEL ?= 6
 TESTFLAGS ?=
 GO_TEST = QUORATE_TEST_BINARY="$(BIN)/quorate" go test -count=1 -parallel $(PARALLEL) $(TESTFLAGS)
+ON_HOSTS = $(GO_TEST) -timeout 20m -p 1 -parallel 3 -exec "'$(CURDIR)/testdata/testhosts/testhosts' exec"
 
-.PHONY: build demo test test-long lint bench older-etcds
+.PHONY: build demo test test-long test-hosts lint bench older-etcds
 
 build:
 	go build -o .bin/quorate ./cmd/quorate
@@ -22,6 +23,12 @@ test: build older-etcds
 test-long: build older-etcds
 	$(GO_TEST) -timeout 3h -count=5 ./reconciler ./reconciler/internal/acceptance
 	$(GO_TEST) -timeout 1h ./reconciler/internal/planner/... -rapid.checks=100000
+
+# Needs root, Debian and micromamba. docs/test-hosts.md has the rest.
+test-hosts: build older-etcds
+	testdata/testhosts/testhosts setup
+	QUORATE_TEST_HOSTS=1 $(ON_HOSTS) ./reconciler/internal/testhosts ./reconciler/internal/shell ./reconciler/internal/remote
+	QUORATE_TEST_HOSTS=1 $(ON_HOSTS) -run '^TestHosts' ./reconciler/internal/acceptance
 
 lint: .bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 	$< run ./...

@@ -174,12 +174,16 @@ func (l *lab) settled() {
 		nodes = append(nodes, m.Node)
 	}
 	l.same("members", nodes, l.wanted())
+	l.writing.Lock()
+	defer l.writing.Unlock()
 	revision := l.checkKeys()
+	mirror, _ := l.get(l.wanted()[0], "/quorate/")
 	if done, events := l.change(0, "apply"); len(done) > 0 {
 		l.Fatalf("a second apply did something: %v", events)
 	}
 	if after := l.checkKeys(); after != revision {
-		l.Fatalf("a second apply wrote to etcd: the revision went from %d to %d", revision, after)
+		changed, _ := l.get(l.wanted()[0], "/quorate/")
+		l.Fatalf("a second apply wrote to etcd: the revision went from %d to %d, and the memory from\n%v\nto\n%v", revision, after, mirror, changed)
 	}
 	l.writeKey()
 }
@@ -281,6 +285,11 @@ func (l *lab) applyUntil(result report.Result, step string) *background {
 // end signals the apply and waits for it.
 func (b *background) end(signal os.Signal) output {
 	_ = b.Process.Signal(signal)
+	return b.wait()
+}
+
+// wait returns what the apply printed from here on.
+func (b *background) wait() output {
 	var rest strings.Builder
 	for b.events.Scan() {
 		rest.WriteString(b.events.Text() + "\n")

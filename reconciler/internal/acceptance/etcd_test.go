@@ -121,7 +121,7 @@ func (l *lab) lead(name string) {
 
 func (l *lab) addLearner(peerURL string) {
 	l.Helper()
-	l.call("cp1", func(ctx context.Context, e etcd.Endpoint) error {
+	l.call(l.wanted()[0], func(ctx context.Context, e etcd.Endpoint) error {
 		_, err := e.Cluster.MemberAdd(ctx, &pb.MemberAddRequest{PeerURLs: []string{peerURL}, IsLearner: true})
 		if err != nil && strings.Contains(err.Error(), "exist") {
 			return nil
@@ -170,7 +170,7 @@ func (l *lab) awaitExit(names ...string) {
 			if syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) != nil {
 				return false
 			}
-			conn, err := net.Dial("tcp", strings.TrimPrefix(l.nodes[name].peerURL(), "http://"))
+			conn, err := net.Dial("tcp", net.JoinHostPort(l.nodes[name].address, strconv.Itoa(l.nodes[name].peer)))
 			return err != nil || conn.Close() != nil
 		})
 	}
@@ -205,10 +205,14 @@ func (l *lab) byHand(token string, names ...string) (pids []int, stop func()) {
 	l.Cleanup(stop)
 	for _, name := range names {
 		n := l.nodes[name]
-		cmd := exec.Command(etcdtest.Quorate(l), "builtin-etcd", "--name", name, "--data-dir", l.dataDir(name),
+		program := l.handProgram
+		if program == nil {
+			program = []string{etcdtest.Quorate(l), "builtin-etcd"}
+		}
+		cmd := exec.Command(program[0], slices.Concat(program[1:], []string{"--name", name, "--data-dir", l.dataDir(name),
 			"--listen-client-urls", n.clientURL(), "--advertise-client-urls", n.clientURL(),
 			"--listen-peer-urls", n.peerURL(), "--initial-advertise-peer-urls", n.peerURL(),
-			"--initial-cluster", strings.Join(cluster, ","), "--initial-cluster-token", token)
+			"--initial-cluster", strings.Join(cluster, ","), "--initial-cluster-token", token})...)
 		must(l, cmd.Start())
 		started, pids = append(started, cmd), append(pids, cmd.Process.Pid)
 	}

@@ -9,10 +9,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/etcdtest"
+	"github.com/quorate/quorate/reconciler/internal/testhosts"
 )
 
 // lab is a configuration folder and the cluster that it describes.
@@ -23,7 +25,16 @@ type lab struct {
 	nodes            map[string]*node
 	// extra is more CUE for the top level, and flags are added to every command.
 	extra string
+	// hosts is CUE that says how members are reached and run, and https is true once it has TLS.
+	hosts string
+	https bool
 	flags []string
+	// imported, if set, takes the place of the files that the nodes would give.
+	imported string
+	// writing is held for each write of a client in the background, and to keep that client still.
+	writing sync.Mutex
+	// handProgram is the etcd that byHand starts, if that is not the builtin one.
+	handProgram []string
 	// client is how the test itself reaches the members.
 	client *etcd.Client
 	// keys are what the test has written to etcd.
@@ -33,6 +44,9 @@ type lab struct {
 type node struct {
 	role, state, address string
 	client, peer         int
+	https                bool
+	// host is nil for a process on this machine.
+	host *testhosts.Host
 	// dataDir is empty for the default one. etcd and more are CUE fields for the node's etcd, and for the node.
 	dataDir, etcd, more string
 }
@@ -41,7 +55,11 @@ func (n *node) clientURL() string { return n.url(n.client) }
 func (n *node) peerURL() string   { return n.url(n.peer) }
 
 func (n *node) url(port int) string {
-	return "http://" + net.JoinHostPort(strings.ToLower(n.address), strconv.Itoa(port))
+	scheme := "http://"
+	if n.https {
+		scheme = "https://"
+	}
+	return scheme + net.JoinHostPort(strings.ToLower(n.address), strconv.Itoa(port))
 }
 
 // newLab declares the members cp1 to cpN, and starts nothing.
@@ -50,7 +68,10 @@ func newLab(tb testing.TB, members int) *lab {
 	root, err := filepath.EvalSymlinks(tb.TempDir())
 	must(tb, err)
 	root = filepath.Join(root, "a lab's (root)")
-	l := &lab{TB: tb, root: root, dir: filepath.Join(root, "files"), state: filepath.Join(root, "state"), nodes: map[string]*node{}, keys: map[string]string{}, client: &etcd.Client{}}
+	l := &lab{
+		TB: tb, root: root, dir: filepath.Join(root, "files"), state: filepath.Join(root, "state"), nodes: map[string]*node{}, keys: map[string]string{}, client: &etcd.Client{},
+		hosts: `etcd: {access: "local", runner: "process"}`,
+	}
 	for _, dir := range []string{l.dir, filepath.Join(root, "bin")} {
 		must(tb, os.MkdirAll(dir, 0o700))
 	}
@@ -77,7 +98,7 @@ func (l *lab) linkBuiltin(state string) {
 }
 
 func (l *lab) member(name string) *node {
-	l.nodes[name] = &node{role: "etcd", address: "127.0.0.1", client: l.port(), peer: l.port()}
+	l.nodes[name] = &node{role: "etcd", address: "127.0.0.1", client: l.port(), peer: l.port(), https: l.https}
 	return l.nodes[name]
 }
 
@@ -118,8 +139,12 @@ func (l *lab) wanted() []string {
 }
 
 func (l *lab) write() {
+	if l.imported != "" {
+		must(l, os.WriteFile(filepath.Join(l.dir, "cluster.cue"), []byte(l.imported+"\n"+l.extra+"\n"), 0o600))
+		return
+	}
 	var cue strings.Builder
-	fmt.Fprintf(&cue, "cluster: {name: *\"lab\" | string, stateDir: %q}\netcd: {access: \"local\", runner: \"process\"}\n%s\nnodes: {\n", l.state, l.extra)
+	fmt.Fprintf(&cue, "cluster: {name: *\"lab\" | string, stateDir: %q}\n%s\n%s\nnodes: {\n", l.state, l.hosts, l.extra)
 	optional := func(field, value string) {
 		if value != "" {
 			fmt.Fprintf(&cue, ", %s: %q", field, value)
@@ -130,7 +155,9 @@ func (l *lab) write() {
 		fmt.Fprintf(&cue, "\t%q: {address: %q", name, n.address)
 		optional("role", n.role)
 		optional("state", n.state)
-		if n.client != 0 {
+		if n.host != nil {
+			fmt.Fprintf(&cue, ", etcd: {%s}", n.etcd)
+		} else if n.client != 0 {
 			fmt.Fprintf(&cue, ", etcd: {clientPort: %d, peerPort: %d", n.client, n.peer)
 			optional("dataDir", n.dataDir)
 			fmt.Fprintf(&cue, ", %s}", n.etcd)

@@ -73,6 +73,9 @@ var (
 	dialFailure   = regexp.MustCompile(`dial tcp[^"]*: ([^:"]+)"?$`)
 )
 
+// Closed is what Explain says of a port that was reached, and on which nothing listens.
+const Closed = "connection refused"
+
 // Explain says why a request failed, without gRPC's wrapping.
 func Explain(err error) string {
 	if status.Code(err) == codes.DeadlineExceeded || errors.Is(err, context.DeadlineExceeded) {

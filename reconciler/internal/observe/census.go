@@ -55,6 +55,12 @@ func takeCensus(ctx context.Context, client *etcd.Client, cfg *schema.Config, lo
 		c.ask(ctx, world.Member{ClientURLs: disputed})
 		c.asking.Wait()
 	}
+	early := c.askedTooEarly()
+	for _, url := range early {
+		delete(c.peers, url)
+	}
+	c.ask(ctx, world.Member{PeerURLs: early})
+	c.asking.Wait()
 	return byURL(c.clients), byURL(c.peers)
 }
 
@@ -110,6 +116,19 @@ func (c *census) disputed() []string {
 			if a.Serving && b.Serving && a.Cluster == b.Cluster && (!a.Agrees(b) || !reflect.DeepEqual(a.Members, b.Members)) {
 				urls = append(urls, url)
 				break
+			}
+		}
+	}
+	return urls
+}
+
+// askedTooEarly returns the peer URLs that were closed although their member answered a client: it may have started in between.
+func (c *census) askedTooEarly() []string {
+	var urls []string
+	for _, a := range c.clients {
+		for _, x := range a.Members {
+			if x.ID == a.Member {
+				urls = append(urls, slices.DeleteFunc(slices.Clone(x.PeerURLs), func(url string) bool { return c.peers[url].Silent != etcd.Closed })...)
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/pki"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
@@ -65,7 +66,7 @@ func (o Observer) overhear(ctx context.Context, serving, answers []world.ClientA
 	// A port that refuses the connection has been reached, so nothing stands between it and Quorate.
 	silent := slices.DeleteFunc(slices.Clone(leader.Members), func(x world.Member) bool {
 		return !x.Started() || slices.ContainsFunc(answers, func(a world.ClientAnswer) bool {
-			return a.Member == x.ID || slices.Contains(x.ClientURLs, a.URL) && a.Silent == "connection refused"
+			return a.Member == x.ID || slices.Contains(x.ClientURLs, a.URL) && a.Silent == etcd.Closed
 		})
 	})
 	if len(silent) == 0 {

@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
@@ -47,7 +48,7 @@ func LoadClient(settings schema.Client, stateDir string) (*Client, error) {
 			KeyFile:  cmp.Or(c.Files.KeyFile, filepath.Join(stateDir, "pki", "client.key")),
 		}
 	}
-	trusted, err := os.ReadFile(c.Files.CAFile)
+	trusted, err := readPEM(c.Files.CAFile)
 	roots := x509.NewCertPool()
 	if err == nil && !roots.AppendCertsFromPEM(trusted) {
 		err = errors.New("it has no certificate in PEM")
@@ -69,7 +70,7 @@ func LoadClient(settings schema.Client, stateDir string) (*Client, error) {
 
 // keyPair stands in for a certificate that apply has yet to issue or renew, so that plan and status need write nothing.
 func (c *Client) keyPair(now time.Time) (tls.Certificate, error) {
-	pair, err := tls.LoadX509KeyPair(c.Files.CertFile, c.Files.KeyFile)
+	pair, err := loadKeyPair(c.Files.CertFile, c.Files.KeyFile)
 	if c.Issuer == nil {
 		if err != nil {
 			err = fmt.Errorf("cannot use the client certificate %s with the key %s: %w. Set etcd.tls.client to a certificate and its unencrypted key, both in PEM", c.Files.CertFile, c.Files.KeyFile, err)
@@ -90,9 +91,27 @@ func (c *Client) keyPair(now time.Time) (tls.Certificate, error) {
 	return tls.X509KeyPair(certificate, key)
 }
 
+// readPEM drops the byte order mark with which some editors begin a file, since that hides its first block.
+func readPEM(path string) ([]byte, error) {
+	content, err := os.ReadFile(path)
+	return bytes.TrimPrefix(content, []byte("\ufeff")), err
+}
+
+func loadKeyPair(certFile, keyFile string) (tls.Certificate, error) {
+	certificate, err := readPEM(certFile)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	key, err := readPEM(keyFile)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(certificate, key)
+}
+
 // read gives a local file the form in which a host's are reported.
 func read(path string) world.TLSFile {
-	content, err := os.ReadFile(path)
+	content, err := readPEM(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return world.TLSFile{Missing: true}

@@ -6,7 +6,6 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
-	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
@@ -35,7 +34,7 @@ type Issuer struct {
 
 // LoadIssuer reads the authority. No error has anything of the key's content.
 func LoadIssuer(files schema.Issuer) (*Issuer, error) {
-	pair, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
+	pair, err := loadKeyPair(files.CertFile, files.KeyFile)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use etcd.tls.issuer (%s, %s): %w. Name a CA's certificate and its unencrypted key, both in PEM", files.CertFile, files.KeyFile, err)
 	}

@@ -70,7 +70,7 @@ func (m *model) mayMove(x *member) bool {
 
 // silentToPeers reports whether the member answers clients but not at its peer URL, from where another member does at its own.
 func (m *model) silentToPeers(x *member) bool {
-	return x.answer != nil && !x.foreseen && x.condition == running && !x.home.updated && !m.peerAnswers(x.PeerURLs) &&
+	return x.answer != nil && !x.foreseen && x.condition == running && !x.home.updated && !m.peerAnswers(slices.Concat(x.PeerURLs, x.seat.Etcd.PeerURLs)) &&
 		(x.moved() || len(m.changesNeedingRestart(x)) == 0) &&
 		slices.ContainsFunc(m.members, func(o *member) bool { return m.peerAnswers(o.PeerURLs) })
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/quorate/quorate/schema"
 )
@@ -71,7 +72,8 @@ func siteOf(e *schema.Etcd) Site {
 	return s
 }
 
-// issuedFolder is where issued certificates go unless the files say. A process keeps them beside its data, as several share a host.
+// issuedFolder is where issued certificates go unless the files say. Since members can share a
+// host, a process keeps them beside its data, and a unit or manifest not named etcd has a subfolder.
 const issuedFolder = "/etc/etcd/pki"
 
 func tlsOf(e *schema.Etcd, dataDir string, issuer bool) TLS {
@@ -80,8 +82,11 @@ func tlsOf(e *schema.Etcd, dataDir string, issuer bool) TLS {
 	}
 	t := TLS{Server: CertFiles(e.TLS.Server), Peer: CertFiles(e.TLS.Peer), Issued: issuer && e.Runner != schema.RunnerExternal}
 	folder := issuedFolder
-	if e.Runner == schema.RunnerProcess {
+	supervisor := filepath.Base(e.Unit + e.Manifest)
+	if supervisor = strings.TrimSuffix(supervisor, filepath.Ext(supervisor)); e.Runner == schema.RunnerProcess {
 		folder = filepath.Join(dataDir+".quorate", "pki")
+	} else if supervisor != "etcd" {
+		folder = filepath.Join(folder, supervisor)
 	}
 	complete := func(f *CertFiles, name string, urls ...[]string) {
 		if t.Issued && len(SecureHosts(slices.Concat(urls...))) > 0 {

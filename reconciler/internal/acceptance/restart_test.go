@@ -1,0 +1,135 @@
+package acceptance
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
+	"github.com/quorate/quorate/reconciler/report"
+)
+
+func TestPeerURLsThatLeadNowhereMoveOnlyOneMember(t *testing.T) {
+	t.Parallel()
+	l := running(t, 3)
+	l.lead("cp3")
+	for _, n := range l.nodes {
+		n.etcd = fmt.Sprintf(`peerURLs: ["http://127.0.0.1:%d"], listenPeerURLs: [%q]`, l.port(), n.peerURL())
+	}
+	done, events := l.change(3, "apply")
+	l.same("steps", done, []string{"member.update cp1", "etcd.restart cp1"})
+	l.mentions(fmt.Sprint(events), "cp1 does not answer at its peer URL")
+	l.writeKey()
+
+	for _, n := range l.nodes {
+		n.etcd = ""
+	}
+	l.converge("member.update cp1", "etcd.restart cp1")
+}
+
+func TestAFailedRestartIsTakenBackAndEndsTheRoll(t *testing.T) {
+	t.Parallel()
+	for _, size := range []int{1, 3} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			t.Parallel()
+			l := running(t, size)
+			l.extra = `etcd: settings: "no-such-flag": 1`
+			for name, n := range l.nodes {
+				n.etcd = fmt.Sprintf(`name: "new-%s"`, name)
+			}
+			done, events := l.change(3, "apply")
+			l.same("steps", done, []string{"etcd.start cp1"})
+			l.mentions(fmt.Sprint(events), "no-such-flag", "as it ran before")
+			if status := l.status(report.Degraded); status.Serving != size {
+				t.Fatalf("want every member serving:\n%s", status)
+			}
+			l.extra = ""
+			l.converge(each("etcd.restart", l.wanted()...)...)
+		})
+	}
+}
+
+func TestAnAdoptedClusterChangesItsVersionOnlyOpenly(t *testing.T) {
+	t.Parallel()
+	t.Run("by one minor version", func(t *testing.T) {
+		t.Parallel()
+		l := newLab(t, 1)
+		l.declareDirs()
+		l.handProgram = []string{etcdtest.Binary(t, "3.6")}
+		l.byHand("theirs", "cp1")
+		l.mentions(l.problem(l.plan().Warnings, "settings-changed", "cp1").Message, "its version (3.6.")
+		l.converge()
+		l.mentions(l.run(0, "stop", "--yes").stdout, "its version (3.6.")
+		if step := l.plan().Steps[0]; !step.Disruptive {
+			t.Fatalf("got %+v", step)
+		}
+		l.mentions(l.plan().Steps[0].Reason, "goes from etcd 3.6.", "only the settings in the files")
+	})
+	t.Run("by more, when only its data tells", func(t *testing.T) {
+		t.Parallel()
+		l := newLab(t, 1)
+		l.declareDirs()
+		l.handProgram = []string{etcdtest.Binary(t, "3.5")}
+		pids, stop := l.byHand("theirs", "cp1")
+		l.writeKey()
+		l.shutDown(pids[0], "cp1")
+		stop()
+		l.obey(l.blocked("datadir-foreign", "cp1"), "quorate accept")
+		l.mentions(l.blocked("binary-unusable", "cp1").Remedy, "etcd 3.5")
+		l.extra = fmt.Sprintf("etcd: binary: %q", l.handProgram[0])
+		l.converge("etcd.start cp1")
+	})
+}
+
+// shutDown ends an etcd gracefully, so that its database is written out.
+func (l *lab) shutDown(pid int, name string) {
+	l.Helper()
+	process, err := os.FindProcess(pid)
+	must(l, err)
+	must(l, process.Signal(os.Interrupt))
+	_, err = process.Wait()
+	must(l, err)
+	if !exists(l.dataDir(name) + "/member/snap/db") {
+		l.Fatal("it left no database")
+	}
+}
+
+func TestStopRefusesWhileTheDataExistsOnlyInTheProcesses(t *testing.T) {
+	t.Parallel()
+	l := running(t, 3)
+	l.wipe("cp2", "cp3")
+	l.mentions(l.run(3, "stop", "--yes").stdout, "unsafe-restart")
+	l.converge(slices.Concat([]string{"member.remove cp2", "etcd.clear cp2"}, joins("cp2"), []string{"member.remove cp3", "etcd.clear cp3"}, joins("cp3"))...)
+	l.change(0, "stop")
+}
+
+func TestOneAcceptIsEnoughForAStoppedClusterOfWhichNothingIsKnown(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1)
+	l.declareDirs()
+	l.bootstrap()
+	l.change(0, "stop")
+	must(t, os.Remove(l.state+"/memory.json"))
+	must(t, os.RemoveAll(l.dataDir("cp1")+".quorate"))
+	l.obey(l.blocked("datadir-foreign", "cp1"), "quorate accept")
+	l.converge("etcd.start cp1")
+}
+
+// This follows "Recover from a lost quorum" in docs/how-to.md.
+func TestRecoveryByHand(t *testing.T) {
+	t.Parallel()
+	l := running(t, 3)
+	l.lead("cp1")
+	l.writeKey()
+	l.checkKeys()
+	l.change(0, "stop")
+	l.wipe("cp2", "cp3")
+	l.mentions(l.blocked("quorum-lost", "").Remedy, "--force-new-cluster")
+
+	l.handProgram = []string{etcdtest.Quorate(t), "builtin-etcd", "--force-new-cluster"}
+	l.byHand("ignored", "cp1")
+	l.converge(slices.Concat(each("etcd.clear", "cp2", "cp3"), joins("cp2"), joins("cp3"))...)
+	l.change(0, "stop")
+	l.converge(each("etcd.start", "cp1", "cp2", "cp3")...)
+}

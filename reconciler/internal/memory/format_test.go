@@ -1,0 +1,128 @@
+package memory
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// released has every field of format 1. It is never edited: a later format gets a folder of its own.
+const released Folder = "../../../testdata/formats/1"
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func content(t *testing.T, path string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	must(t, err)
+	return data
+}
+
+func sameJSON(t *testing.T, what string, want, got []byte) {
+	t.Helper()
+	var a, b any
+	must(t, errors.Join(json.Unmarshal(want, &a), json.Unmarshal(got, &b)))
+	if diff := cmp.Diff(a, b); diff != "" {
+		t.Errorf("%s (-released +now):\n%s", what, diff)
+	}
+}
+
+func releasedMirror(t *testing.T) *Mirror {
+	t.Helper()
+	var keys map[string]json.RawMessage
+	must(t, json.Unmarshal(content(t, released.file("keys.json")), &keys))
+	mirror := &Mirror{Generation: 7, Records: Records{}}
+	for key, value := range keys {
+		mirror.Records[key] = value
+	}
+	return mirror
+}
+
+func TestTheReleasedFilesOpenWhole(t *testing.T) {
+	memory, err := released.Load()
+	must(t, err)
+	files, err := released.LoadFiles()
+	must(t, err)
+	again := Folder(t.TempDir())
+	must(t, errors.Join(again.Save(memory), again.SaveFiles(files)))
+	for _, name := range []string{memoryFile, filesFile} {
+		sameJSON(t, name, content(t, released.file(name)), content(t, again.file(name)))
+	}
+	for key, record := range memory.Sites {
+		if record.Site.Key() != key {
+			t.Errorf("the site stored as %s now has the key %s", key, record.Site.Key())
+		}
+	}
+}
+
+func TestTheReleasedKeysOpenWhole(t *testing.T) {
+	local, err := released.Load()
+	must(t, err)
+	mirror := releasedMirror(t)
+	recovered, err := mirror.Newer(world.Memory{Marks: local.Marks}, local.Cluster.ID)
+	must(t, err)
+	want, err := json.Marshal(local)
+	must(t, err)
+	got, err := json.Marshal(recovered)
+	must(t, err)
+	sameJSON(t, "the memory from etcd", want, got)
+
+	records := RecordsOf(local)
+	if len(records) != len(mirror.Records) {
+		t.Errorf("%d keys are written, and %d were", len(records), len(mirror.Records))
+	}
+	for key, value := range mirror.Records {
+		sameJSON(t, key, value, records[key])
+	}
+}
+
+func TestWhichCopyWins(t *testing.T) {
+	mirror := releasedMirror(t)
+	ours := *mirror.Marker()
+	other := func(edit func(*world.Identity)) *world.Identity {
+		i := ours
+		edit(&i)
+		return &i
+	}
+	for name, c := range map[string]struct {
+		local      world.Memory
+		cluster    world.ClusterID
+		fromMirror bool
+	}{
+		"nothing local":         {world.Memory{}, ours.ID, true},
+		"an older local one":    {world.Memory{Generation: 6, Cluster: &ours}, ours.ID, true},
+		"a tie":                 {world.Memory{Generation: 7, Cluster: &ours}, ours.ID, false},
+		"another cluster's":     {world.Memory{Cluster: other(func(i *world.Identity) { i.UID = "another" })}, ours.ID, false},
+		"a clone by a snapshot": {world.Memory{}, ours.ID + 1, false},
+	} {
+		got, err := mirror.Newer(c.local, c.cluster)
+		if err != nil || (len(got.Sites) > 0) != c.fromMirror {
+			t.Errorf("%s: got %d sites, %v", name, len(got.Sites), err)
+		}
+	}
+}
+
+func TestNewerFilesAreNeitherReadNorOverwritten(t *testing.T) {
+	folder := Folder(t.TempDir())
+	const newer = `{"formatVersion": 2, "generation": "of another type"}`
+	for _, name := range []string{memoryFile, filesFile} {
+		must(t, os.WriteFile(filepath.Join(string(folder), name), []byte(newer), 0o600))
+	}
+	files, err := released.LoadFiles()
+	must(t, err)
+	_, loadErr := folder.Load()
+	if !errors.Is(loadErr, ErrNewer) || !errors.Is(folder.SaveFiles(files), ErrNewer) || string(content(t, folder.file(filesFile))) != newer {
+		t.Errorf("got %v", loadErr)
+	}
+}
