@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/quorate/quorate/reconciler/internal/host"
@@ -42,12 +43,15 @@ func (d Dir) Inspect(running bool) world.Disk {
 // Startable fails if etcd, started here, might delete files or build on ones that
 // are not its member's. Damage is no reason: etcd finds that itself, and exits.
 func (d Dir) Startable() error {
-	switch disk := d.Inspect(false); disk.State {
-	case world.DiskCorrupt, world.DiskUnreadable, world.DiskNotMounted:
+	if disk := d.Inspect(false); !Startable(disk) {
 		return fmt.Errorf("not starting etcd in %s, which is %s: %s", d.Data, disk.State, disk.Detail)
-	case world.DiskEmpty, world.DiskPartial, world.DiskIntact, world.DiskDamaged:
 	}
 	return nil
+}
+
+// Startable is the judgement of Dir.Startable.
+func Startable(disk world.Disk) bool {
+	return slices.Contains([]world.DiskState{world.DiskEmpty, world.DiskPartial, world.DiskIntact, world.DiskDamaged}, disk.State)
 }
 
 func (d Dir) judge(running bool) (world.Disk, error) {

@@ -30,8 +30,8 @@ func TLSPaths(tls world.TLS) (certificates, keys []string) {
 	return slices.Compact(certificates), slices.Compact(keys)
 }
 
-// Certificates returns the CERTIFICATE blocks of a PEM text, and nothing else that it holds.
-func Certificates(text []byte) []byte {
+// certificatesIn returns the CERTIFICATE blocks of a PEM text, and nothing else that it holds.
+func certificatesIn(text []byte) []byte {
 	var kept []byte
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" {
@@ -57,16 +57,20 @@ func ReadTLS(tls world.TLS) map[string]world.TLSFile {
 			}
 			err = errors.Join(err, file.Close())
 		}
-		switch {
-		case Absent(err):
-			found[path] = world.TLSFile{Missing: true}
-		case err != nil:
-			found[path] = world.TLSFile{Unreadable: err.Error()}
-		default:
-			found[path] = world.TLSFile{PEM: Certificates(text)}
-		}
+		found[path] = TLSFileOf(text, err)
 	}
 	return found
+}
+
+// TLSFileOf describes a file from the outcome of reading it.
+func TLSFileOf(text []byte, err error) world.TLSFile {
+	switch {
+	case Absent(err):
+		return world.TLSFile{Missing: true}
+	case err != nil:
+		return world.TLSFile{Unreadable: err.Error()}
+	}
+	return world.TLSFile{PEM: certificatesIn(text)}
 }
 
 // Original is where the first file that Quorate replaced at path is kept.

@@ -96,53 +96,55 @@ func TestDataThatDoesNotSayWhoseItIs(t *testing.T) {
 
 func TestQuarantinedDataComesBackWhateverThePathsHold(t *testing.T) {
 	t.Parallel()
-	m := newMember(t, schema.BuiltinBinary)
-	odd := filepath.Join(m.root, `a b;'$(exit)' "*" [é] --x=y`)
-	m.driver.StateDir, m.site.DataDir, m.site.WALDir = odd+" state", odd+" data", odd+" log"
-	must(t, m.start(m.founding()))
-	m.put()
-	must(t, m.stop())
-	must(t, m.quarantine())
-	found := m.inspect()
-	if found.Disk.State != world.DiskEmpty || len(found.Quarantined) != 2 {
-		t.Fatalf("the site is %+v", found)
-	}
+	eachDriver(t, func(t *testing.T, m *member) {
+		odd := filepath.Join(m.root, `a b;'$(exit)' "*" [é] %s\n --x=y`+"\nz")
+		m.local.StateDir, m.site.DataDir, m.site.WALDir = odd+" state", odd+" data", odd+" log"
+		must(t, m.start(m.founding()))
+		m.put()
+		must(t, m.stop())
+		must(t, m.quarantine())
+		found := m.inspect()
+		if found.Disk.State != world.DiskEmpty || len(found.Quarantined) != 2 {
+			t.Fatalf("the site is %+v", found)
+		}
 
-	must(t, os.Rename(filepath.Join(found.Quarantined[0], "member"), filepath.Join(m.site.DataDir, "member")))
-	must(t, os.Rename(filepath.Join(found.Quarantined[1], "wal"), m.site.WALDir))
-	must(t, m.start(m.restarting()))
-	if !m.hasKey() {
-		t.Error("the key is gone")
-	}
+		must(t, os.Rename(filepath.Join(found.Quarantined[0], "member"), filepath.Join(m.site.DataDir, "member")))
+		must(t, os.Rename(filepath.Join(found.Quarantined[1], "wal"), m.site.WALDir))
+		must(t, m.start(m.restarting()))
+		if !m.hasKey() {
+			t.Error("the key is gone")
+		}
+	})
 }
 
 func TestPurgeSparesDataThatAnEtcdRunsOn(t *testing.T) {
 	t.Parallel()
-	m := newMember(t, schema.BuiltinBinary)
-	must(t, m.start(m.founding()))
-	m.put()
-	must(t, m.stop())
-	must(t, m.quarantine())
-	kept := m.inspect().Quarantined
-	purge := func() error {
-		return m.change(func(ctx context.Context, s site.Session) error { return s.Purge(ctx, kept) })
-	}
+	eachDriver(t, func(t *testing.T, m *member) {
+		must(t, m.start(m.founding()))
+		m.put()
+		must(t, m.stop())
+		must(t, m.quarantine())
+		kept := m.inspect().Quarantined
+		purge := func() error {
+			return m.change(func(ctx context.Context, s site.Session) error { return s.Purge(ctx, kept) })
+		}
 
-	rescue := *m
-	rescue.site.DataDir = kept[0]
-	pid := rescue.startByHand()
-	if !rescue.hasKey() {
-		t.Fatal("the key is not in quarantine")
-	}
-	wantError(t, purge(), "stop it first")
-	if found := m.inspect(); found.Process.Running || rescue.inspect().Process.PID != pid {
-		t.Errorf("the site is %+v, and the rescue %+v", found, rescue.inspect())
-	}
-	must(t, rescue.stop())
-	must(t, purge())
-	if _, err := os.Stat(kept[0]); err == nil {
-		t.Errorf("%s is still there", kept[0])
-	}
+		rescue := *m
+		rescue.site.DataDir = kept[0]
+		pid := rescue.startByHand()
+		if !rescue.hasKey() {
+			t.Fatal("the key is not in quarantine")
+		}
+		wantError(t, purge(), "stop it first")
+		if found := m.inspect(); found.Process.Running || rescue.inspect().Process.PID != pid {
+			t.Errorf("the site is %+v, and the rescue %+v", found, rescue.inspect())
+		}
+		must(t, rescue.stop())
+		must(t, purge())
+		if _, err := os.Stat(kept[0]); err == nil {
+			t.Errorf("%s is still there", kept[0])
+		}
+	})
 }
 
 func TestEtcdIsNotStoppedOnAccountOfAnotherMembersLog(t *testing.T) {
@@ -150,23 +152,25 @@ func TestEtcdIsNotStoppedOnAccountOfAnotherMembersLog(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux tells which log a process writes to")
 	}
-	former, m := newMember(t, schema.BuiltinBinary), newMember(t, schema.BuiltinBinary)
-	must(t, former.start(former.founding()))
-	former.put()
-	must(t, former.stop())
-	m.startByHand()
-	m.put()
+	eachDriver(t, func(t *testing.T, m *member) {
+		former := newMember(t, schema.BuiltinBinary)
+		must(t, former.start(former.founding()))
+		former.put()
+		must(t, former.stop())
+		m.startByHand()
+		m.put()
 
-	m.site.WALDir = filepath.Dir(former.segments()[0])
-	if found := m.inspect(); found.Disk.State != world.DiskCorrupt || !strings.Contains(found.Process.Unknown, "set walDir") {
-		t.Errorf("the site is %+v", found)
-	}
-	wantError(t, m.stop(), "set walDir")
-	wantError(t, m.quarantine(), "set walDir")
-	if !m.hasKey() {
-		t.Error("the key is gone")
-	}
+		m.site.WALDir = filepath.Dir(former.segments()[0])
+		if found := m.inspect(); found.Disk.State != world.DiskCorrupt || !strings.Contains(found.Process.Unknown, "set walDir") {
+			t.Errorf("the site is %+v", found)
+		}
+		wantError(t, m.stop(), "set walDir")
+		wantError(t, m.quarantine(), "set walDir")
+		if !m.hasKey() {
+			t.Error("the key is gone")
+		}
 
-	m.site.WALDir = ""
-	must(t, m.stop())
+		m.site.WALDir = ""
+		must(t, m.stop())
+	})
 }

@@ -16,13 +16,12 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/internal/site"
 	"github.com/quorate/quorate/reconciler/internal/world"
-	"github.com/quorate/quorate/schema"
 )
 
 func TestLifeOfAMember(t *testing.T) {
 	t.Parallel()
 	eachVersion(t, func(t *testing.T, m *member) {
-		if got := m.driver.Binary(t.Context(), m.site, m.config.Binary); !strings.HasPrefix(got.Version, filepath.Base(t.Name())+".") {
+		if got := m.driver().Binary(t.Context(), m.site, m.config.Binary); !strings.HasPrefix(got.Version, filepath.Base(t.Name())[:3]+".") {
 			t.Errorf("the binary is %+v", got)
 		}
 		must(t, m.start(m.founding()))
@@ -102,7 +101,7 @@ func TestSeparateLog(t *testing.T) {
 
 		forgetful := m.site
 		forgetful.WALDir = ""
-		if d := m.driver.Inspect(t.Context(), forgetful).Disk; d.State != world.DiskCorrupt || !strings.Contains(d.Detail, "walDir may be unset") {
+		if d := m.driver().Inspect(t.Context(), forgetful).Disk; d.State != world.DiskCorrupt || !strings.Contains(d.Detail, "walDir may be unset") {
 			t.Errorf("without walDir the disk is %+v", d)
 		}
 
@@ -179,33 +178,34 @@ func overwrite(t *testing.T, path string, offset, length int) {
 
 func TestInspectingNeverDisturbsOrMisjudges(t *testing.T) {
 	t.Parallel()
-	m := newMember(t, schema.BuiltinBinary)
-	ctx, cancel := context.WithCancel(t.Context())
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
-	defer cancel()
-	watcher.Go(func() {
-		for {
-			found := m.driver.Inspect(ctx, m.site)
-			if ctx.Err() != nil {
-				return
+	eachDriver(t, func(t *testing.T, m *member) {
+		ctx, cancel := context.WithCancel(t.Context())
+		var watcher sync.WaitGroup
+		defer watcher.Wait()
+		defer cancel()
+		watcher.Go(func() {
+			for {
+				found := m.driver().Inspect(ctx, m.site)
+				if ctx.Err() != nil {
+					return
+				}
+				state := found.Disk.State
+				if found.Process.Unknown != "" || state != world.DiskEmpty && state != world.DiskPartial && state != world.DiskIntact {
+					t.Errorf("the site was seen as %+v", found)
+					return
+				}
 			}
-			state := found.Disk.State
-			if found.Process.Unknown != "" || state != world.DiskEmpty && state != world.DiskPartial && state != world.DiskIntact {
-				t.Errorf("the site was seen as %+v", found)
-				return
-			}
+		})
+		must(t, m.start(m.founding()))
+		for range 3 {
+			m.put()
+			must(t, m.stop())
+			must(t, m.start(m.restarting()))
+		}
+		if !m.hasKey() {
+			t.Error("the key is gone")
 		}
 	})
-	must(t, m.start(m.founding()))
-	for range 3 {
-		m.put()
-		must(t, m.stop())
-		must(t, m.start(m.restarting()))
-	}
-	if !m.hasKey() {
-		t.Error("the key is gone")
-	}
 }
 
 func TestEtcdStartedByHand(t *testing.T) {
@@ -236,18 +236,19 @@ func TestEtcdThatOutlivesItsDataDir(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux tells who has a deleted file open")
 	}
-	m := newMember(t, schema.BuiltinBinary)
-	pid := m.startByHand()
-	m.put()
-	m.inspect()
-	must(t, os.RemoveAll(m.site.DataDir))
-	if found := m.inspect(); found.Process.PID != pid || found.Disk.State != world.DiskEmpty {
-		t.Errorf("the site is %+v", found)
-	}
-	must(t, m.stop())
-	if _, serves := m.call("maintenance/status", "{}"); serves {
-		t.Error("etcd still serves")
-	}
+	eachDriver(t, func(t *testing.T, m *member) {
+		pid := m.startByHand()
+		m.put()
+		m.inspect()
+		must(t, os.RemoveAll(m.site.DataDir))
+		if found := m.inspect(); found.Process.PID != pid || found.Disk.State != world.DiskEmpty {
+			t.Errorf("the site is %+v", found)
+		}
+		must(t, m.stop())
+		if _, serves := m.call("maintenance/status", "{}"); serves {
+			t.Error("etcd still serves")
+		}
+	})
 }
 
 func TestLastWordsOfABadSetting(t *testing.T) {
@@ -273,7 +274,7 @@ func TestLastWordsOfARemovedMember(t *testing.T) {
 		must(t, first.start(first.founding()))
 		first.put()
 		second := newMember(t, first.config.Binary)
-		second.driver, second.config.Name = first.driver, "m2"
+		second.local, second.config.Name = first.local, "m2"
 		first.await("cluster/member/add", `{"isLearner":true,"peerURLs":["`+second.config.PeerURLs[0]+`"]}`)
 		must(t, second.start(world.Launch{Config: second.config, Peers: append(first.founding().Peers, second.founding().Peers...)}))
 		etcdtest.Eventually(t, "the learner's log", func() bool { return second.inspect().Disk.State == world.DiskIntact })

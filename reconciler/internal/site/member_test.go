@@ -8,11 +8,16 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/quorate/quorate/reconciler/internal/etcdtest"
+	"github.com/quorate/quorate/reconciler/internal/shell"
+	"github.com/quorate/quorate/reconciler/internal/shell/sshtest"
 	"github.com/quorate/quorate/reconciler/internal/site"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
@@ -20,11 +25,15 @@ import (
 
 // member is a site with the configuration of a cluster of one.
 type member struct {
-	t      *testing.T
-	root   string
-	driver site.Local
+	t     *testing.T
+	root  string
+	local site.Local
+	// pool is set for a member that is reached over SSH.
+	pool   *shell.Pool
 	site   world.Site
 	config world.MemberConfig
+	// byHand is true once an etcd may start at any moment, between the looks of two drivers.
+	byHand bool
 }
 
 func newMember(t *testing.T, binary string) *member {
@@ -36,10 +45,10 @@ func newMember(t *testing.T, binary string) *member {
 	peer := []string{fmt.Sprintf("http://127.0.0.1:%d", ports[0])}
 	client := []string{fmt.Sprintf("http://127.0.0.1:%d", ports[1])}
 	m := &member{
-		t:      t,
-		root:   root,
-		driver: site.Local{StateDir: filepath.Join(root, "state")},
-		site:   world.Site{Access: schema.AccessLocal, Runner: schema.RunnerProcess, DataDir: filepath.Join(root, "data")},
+		t:     t,
+		root:  root,
+		local: site.Local{StateDir: filepath.Join(root, "state")},
+		site:  world.Site{Access: schema.AccessLocal, Runner: schema.RunnerProcess, DataDir: filepath.Join(root, "data")},
 		config: world.MemberConfig{
 			Binary: binary, Name: "m1",
 			PeerURLs: peer, ListenPeerURLs: peer, ClientURLs: client, ListenClientURLs: client,
@@ -47,7 +56,7 @@ func newMember(t *testing.T, binary string) *member {
 		},
 	}
 	if binary == schema.BuiltinBinary {
-		m.driver.BuiltinEtcd = etcdtest.Quorate(t)
+		m.local.BuiltinEtcd = etcdtest.Quorate(t)
 	}
 	return m
 }
@@ -64,6 +73,75 @@ func eachVersion(t *testing.T, test func(t *testing.T, m *member)) {
 			test(t, newMember(t, binary))
 		})
 	}
+	t.Run("3.6 over SSH", func(t *testing.T) {
+		t.Parallel()
+		test(t, newRemoteMember(t))
+	})
+}
+
+func eachDriver(t *testing.T, test func(t *testing.T, m *member)) {
+	t.Helper()
+	t.Run("local", func(t *testing.T) {
+		t.Parallel()
+		test(t, newMember(t, schema.BuiltinBinary))
+	})
+	t.Run("over SSH", func(t *testing.T) {
+		t.Parallel()
+		test(t, newRemoteMember(t))
+	})
+}
+
+// newRemoteMember is on this host too, so that both drivers can look at it.
+func newRemoteMember(t *testing.T) *member {
+	t.Helper()
+	if runtime.GOOS != "linux" {
+		t.Skip("a host that is reached over SSH has to run Linux")
+	}
+	m := newMember(t, etcdtest.Binary(t, "3.6"))
+	m.site.Access, m.site.SSH, m.pool = schema.AccessSSH, sshtest.Start(t, sshtest.Options{}), shell.NewPool()
+	t.Cleanup(m.pool.Close)
+	return m
+}
+
+func (m *member) driver() site.Driver {
+	if m.pool == nil {
+		return m.local
+	}
+	return site.New(m.local.StateDir, m.local.BuiltinEtcd, m.pool)
+}
+
+// atRest inspects a site whose etcd is stopped, on which the drivers must agree.
+func (m *member) atRest() world.Host {
+	m.t.Helper()
+	var found world.Host
+	etcdtest.Eventually(m.t, "the log to be read", func() bool {
+		found = m.look()
+		return !found.Disk.Unscanned
+	})
+	here := m.site
+	here.Access, here.SSH = schema.AccessLocal, world.SSH{}
+	want := m.local.Inspect(m.t.Context(), here)
+	if want.Disk.State == world.DiskUnreadable {
+		// The system's words for the cause differ.
+		want.Disk.Detail = found.Disk.Detail
+		if want.Process.Unknown != "" && found.Process.Unknown != "" {
+			want.Process = found.Process
+		}
+	}
+	want.Machine = found.Machine
+	if diff := cmp.Diff(want, found); diff != "" && !found.Process.Running {
+		m.t.Errorf("the drivers disagree (-local +remote):\n%s", diff)
+	}
+	return found
+}
+
+func (m *member) inspect() world.Host {
+	m.t.Helper()
+	found := m.look()
+	if m.pool != nil && !found.Process.Running && !m.byHand {
+		return m.atRest()
+	}
+	return found
 }
 
 func must(t *testing.T, err error) {
@@ -80,9 +158,9 @@ func wantError(t *testing.T, err error, words string) {
 	}
 }
 
-func (m *member) inspect() world.Host {
+func (m *member) look() world.Host {
 	m.t.Helper()
-	found := m.driver.Inspect(m.t.Context(), m.site)
+	found := m.driver().Inspect(m.t.Context(), m.site)
 	if found.Unreachable != "" {
 		m.t.Fatal(found.Unreachable)
 	}
@@ -92,7 +170,7 @@ func (m *member) inspect() world.Host {
 // change runs do in a session of its own.
 func (m *member) change(do func(ctx context.Context, s site.Session) error) error {
 	m.t.Helper()
-	session, err := m.driver.Open(m.t.Context(), m.site, m.inspect().Fence)
+	session, err := m.driver().Open(m.t.Context(), m.site, m.inspect().Fence)
 	must(m.t, err)
 	defer func() { must(m.t, session.Close()) }()
 	return do(m.t.Context(), session)
@@ -182,7 +260,7 @@ func (m *member) startByHand() int {
 	m.t.Helper()
 	command := []string{m.config.Binary}
 	if m.config.Binary == schema.BuiltinBinary {
-		command = []string{m.driver.BuiltinEtcd, "builtin-etcd"}
+		command = []string{m.local.BuiltinEtcd, "builtin-etcd"}
 	}
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Env = append(os.Environ(),
@@ -190,6 +268,7 @@ func (m *member) startByHand() int {
 		"ETCD_INITIAL_CLUSTER=m1="+m.config.PeerURLs[0],
 		"ETCD_LISTEN_PEER_URLS="+m.config.PeerURLs[0], "ETCD_INITIAL_ADVERTISE_PEER_URLS="+m.config.PeerURLs[0],
 		"ETCD_LISTEN_CLIENT_URLS="+m.config.ClientURLs[0], "ETCD_ADVERTISE_CLIENT_URLS="+m.config.ClientURLs[0])
+	m.byHand = true
 	must(m.t, cmd.Start())
 	m.t.Cleanup(func() {
 		_ = cmd.Process.Kill()

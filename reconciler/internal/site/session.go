@@ -6,7 +6,9 @@ import (
 	"slices"
 
 	"github.com/quorate/quorate/reconciler/internal/host"
+	"github.com/quorate/quorate/reconciler/internal/remote"
 	"github.com/quorate/quorate/reconciler/internal/runner"
+	"github.com/quorate/quorate/reconciler/internal/shell"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
@@ -103,15 +105,28 @@ func (s *localSession) Put(ctx context.Context, files []world.File) error {
 	return s.change(ctx, func() error { return s.lock.Put(files) })
 }
 
-func (s *localSession) Quiet(ctx context.Context) error { return s.change(ctx, s.noCleanup) }
+func (s *localSession) Quiet(ctx context.Context) error {
+	return s.cleanUp(ctx, func(scripts *remote.Session) error { return scripts.Quiet(ctx) })
+}
 
-func (s *localSession) Tidy(ctx context.Context, _ string) error { return s.change(ctx, s.noCleanup) }
+func (s *localSession) Tidy(ctx context.Context, name string) error {
+	return s.cleanUp(ctx, func(scripts *remote.Session) error { return scripts.Tidy(ctx, name) })
+}
 
-func (s *localSession) noCleanup() error {
-	if s.site.Cleanup != nil {
-		return fmt.Errorf("cleanup is not available for %s; remove it", s.site.DataDir)
-	}
-	return nil
+// cleanUp runs, under this session's lock, the scripts that clean up after a vendor on any other site.
+func (s *localSession) cleanUp(ctx context.Context, do func(*remote.Session) error) error {
+	return s.change(ctx, func() error {
+		if s.site.Cleanup == nil {
+			return nil
+		}
+		pool := shell.NewPool()
+		defer pool.Close()
+		scripts, err := remote.Driver{Shell: pool}.Under(s.site)
+		if err != nil {
+			return err
+		}
+		return do(scripts)
+	})
 }
 
 func (s *localSession) Close() error { return s.lock.Release() }

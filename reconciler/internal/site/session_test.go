@@ -16,7 +16,6 @@ import (
 
 	"github.com/quorate/quorate/reconciler/internal/site"
 	"github.com/quorate/quorate/reconciler/internal/world"
-	"github.com/quorate/quorate/schema"
 )
 
 // times maps each path under root to when it was last written.
@@ -35,62 +34,64 @@ func times(t *testing.T, root string) map[string]time.Time {
 
 func TestLookingWritesNothing(t *testing.T) {
 	t.Parallel()
-	m := newMember(t, schema.BuiltinBinary)
-	look := func(want world.DiskState) {
-		t.Helper()
-		before := times(t, m.root)
-		if found, binary := m.inspect(), m.driver.Binary(t.Context(), m.site, m.config.Binary); found.Disk.State != want || binary.Version == "" {
-			t.Errorf("the site is %+v, and the binary %+v", found, binary)
+	eachDriver(t, func(t *testing.T, m *member) {
+		look := func(want world.DiskState) {
+			t.Helper()
+			before := times(t, m.root)
+			if found, binary := m.inspect(), m.driver().Binary(t.Context(), m.site, m.config.Binary); found.Disk.State != want || binary.Version == "" {
+				t.Errorf("the site is %+v, and the binary %+v", found, binary)
+			}
+			if diff := cmp.Diff(before, times(t, m.root)); diff != "" {
+				t.Errorf("looking changed the disk:\n%s", diff)
+			}
 		}
-		if diff := cmp.Diff(before, times(t, m.root)); diff != "" {
-			t.Errorf("looking changed the disk:\n%s", diff)
-		}
-	}
-	look(world.DiskEmpty)
-	must(t, m.start(m.founding()))
-	m.put()
-	must(t, m.stop())
-	look(world.DiskIntact)
+		look(world.DiskEmpty)
+		must(t, m.start(m.founding()))
+		m.put()
+		must(t, m.stop())
+		look(world.DiskIntact)
+	})
 }
 
 func TestOfWritersThatSawTheSameFenceOneWins(t *testing.T) {
 	t.Parallel()
-	m := newMember(t, "unused")
-	for fence := range uint64(3) {
-		var (
-			writers sync.WaitGroup
-			winners atomic.Int32
-		)
-		for range 6 {
-			writers.Go(func() {
-				session, err := m.driver.Open(t.Context(), m.site, fence)
-				if err == nil {
-					winners.Add(1)
-					err = session.Close()
-				}
-				if err != nil && !errors.Is(err, site.ErrSuperseded) {
-					t.Error(err)
-				}
-			})
+	eachDriver(t, func(t *testing.T, m *member) {
+		for fence := range uint64(3) {
+			var (
+				writers sync.WaitGroup
+				winners atomic.Int32
+			)
+			for range 6 {
+				writers.Go(func() {
+					session, err := m.driver().Open(t.Context(), m.site, fence)
+					if err == nil {
+						winners.Add(1)
+						err = session.Close()
+					}
+					if err != nil && !errors.Is(err, site.ErrSuperseded) {
+						t.Error(err)
+					}
+				})
+			}
+			writers.Wait()
+			if got := m.inspect().Fence; winners.Load() != 1 || got != fence+1 {
+				t.Fatalf("from fence %d, %d writers won and left it at %d", fence, winners.Load(), got)
+			}
 		}
-		writers.Wait()
-		if got := m.inspect().Fence; winners.Load() != 1 || got != fence+1 {
-			t.Fatalf("from fence %d, %d writers won and left it at %d", fence, winners.Load(), got)
-		}
-	}
+	})
 }
 
 func TestASessionChangesNothingWithoutItsLockOrContext(t *testing.T) {
 	t.Parallel()
 	m := newMember(t, "unused")
 	marker := &world.HostMarker{Name: "prod", UID: "u1", Cluster: 1}
-	session, err := m.driver.Open(t.Context(), m.site, 0)
+	session, err := m.driver().Open(t.Context(), m.site, 0)
 	must(t, err)
 	must(t, session.Mark(t.Context(), marker))
 
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	_, err = m.driver.Open(ctx, m.site, m.inspect().Fence)
+	_, err = m.driver().Open(ctx, m.site, m.inspect().Fence)
 	wantError(t, err, "let the run that holds it finish")
 	wantError(t, session.Mark(ctx, nil), "deadline exceeded")
 	must(t, session.Close())
@@ -107,12 +108,12 @@ func TestANewerQuoratesSiteIsLeftAlone(t *testing.T) {
 	must(t, os.WriteFile(m.site.DataDir+".quorate/config.json", []byte(`{"formatVersion": 2}`), 0o600))
 	before := times(t, m.root)
 	const want = "use the newer Quorate"
-	if found := m.driver.Inspect(t.Context(), m.site); !strings.Contains(found.Unreachable, want) {
+	if found := m.driver().Inspect(t.Context(), m.site); !strings.Contains(found.Unreachable, want) {
 		t.Errorf("the site is %+v", found)
 	}
 	// The second try would wait if the first kept the lock.
 	for range 2 {
-		_, err := m.driver.Open(t.Context(), m.site, 1)
+		_, err := m.driver().Open(t.Context(), m.site, 1)
 		wantError(t, err, want)
 	}
 	if diff := cmp.Diff(before, times(t, m.root)); diff != "" {
@@ -125,20 +126,21 @@ func TestAnotherHostsSiteIsNotLookedForHere(t *testing.T) {
 	m := newMember(t, "unused")
 	m.site.Access = "ssh"
 	const want = "cannot be reached from here"
-	if found := m.driver.Inspect(t.Context(), m.site); !strings.Contains(found.Unreachable, want) {
+	if found := m.driver().Inspect(t.Context(), m.site); !strings.Contains(found.Unreachable, want) {
 		t.Errorf("the site is %+v", found)
 	}
-	_, err := m.driver.Open(t.Context(), m.site, 0)
+	_, err := m.driver().Open(t.Context(), m.site, 0)
 	wantError(t, err, want)
 }
 
 func TestEtcdIsNotStartedWhereItWouldDeleteFiles(t *testing.T) {
 	t.Parallel()
-	m := newMember(t, schema.BuiltinBinary)
-	m.site.WALDir = filepath.Join(m.root, "photos")
-	must(t, os.MkdirAll(filepath.Join(m.site.WALDir, "summer"), 0o700))
-	wantError(t, m.start(m.founding()), "which etcd would delete")
-	if found := m.inspect(); found.Process.Running || found.Config != nil {
-		t.Errorf("the site is %+v", found)
-	}
+	eachDriver(t, func(t *testing.T, m *member) {
+		m.site.WALDir = filepath.Join(m.root, "photos")
+		must(t, os.MkdirAll(filepath.Join(m.site.WALDir, "summer"), 0o700))
+		wantError(t, m.start(m.founding()), "which etcd would delete")
+		if found := m.inspect(); found.Process.Running || found.Config != nil {
+			t.Errorf("the site is %+v", found)
+		}
+	})
 }

@@ -1,0 +1,70 @@
+# What every script starts with. Go sets data, wal and records before it, and
+# appends calls of these functions. Variables are global, as POSIX has no others.
+
+LC_ALL=C
+PATH=$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+export LC_ALL PATH
+unset CDPATH QUOTING_STYLE
+newline='
+'
+db=$data/member/snap/db
+cd /
+
+fail() {
+	printf '%s\n' "$*" >&2
+	exit 1
+}
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+nap() { sleep 0.05 2>/dev/null || sleep 1; }
+
+# exists is also true of a link that leads nowhere.
+exists() { [ -e "$1" ] || [ -L "$1" ]; }
+
+# absent tells what is not there from what cannot be seen, which test does not. It sets why.
+absent() {
+	why=$(ls -dL -- "$1" 2>&1 >/dev/null) && return 1
+	case $why in *': No such file or directory') return 0 ;; esac
+	return 1
+}
+
+parent_of() {
+	parent=${1%/*}
+	parent=${parent:-/}
+}
+
+# find_newest sets newest to the last segment in a log's folder, or to nothing.
+find_newest() {
+	newest=
+	for segment in "$1"/????????????????-????????????????.wal; do
+		if exists "$segment"; then newest=$segment; fi
+	done
+}
+
+# locks prints "PID READ|WRITE SURE" for each lock on the files, and takes none. The pid of a
+# lock on the log is -1. Some file systems give another device here than to stat; SURE is then 0.
+locks() {
+	stat -L -c '%d %i' -- "$@" 2>/dev/null | awk '
+		FILENAME != "/proc/locks" { device[$2] = $1; next }
+		$2 != "->" && split($6, id, ":") == 3 && (id[3] in device) {
+			d = device[id[3]]
+			print $5, $4, (sprintf("%02x:%02x", int(d / 256) % 4096, d % 256 + int(d / 1048576) * 256) == id[1] ":" id[2])
+		}' - /proc/locks
+}
+
+# The kernel and fstab write some characters of a mount point in octal.
+unescape='function unescape(s,  out, at, code) {
+	while ((at = match(s, /\\[0-3][0-7][0-7]/)) > 0) {
+		code = substr(s, at + 1, 1) * 64 + substr(s, at + 2, 1) * 8 + substr(s, at + 3, 1)
+		out = out substr(s, 1, at - 1) sprintf("%c", code)
+		s = substr(s, at + 4)
+	}
+	return out s
+}'
+
+# property sets value to one of a unit's. It is empty without systemd.
+property() {
+	value=$(systemctl show -p "$2" -- "$1" 2>/dev/null) || value=
+	value=${value#*=}
+}

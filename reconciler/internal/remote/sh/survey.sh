@@ -1,0 +1,231 @@
+# Gathers facts, and changes nothing. The output is a series of parts, each with a kind and a
+# subject. They are set apart by a random token, so a part can hold any bytes. A later part
+# replaces an earlier one, and an "error" part says why there is no other about its subject.
+
+part() { printf '\0%s\0%s\0%s\0' "$token" "$1" "$2"; }
+
+failed() {
+	part error "$1"
+	printf %s "$2"
+}
+
+for tool in awk grep sed stat; do
+	has $tool || fail "$tool is not installed"
+done
+[ -r /proc/locks ] && [ -r /proc/self/mountinfo ] || fail "/proc is not that of Linux, so etcd's process cannot be found"
+
+# missing reports why there is nothing at a path. What is in a missing folder needs no second look.
+gone=/nonexistent/quorate
+missing() {
+	case $1/ in
+	"$gone"/*) why=': No such file or directory' ;;
+	*) if absent "$1"; then gone=$1; fi ;;
+	esac
+	failed "$1" "${why:-: No such file or directory}"
+}
+
+# show KIND PATH COMMAND... has the command print a regular file, which it gets as its last argument.
+show() {
+	kind=$1 file=$2
+	shift 2
+	if [ -f "$file" ]; then
+		part "$kind" "$file"
+		"$@" "$file" 2>/dev/null || failed "$file" "$(head -c 1 -- "$file" 2>&1 >/dev/null)"
+	elif [ -e "$file" ]; then
+		failed "$file" ': not a regular file'
+	else
+		missing "$file"
+	fi
+}
+
+file() { show file "$1" cat --; }
+
+# certificates lets nothing else leave the host, even if a block lacks its end and a key follows.
+certificates() {
+	show certificates "$1" awk '
+		/^-----BEGIN CERTIFICATE-----/ { block = $0; next }
+		/^-----END CERTIFICATE-----/ && block != "" { print block "\n" $0 }
+		/-----/ { block = "" }
+		block != "" { block = block "\n" $0 }'
+}
+
+key() { show certificates "$1" test -r; }
+
+# resolve follows the links in a path whose last parts need not exist, and sets resolved.
+resolve() {
+	at=$1 rest= resolved= top= target=
+	while ! [ -e "$at" ]; do
+		if [ -L "$at" ]; then
+			target=$(readlink -- "$at" && echo .)
+			target=${target%??}
+			case $target in /*) ;; *) target=${at%/*}/$target ;; esac
+			part dangling "$1"
+			printf '%s\0%s' "$at" "$target"
+			return
+		fi
+		top=$at rest=/${at##*/}$rest
+		parent_of "$at"
+		at=$parent
+	done
+	if [ -n "$top" ] && [ "$top" != "$gone" ]; then
+		if absent "$top"; then
+			gone=$top
+		elif [ -n "$why" ]; then
+			failed "$1" "$why"
+			return
+		fi
+	fi
+	if ! [ -d "$at" ]; then
+		resolved=$1
+	elif cd -P -- "$at" 2>/dev/null; then
+		resolved=${PWD%/}$rest
+		resolved=${resolved:-/}
+		cd /
+	else
+		failed "$1" ': Permission denied'
+		return
+	fi
+	part resolved "$1"
+	printf %s "$resolved"
+}
+
+list() {
+	if [ -L "$1" ]; then part link "$1"; fi
+	if ! [ -e "$1" ]; then
+		missing "$1"
+		return
+	fi
+	part list "$1"
+	none=1
+	for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+		if [ -d "$entry" ] && ! [ -L "$entry" ]; then
+			printf 'd%s\0' "${entry##*/}"
+		elif exists "$entry"; then
+			printf 'f%s\0' "${entry##*/}"
+		else
+			continue
+		fi
+		none=
+	done
+	# A pattern also matches nothing in a folder that cannot be read.
+	if [ -n "$none" ] && ! why=$(ls -A -- "$1/." 2>&1 >/dev/null); then failed "$1" "$why"; fi
+}
+
+heads() {
+	list "$1"
+	for segment in "$1"/????????????????-????????????????.wal; do
+		if exists "$segment"; then show head "$segment" head -c "$head_size" --; fi
+	done
+}
+
+quarantine() {
+	list "$1"
+	for kept in "$1"/* "$1"/.[!.]*; do
+		if [ -d "$kept" ]; then list "$kept"; fi
+	done
+}
+
+ancestors() {
+	above=$1
+	while [ -n "$above" ]; do
+		resolve "$above"
+		places=$places$newline$resolved/
+		above=${above%/*}
+	done
+}
+
+# find_log sets log to the log's folder. Halfway through etcd's replacing it, a link to it leads nowhere.
+find_log() {
+	resolve "${wal:-$data/member/wal}"
+	log=${resolved:-${target:-${wal:-$data/member/wal}}}
+	if [ -n "$target" ]; then
+		list "$log"
+		list "$log.tmp"
+	fi
+}
+
+# stamps changes whenever something that a verdict on the data rests on does.
+stamps() {
+	part stamps ''
+	stat -L -c '%d %i %s %y %z' -- "${db%/*}" "$db" "$log"/*.wal 2>/dev/null
+}
+
+# The start of a db is all that one has which was never used.
+db_start() {
+	show size "$db" stat -L -c %s --
+	show head "$db" head -c 262144 --
+}
+
+disk() {
+	places=
+	ancestors "$db"
+	ancestors "${wal:-$data/member/wal}"
+	list "$data/member"
+	list "${db%/*}"
+	find_log
+	find_newest "$log"
+	# The db comes first: etcd writes its log before any key, so keys are never seen without it.
+	[ -n "$newest" ] || db_start
+	list "$log.tmp"
+	gone=/nonexistent/quorate
+	heads "$log"
+	find_newest "$log"
+	stamps
+	quarantine "$data/quarantine"
+	if [ -n "$wal" ]; then
+		if [ -L "$wal" ]; then part link "$wal"; fi
+		heads "$data/member/wal"
+		quarantine "$log.quarantine"
+	fi
+	part mounts ''
+	places=$places awk "$unescape"'
+		!/ - autofs / && index(ENVIRON["places"], "\n" unescape($5) "/") { print $5 }' /proc/self/mountinfo
+	part volumes ''
+	awk '$1 !~ /^#/ && $2 ~ /^\/./ { print $2 }' /etc/fstab 2>/dev/null
+	for mount in /etc/systemd/system/*.mount /run/systemd/system/*.mount; do
+		if [ -f "$mount" ]; then sed -n 's/^[[:space:]]*Where[[:space:]]*=[[:space:]]*//p' "$mount"; fi
+	done
+}
+
+machine() {
+	part machine ''
+	read -r boot </proc/sys/kernel/random/boot_id && printf %s "$boot"
+	part now ''
+	date +%s
+}
+
+# contents sends the given segments, and the db unless that is large.
+contents() {
+	has gzip && pack='gzip -1 -c' kind_sent=packed || pack=cat kind_sent=file
+	for wanted in "$@"; do show $kind_sent "$wanted" $pack --; done
+	if [ -f "$db" ] && [ "$(stat -L -c %s -- "$db")" -le 67108864 ]; then
+		show $kind_sent "$db" $pack --
+	else
+		db_start
+	fi
+	find_log
+	stamps
+}
+
+version() {
+	program=$(command -v -- "$1") && [ -f "$program" ] && [ -x "$program" ] || return 0
+	part program ''
+	printf %s "$program"
+	part version ''
+	if has timeout; then set -- timeout 15; else set --; fi
+	"$@" env -i PATH="$PATH" ETCD_UNSUPPORTED_ARCH="${ETCD_UNSUPPORTED_ARCH-}" "$program" --version 2>&1 | head -c 4096
+}
+
+addresses() {
+	part own ''
+	awk '/32 host LOCAL/ { print last } { last = $2 }' /proc/net/fib_trie 2>/dev/null
+	awk '{ gsub(/..../, "&:", $1); print substr($1, 1, 39) }' /proc/net/if_inet6 2>/dev/null
+	for name in "$@"; do
+		part addresses "$name"
+		if has getent; then
+			getent ahosts "$name" | awk '{ print $1 }'
+		else
+			name=$name awk '{ sub(/#.*/, ""); for (i = 2; i <= NF; i++) if ($i == ENVIRON["name"]) print $1 }' /etc/hosts
+		fi
+	done
+}
