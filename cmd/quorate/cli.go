@@ -40,6 +40,7 @@ To try it:  quorate init --local lab && quorate apply lab`,
 	root.AddCommand(c.initCommand(), c.validateCommand(), c.schemaCommand())
 	root.AddCommand(c.planCommand(), c.statusCommand(), c.observeCommand())
 	root.AddCommand(c.changeCommands()...)
+	root.AddCommand(c.importCommand())
 	return root
 }
 

@@ -1,0 +1,104 @@
+// Package importer describes a running cluster as a configuration. It only reads.
+package importer
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/quorate/quorate/schema"
+)
+
+// Finding is a warning, or one reason why a cluster cannot be imported.
+type Finding struct {
+	// Node is empty for the whole cluster.
+	Code, Node, Message, Remedy string
+}
+
+// The codes of findings.
+const (
+	codeInexpressible = "not-expressible"
+	codeUnreadable    = "host-unreadable"
+	codeUnsettled     = "member-unsettled"
+	codeStore         = "subnet-store"
+	codeNotRead       = "hosts-not-read"
+	codeManaged       = "managed-elsewhere"
+)
+
+// Result is a configuration of one file, unless there are Problems.
+type Result struct {
+	CUE                []byte
+	Config             *schema.Config
+	Warnings, Problems []Finding
+}
+
+func (r *Result) warn(code, node, message, remedy string) {
+	r.Warnings = append(r.Warnings, Finding{code, node, message, remedy})
+}
+
+func (r *Result) fail(code, node, message, remedy string) {
+	r.Problems = append(r.Problems, Finding{code, node, message, remedy})
+}
+
+// Describe turns what was read into a configuration. It does no I/O.
+func Describe(s *Survey, opts Options) Result {
+	r := Result{Problems: slices.Clone(s.Problems)}
+	doc := &document{name: s.Name}
+	if s.Network != nil {
+		doc.network = networkFields(*s.Network)
+	}
+	doc.members, doc.workers = r.nodes(s, opts)
+	r.explain(doc, s)
+	if len(doc.members) == 0 {
+		return r
+	}
+
+	// The schema finds what the checks above do not, such as a name that it cannot hold.
+	if _, err := doc.load(); err != nil {
+		r.addSchemaProblems(err)
+	}
+	if len(r.Problems) > 0 {
+		return r
+	}
+	doc.dropDefaults()
+	doc.hoist()
+	var err error
+	if r.Config, err = doc.load(); err != nil {
+		r.addSchemaProblems(err)
+		return r
+	}
+	r.CUE = doc.render()
+	return r
+}
+
+func (r *Result) addSchemaProblems(err error) {
+	invalid, ok := errors.AsType[*schema.Error](err)
+	if !ok {
+		r.fail(codeInexpressible, "", err.Error(), "")
+		return
+	}
+	for _, p := range invalid.Problems {
+		r.fail(codeInexpressible, "", fmt.Sprintf("the files would be refused at %s: %s", p.Field, p.Message), p.Remedy)
+	}
+}
+
+// explain says, both in the file and as a warning, what a reader must not take for granted.
+func (r *Result) explain(doc *document, s *Survey) {
+	if manager := s.manager(); manager != "" {
+		r.warn(codeManaged, "", manager+` manages this cluster's membership, and may undo what Quorate does to it, so the runner is "external"`,
+			"Add and remove members through "+manager+". Use Quorate to observe them, and to clean up after them.")
+		doc.notes = append(doc.notes, manager+" runs these members and manages the membership.")
+	}
+	if !s.Blind {
+		return
+	}
+	unknown := []string{"what runs etcd", "its data dirs", "its listen URLs", "its settings"}
+	if slices.ContainsFunc(s.Members, func(m Member) bool { return secure(slices.Concat(m.PeerURLs, m.ClientURLs)) }) {
+		unknown = append(unknown, "the paths in tls.server and tls.peer")
+	}
+	r.warn(codeNotRead, "", `no host was read, so the runner is "external", and these are defaults or placeholders: `+strings.Join(unknown, ", "),
+		"Import again with --ssh, and --sudo unless you log in as root. Or correct the files before the first apply.")
+	doc.notes = append(doc.notes, "No host was read, so Quorate will not start or configure etcd.\nThese are defaults or placeholders:\n  - "+
+		strings.Join(unknown, "\n  - ")+"\nImport again with --ssh to fill them in.")
+}

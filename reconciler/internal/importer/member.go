@@ -1,0 +1,253 @@
+package importer
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+)
+
+// kubeadmPeerCert tells a manifest that kubeadm wrote.
+const kubeadmPeerCert = "/pki/etcd/peer.crt"
+
+// described are the flags that have no effect on a member with data, or that the membership and the site tell better.
+var described = regexp.MustCompile(`^(name|data-dir|wal-dir|initial-advertise-peer-urls|advertise-client-urls|initial-cluster.*)$`)
+
+// drafter writes out all of one member's `etcd`, defaults included.
+type drafter struct {
+	*Result
+	fields
+	member *Member
+	runner schema.Runner
+	// flags are those that no field has expressed yet.
+	flags map[string]string
+	// known is false if there were no flags to read, so that not even etcd's defaults are sure to apply.
+	known bool
+}
+
+func (r *Result) etcdFields(s *Survey, m *Member, opts Options) fields {
+	d := &drafter{Result: r, member: m, runner: schema.RunnerExternal}
+	if m.Found != nil {
+		d.flags = maps.Clone(m.Found.Setup.Flags)
+		if s.manager() == "" {
+			d.runner = m.Found.Site.Runner
+			d.explainRunner(m.Found.ManagedBy)
+		}
+		if d.known = len(d.flags) > 0; !d.known {
+			d.cannot("its flags could not be read, so it may have any listen URLs, certificates and settings", "Restart the member with flags or ETCD_ variables.")
+		}
+	}
+	if opts.SSH == nil && !s.Blind {
+		d.text("etcd/access", string(schema.AccessLocal))
+	}
+	d.text("etcd/runner", string(d.runner))
+	d.text("etcd/name", m.Name)
+	if m.Found != nil {
+		d.site(m.Found.Site, m.Found.Setup)
+	}
+	listenPeer, listenClient := d.urls()
+	d.set("etcd/insecure", "true")
+	if tls := opts.Client.TLS; tls != nil {
+		d.certFiles("client", *tls)
+	}
+	d.certificates("server", "", secure(slices.Concat(m.ClientURLs, listenClient)))
+	d.certificates("peer", "peer-", secure(slices.Concat(m.PeerURLs, listenPeer)))
+	d.fields = append(d.fields, authFields(opts.Client.Auth)...)
+	d.settings()
+	for _, f := range d.fields {
+		if !utf8.ValidString(f.value) {
+			d.fail(codeInexpressible, m.Name, strings.ReplaceAll(f.path, "/", ".")+" would not be UTF-8 text", "Restart the member with another value.")
+		}
+	}
+	return d.fields
+}
+
+func (d *drafter) explainRunner(runBy string) {
+	if runBy != "" {
+		d.warn(string(world.ExternallyRun), d.member.Name, "its etcd is run by "+runBy+`, so the runner is "external", and Quorate will not start or configure it`,
+			"Name what restarts it, and what it leaves behind, in etcd.cleanup.")
+	}
+}
+
+// take returns a flag's value, and counts the flag as expressed.
+func (d *drafter) take(flag string) string {
+	value := d.flags[flag]
+	delete(d.flags, flag)
+	return value
+}
+
+// cannot reports something that the files have no words for. Only where Quorate
+// never configures the member is nothing lost by leaving that out.
+func (d *drafter) cannot(what, remedy string) {
+	if d.runner == schema.RunnerExternal {
+		d.warn(codeInexpressible, d.member.Name, what+", which the files leave out", `It stays in force, since the runner is "external". Keep that runner.`)
+	} else {
+		d.fail(codeInexpressible, d.member.Name, what+", which the files cannot express", remedy)
+	}
+}
+
+func (d *drafter) site(site world.Site, setup world.Setup) {
+	switch d.runner {
+	case schema.RunnerProcess:
+		d.text("etcd/binary", setup.Binary)
+	case schema.RunnerSystemd:
+		d.text("etcd/binary", setup.Binary)
+		d.text("etcd/unit", site.Unit)
+		d.text("etcd/envFile", site.EnvFile)
+	case schema.RunnerStaticPod:
+		// kubeadm upgrades the image itself, and a copy in the files would undo that.
+		if strings.HasSuffix(d.flags["peer-cert-file"], kubeadmPeerCert) {
+			d.text("etcd/join", string(schema.JoinExternal))
+		} else {
+			d.text("etcd/image", setup.Image)
+		}
+		d.text("etcd/manifest", site.Manifest)
+		if p := setup.Probe; p != nil && p.MemberOnly {
+			d.set("etcd/probe/timeoutSeconds", strconv.Itoa(p.TimeoutSeconds))
+			d.set("etcd/probe/failureThreshold", strconv.Itoa(p.FailureThreshold))
+		}
+	case schema.RunnerExternal:
+	}
+	// The files would take a relative one to start from their own folder.
+	for _, dir := range []string{site.DataDir, site.WALDir} {
+		if dir != "" && !path.IsAbs(dir) {
+			d.fail(codeInexpressible, d.member.Name, fmt.Sprintf("its folder %q is relative", dir), "Restart the member with absolute paths in --data-dir and --wal-dir.")
+		}
+	}
+	d.text("etcd/dataDir", site.DataDir)
+	d.text("etcd/walDir", site.WALDir)
+}
+
+// urls writes both the ports and the URLs, of which dropDefaults keeps what is needed.
+func (d *drafter) urls() (listenPeer, listenClient []string) {
+	tcp := func(flag string, urls []string) []string {
+		return slices.DeleteFunc(slices.Clone(urls), func(u string) bool {
+			if !isTCP(u) {
+				d.cannot(fmt.Sprintf("--%s has the unix socket %s", flag, u), "Restart the member with only http and https URLs.")
+			}
+			return !isTCP(u)
+		})
+	}
+	listen := func(flag, etcdDefault string) []string {
+		if !d.known {
+			return nil
+		}
+		return tcp(flag, splitURLs(cmp.Or(d.flags[flag], etcdDefault)))
+	}
+	peer, client := tcp("initial-advertise-peer-urls", d.member.PeerURLs), tcp("advertise-client-urls", d.member.ClientURLs)
+	listenPeer, listenClient = listen("listen-peer-urls", "http://localhost:2380"), listen("listen-client-urls", "http://localhost:2379")
+	metrics := listen("listen-metrics-urls", "")
+	if len(metrics) > 1 {
+		d.cannot("it serves metrics on more than one URL ("+strings.Join(metrics, ", ")+")", "Restart the member with one URL in --listen-metrics-urls.")
+	}
+	for _, flag := range []string{"listen-peer-urls", "listen-client-urls", "listen-metrics-urls"} {
+		d.take(flag)
+	}
+
+	d.set("etcd/clientPort", portOf(client...))
+	d.set("etcd/peerPort", portOf(peer...))
+	if len(metrics) > 0 {
+		d.text("etcd/metricsURL", metrics[0])
+	} else {
+		d.set("etcd/metricsURL", `""`)
+	}
+	d.list("etcd/peerURLs", peer)
+	d.list("etcd/clientURLs", client)
+	d.list("etcd/listenPeerURLs", listenPeer)
+	d.list("etcd/listenClientURLs", listenClient)
+	return listenPeer, listenClient
+}
+
+func (d *drafter) certFiles(block string, files schema.CertFiles) {
+	d.text("etcd/tls/"+block+"/caFile", files.CAFile)
+	d.text("etcd/tls/"+block+"/certFile", files.CertFile)
+	d.text("etcd/tls/"+block+"/keyFile", files.KeyFile)
+}
+
+// certificates describes one port's TLS. prefix begins the names of its flags.
+func (d *drafter) certificates(block, prefix string, needed bool) {
+	files := schema.CertFiles{CAFile: d.take(prefix + "trusted-ca-file"), CertFile: d.take(prefix + "cert-file"), KeyFile: d.take(prefix + "key-file")}
+	auto, checked := isTrue(d.take(prefix+"auto-tls")), isTrue(d.take(prefix+"client-cert-auth"))
+	if !needed && files.CertFile == "" && files.CAFile == "" && files.KeyFile == "" {
+		return
+	}
+	remedy := fmt.Sprintf("Restart the member with absolute paths in --%[1]scert-file, --%[1]skey-file and --%[1]strusted-ca-file, and with --%[1]sclient-cert-auth.", prefix)
+	switch {
+	case !d.known:
+	case auto && files.CertFile == "":
+		d.cannot("it makes its own certificate (--"+prefix+"auto-tls)", remedy)
+	case files.CertFile == "" || files.KeyFile == "":
+		d.cannot("it has TLS without --"+prefix+"cert-file and --"+prefix+"key-file", remedy)
+	case files.CAFile == "":
+		d.cannot("it has TLS without --"+prefix+"trusted-ca-file", remedy)
+	case !path.IsAbs(files.CAFile) || !path.IsAbs(files.CertFile) || !path.IsAbs(files.KeyFile):
+		d.cannot("a path of its "+block+" certificate is relative", remedy)
+	case !checked:
+		// Quorate turns this on unless a setting says otherwise.
+		d.flags[prefix+"client-cert-auth"] = "false"
+	}
+	if !needed && !path.IsAbs(files.CertFile) {
+		return
+	}
+	// The schema wants all three, even of a member that Quorate does not run.
+	orUnknown := func(file, name string) string {
+		if path.IsAbs(file) {
+			return file
+		}
+		return "/unknown/" + name
+	}
+	d.certFiles(block, schema.CertFiles{
+		CAFile: orUnknown(files.CAFile, "ca.crt"), CertFile: orUnknown(files.CertFile, block+".crt"), KeyFile: orUnknown(files.KeyFile, block+".key"),
+	})
+}
+
+func isTrue(value string) bool {
+	on, err := strconv.ParseBool(value)
+	return err == nil && on
+}
+
+// idle reports whether a flag that cannot be a setting does nothing anyway. etcd's sample configuration spells these out.
+func (d *drafter) idle(flag, value string) bool {
+	switch {
+	case flag == "force-new-cluster" || flag == "enable-log-rotation":
+		return !isTrue(value)
+	case flag == "log-outputs" || flag == "log-output":
+		return value == "default" || value == "stderr"
+	case flag == "proxy" || strings.HasPrefix(flag, "proxy-"):
+		return cmp.Or(d.flags["proxy"], "off") == "off"
+	default:
+		return value == "" || flag == "discovery-fallback"
+	}
+}
+
+func (d *drafter) settings() {
+	for _, flag := range slices.Sorted(maps.Keys(d.flags)) {
+		value := d.flags[flag]
+		switch {
+		case described.MatchString(flag):
+		case d.allows(flag, value):
+			d.set("etcd/settings/"+flag, literal(value))
+		case d.idle(flag, value):
+		case strings.HasSuffix(flag, "client-cert-auth"):
+			d.cannot("it has TLS without --"+flag, "Restart the member with it. Since it has a trusted CA, it asks for certificates already.")
+		case flag == "force-new-cluster":
+			d.cannot("it runs with --force-new-cluster", "Remove that flag and restart the member now: with it, every start evicts all other members.")
+		default:
+			d.cannot("it runs with --"+flag, "Restart the member without it.")
+		}
+	}
+}
+
+// allows asks the schema whether a member with this runner can have the setting.
+func (d *drafter) allows(flag, value string) bool {
+	_, err := trialDocument(field{"etcd/runner", quote(string(d.runner))}, field{"etcd/settings/" + flag, literal(value)}).load()
+	return err == nil
+}

@@ -1,0 +1,134 @@
+package importer
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+)
+
+// nodes makes a node of each member and of each subnet record, and one node of a pair that is the same machine.
+func (r *Result) nodes(s *Survey, opts Options) (members, workers []node) {
+	records := r.usableRecords(s)
+	paired := pair(s.Members, records)
+	names := map[string]bool{}
+	for i := range s.Members {
+		m := &s.Members[i]
+		n, address := node{name: m.Name}, m.host()
+		record, has := paired[m.ID]
+		if has {
+			// The store knows the node by these, and would be rewritten to any others.
+			n.name, address = cmp.Or(record.Node, m.Name), record.Addresses[0].String()
+			records = slices.DeleteFunc(records, func(other world.SubnetRecord) bool { return other.Key == record.Key })
+		}
+		before := len(r.Problems)
+		if !r.settled(m) || m.Found == nil && !s.Blind {
+			continue
+		}
+		if names[n.name] {
+			r.fail(codeInexpressible, n.name, "two members have this name", "Restart one of them with another --name.")
+		}
+		names[n.name] = true
+		n.fields.text("address", address)
+		n.fields.text("role", string(schema.RoleEtcd))
+		if s.Network != nil && !has {
+			n.fields.set("subnets", "[]")
+		}
+		n.fields = slices.Concat(n.fields, sshFields(opts.SSH, m.host()), r.etcdFields(s, m, opts))
+		if len(r.Problems) == before {
+			members = append(members, n)
+		}
+	}
+	for _, record := range records {
+		n := node{name: record.Node}
+		if n.name == "" {
+			n.name = "node-" + strings.Trim(strings.NewReplacer(".", "-", ":", "-").Replace(record.Addresses[0].String()), "-")
+		}
+		if names[n.name] {
+			r.fail(codeStore, n.name, fmt.Sprintf("the record %q is a second one for this node", record.Key), "Delete the one that is out of use. "+orNoStore)
+			continue
+		}
+		names[n.name] = true
+		n.fields.text("address", record.Addresses[0].String())
+		workers = append(workers, n)
+	}
+	for _, list := range [][]node{members, workers} {
+		slices.SortFunc(list, func(a, b node) int { return cmp.Compare(a.name, b.name) })
+	}
+	return members, workers
+}
+
+func (r *Result) settled(m *Member) bool {
+	remove := fmt.Sprintf("remove it with `etcdctl member remove %s`.", m.ID)
+	switch {
+	case !m.Started():
+		r.fail(codeUnsettled, m.Name, fmt.Sprintf("member %s at %s was added, but has never started", m.ID, strings.Join(m.PeerURLs, ",")), "Start it, or "+remove)
+	case m.Learner:
+		r.fail(codeUnsettled, m.Name, "it is a learner, and the files can declare only voters", fmt.Sprintf("Promote it with `etcdctl member promote %s`, or %s", m.ID, remove))
+	case m.host() == "":
+		r.fail(codeInexpressible, m.Name, "none of its URLs names a host: "+strings.Join(slices.Concat(m.PeerURLs, m.ClientURLs), ","), "Have it advertise http or https URLs with its address.")
+	default:
+		return true
+	}
+	return false
+}
+
+func (r *Result) usableRecords(s *Survey) []world.SubnetRecord {
+	var usable []world.SubnetRecord
+	for _, record := range s.Store.Records {
+		switch {
+		case record.Malformed != "" || len(record.Addresses) == 0:
+			r.fail(codeStore, record.Node, fmt.Sprintf("the record %q cannot be used: %s", record.Key, cmp.Or(record.Malformed, "it has no address")),
+				"Correct or delete it. "+orNoStore)
+		case s.Network != nil:
+			usable = append(usable, record)
+		}
+	}
+	return usable
+}
+
+// pair finds the members' records: by name, and then by an address that is one member's alone.
+func pair(members []Member, records []world.SubnetRecord) map[world.MemberID]world.SubnetRecord {
+	paired, taken := map[world.MemberID]world.SubnetRecord{}, map[string]bool{}
+	for _, fits := range []func(Member, world.SubnetRecord) bool{
+		func(m Member, record world.SubnetRecord) bool {
+			return m.Name != "" && strings.EqualFold(m.Name, record.Node)
+		},
+		func(m Member, record world.SubnetRecord) bool {
+			return slices.ContainsFunc(record.Addresses, func(a netip.Addr) bool { return slices.Contains(m.Addresses, a) })
+		},
+	} {
+		for _, record := range records {
+			owners := slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return !fits(m, record) })
+			if len(owners) != 1 || taken[record.Key] {
+				continue
+			}
+			if _, has := paired[owners[0].ID]; !has {
+				paired[owners[0].ID], taken[record.Key] = record, true
+			}
+		}
+	}
+	return paired
+}
+
+func sshFields(ssh *schema.SSH, host string) fields {
+	var f fields
+	if ssh == nil {
+		return f
+	}
+	f.text("ssh/host", host)
+	f.text("ssh/user", ssh.User)
+	if ssh.Port != 0 {
+		f.set("ssh/port", strconv.Itoa(ssh.Port))
+	}
+	f.text("ssh/identityFile", ssh.IdentityFile)
+	f.text("ssh/knownHostsFile", ssh.KnownHostsFile)
+	f.text("ssh/proxyJump", ssh.ProxyJump)
+	f.set("ssh/sudo", strconv.FormatBool(ssh.Sudo))
+	return f
+}

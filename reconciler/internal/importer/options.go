@@ -1,0 +1,76 @@
+package importer
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"path/filepath"
+
+	"github.com/quorate/quorate/schema"
+)
+
+// Options say how the cluster is reached. Paths are absolute, and go into the files as they are.
+type Options struct {
+	Endpoints []string
+	// Name is empty for the name that the cluster's marker has, or else defaultName.
+	Name   string
+	Client schema.Client
+	// SSH is nil if no host may be logged in to. Its Host is ignored.
+	SSH *schema.SSH
+	// Network has what is not to be detected. With the store NoStore, subnets are left out.
+	Network schema.Network
+}
+
+// NoStore is the store of a cluster whose subnets are not to be managed.
+const NoStore schema.Store = "none"
+
+const defaultName = "imported"
+
+// Check finds the mistakes that need no cluster, before anything is contacted.
+func (o Options) Check() error {
+	if len(o.Endpoints) == 0 {
+		return errors.New("there is no endpoint. Give a member's client URL with --endpoints")
+	}
+	for i, endpoint := range o.Endpoints {
+		// It is not quoted, as it may have a password in it.
+		if u, err := url.Parse(endpoint); err != nil || !isTCP(endpoint) || u.Hostname() == "" || u.Port() == "" || u.User != nil {
+			return fmt.Errorf("endpoint %d is not a URL of only a scheme, a host and a port. Write it like https://etcd1.example.com:2379", i+1)
+		}
+	}
+	if tls := o.Client.TLS; tls != nil && (!filepath.IsAbs(tls.CAFile) || !filepath.IsAbs(tls.CertFile) || !filepath.IsAbs(tls.KeyFile)) {
+		return errors.New("TLS needs the paths of three files. Give all of --cacert, --cert and --key")
+	}
+	if auth := o.Client.Auth; auth != nil && (auth.User == "" || !filepath.IsAbs(auth.PasswordFile)) {
+		return errors.New("a login needs a user and the path of a file with the password. Give both --user and --password-file")
+	}
+	switch n := o.Network; {
+	case n.Store == NoStore && (n.KeyPrefix != "" || len(n.Ranges) > 0):
+		return errors.New("--store none leaves subnets unmanaged. Leave out --key-prefix and --range")
+	case n.Store != NoStore && len(places(n)) == 0:
+		return fmt.Errorf("%q is no subnet store. Give --store openshift4, openshift3, flannel or none", n.Store)
+	}
+
+	// What the schema refuses must not reach ssh either.
+	trial := trialDocument(append(sshFields(o.SSH, ""), authFields(o.Client.Auth)...)...)
+	if o.Name != "" {
+		trial.name = o.Name
+	}
+	trial.hoist()
+	_, err := trial.load()
+	if invalid, ok := errors.AsType[*schema.Error](err); ok {
+		for i := range invalid.Problems {
+			invalid.Problems[i].File, invalid.Problems[i].Line = "", 0
+		}
+		return fmt.Errorf("the flags would give files that are refused:\n%w", invalid)
+	}
+	return err
+}
+
+func authFields(auth *schema.Auth) fields {
+	var f fields
+	if auth != nil {
+		f.text("etcd/auth/user", auth.User)
+		f.text("etcd/auth/passwordFile", auth.PasswordFile)
+	}
+	return f
+}
