@@ -285,7 +285,7 @@ import (
 	URLs: [URL, ...URL]
 
 	// The name of a flag that Quorate does not own.
-	Flag: "client-crl-file" | "peer-crl-file" | =~"^[a-z][a-z0-9]*(-[a-z0-9]+)*$" &
+	Flag: "client-crl-file" | "peer-crl-file" | "client-cert-auth" | "peer-client-cert-auth" | =~"^[a-z][a-z0-9]*(-[a-z0-9]+)*$" &
 		!~"^name$" &
 		!~"^(data|wal)-dir$" &
 		!~"-urls$" &

@@ -35,8 +35,9 @@ var ownedFlags = []struct {
 }
 
 var (
-	// revocationFlags look like owned ones, but etcd.tls has no field for them.
-	revocationFlags = []string{"client-crl-file", "peer-crl-file"}
+	// tlsFlags look like owned ones, but etcd.tls has no field for them. With a CA file, which it
+	// always sets, etcd demands a certificate whatever the last two say.
+	tlsFlags = []string{"client-crl-file", "peer-crl-file", "client-cert-auth", "peer-client-cert-auth"}
 	// logFlags are owned only by the process runner, which keeps the log.
 	logFlags = []string{"log-outputs", "log-output"}
 )
@@ -84,7 +85,7 @@ func (d *decoder) checkFlag(setting *eval.Value) {
 		d.fail(setting, "invalid-value", "a setting is named like etcd's flag: in lower case, with dashes only between words", remedy)
 		return
 	}
-	if slices.Contains(revocationFlags, name) || slices.Contains(logFlags, name) {
+	if slices.Contains(tlsFlags, name) || slices.Contains(logFlags, name) {
 		return
 	}
 	for _, owned := range ownedFlags {

@@ -118,7 +118,7 @@ etcd: {
 		h.WriteFile("/etc/vendor/kube.env", "ROLE=master # kept\nETCD_ENV=\""+l.variables(h.Name, dataDir)+a.equipHost(h)+"\"\nDEBUG=1\n", 0o644)
 		h.WriteFile("/var/opt/vendor/kube/state", "stale", 0o644)
 		h.WriteFile("/etc/systemd/system/node-agent.service", agentUnit, 0o644)
-		h.Run("systemctl enable --now node-agent")
+		h.Run("mkdir -m 755 /var/opt/vendor/kube/etcd && systemctl enable --now node-agent")
 	}
 	l.writeKey()
 	l.checkKeys()

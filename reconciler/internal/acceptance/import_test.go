@@ -131,7 +131,7 @@ func TestImportWithMutualTLS(t *testing.T) {
 	l := newLab(t, 1)
 	ca, base := l.withOwnCertificates().files.CertFile, l.root+"/certs/cp1"
 	l.tunedByHand("--cert-file", base+"-server.crt", "--key-file", base+"-server.key", "--trusted-ca-file", ca, "--client-cert-auth",
-		"--peer-cert-file", base+"-peer.crt", "--peer-key-file", base+"-peer.key", "--peer-trusted-ca-file", ca, "--peer-client-cert-auth")
+		"--peer-cert-file", base+"-peer.crt", "--peer-key-file", base+"-peer.key", "--peer-trusted-ca-file", ca)
 	client := []string{"--cert", "certs/client.crt", "--key", "certs/client.key", "--cacert"}
 	l.mentions(l.importing(1).stderr, "needs --cacert")
 	l.mentions(l.importing(1, append(client, l.newAuthority("other").files.CertFile)...).stderr, "not trusted")

@@ -53,7 +53,7 @@ func Booted(step world.Step, obs *world.Observed) Boot {
 			detail += ": " + process.LastWords
 		}
 		if process.Log != "" {
-			detail += fmt.Sprintf(" (see %s%s)", (&place{site: step.Host.Site}).there(), process.Log)
+			detail += fmt.Sprintf(" (its log: %s%s)", (&place{site: step.Host.Site}).there(), process.Log)
 		}
 		return Boot{Failed: true, Detail: detail}
 	}
