@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -113,6 +114,9 @@ func (staticPod) judge(v *view) {
 	case found.LastWords != "":
 	case !v.kubeletRuns():
 		found.LastWords = "no kubelet is running to start " + v.Manifest
+	case found.Log != "" && path.Base(found.Log) != "0.log":
+		// The logs are numbered by restart. In a crash loop, only a process that has got as far as its files counts.
+		v.ended = found.Log
 	case age <= podPatience:
 		found.Running, found.Managed = true, unedited
 	case found.Log == "":

@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -186,30 +186,28 @@ func disabled(content []byte) []byte {
 	return envfile.Disable(content, func(name string) bool { return configures(name, values[name]) })
 }
 
-var journalLine = regexp.MustCompile(`^\[ *(\d+)\.(\d{6})\] \S+ .*?\[\d+\]: (.*)`)
-
 // unitWords says why the unit's last process ended: in etcd's words, or else in systemd's.
 func (v *view) unitWords(u unit) string {
 	started, _ := strconv.ParseUint(u.get("ExecMainStartTimestampMonotonic"), 10, 64)
-	var unstarted string
 	words := v.lastWords(func(line string) (string, bool) {
-		parts := journalLine.FindStringSubmatch(line)
-		if parts == nil {
+		var entry struct {
+			Message  string `json:"MESSAGE"`
+			Priority int    `json:"PRIORITY,string"`
+			Program  string `json:"SYSLOG_IDENTIFIER"`
+			At       uint64 `json:"__MONOTONIC_TIMESTAMP,string"`
+		}
+		if json.Unmarshal([]byte(line), &entry) != nil || entry.Program == "systemd" {
 			return "", false
 		}
-		// systemd notes the time just after it forks, so a failure to execute can come before it.
-		const slack = 20_000
-		at, _ := strconv.ParseUint(parts[1]+parts[2], 10, 64)
-		if at+slack >= started && strings.Contains(parts[3], "Failed at step") {
-			unstarted = runner.OneLine(parts[3])
+		// systemd notes the time just after it forks, so its child's failure to execute can come before that.
+		if strings.HasPrefix(entry.Program, "(") {
+			entry.At += 100_000
 		}
-		return parts[3], at >= started
+		return runner.JournalLine(entry.Priority, entry.Message), entry.At >= started
 	})
 	switch result := u.get("Result"); {
 	case words != "" || result == "success":
 		return words
-	case unstarted != "":
-		return unstarted
 	case u.get("ExecMainCode") == "1":
 		return "it exited with status " + u.get("ExecMainStatus")
 	case result == "signal" || result == "core-dump":

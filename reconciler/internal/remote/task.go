@@ -51,7 +51,10 @@ func (t *task) number() int {
 	return n
 }
 
-func (t *task) isEtcd() bool { return runner.IsEtcd(t.args) }
+// isEtcd also knows one of any name that has all its configuration in variables, as Quorate's units do.
+func (t *task) isEtcd() bool {
+	return runner.IsEtcd(t.args) || len(t.args) == 1 && strings.Contains("\n"+t.survey.text("environ", t.pid), "\nETCD_ADVERTISE_CLIENT_URLS=")
+}
 
 // embedsEtcd is true of k3s, which is much more than etcd and is never signalled.
 func (t *task) embedsEtcd() bool {

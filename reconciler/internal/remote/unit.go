@@ -117,6 +117,14 @@ func (u unit) setup() *world.Setup {
 		space := text[:strings.Index(text, "$")]
 		return space + env[strings.Trim(text, " ${}")]
 	}), " ")
+	if slices.ContainsFunc(u.envFiles(), u.survey.isOurs) && !strings.Contains(u.command(), " -") {
+		// Quorate's own drop-in names a program of any name, and nothing else.
+		flags, err := u.survey.merged(nil, env, "", "")
+		if err != nil {
+			return nil
+		}
+		return &world.Setup{Binary: u.command(), Flags: flags}
+	}
 	// A shell or a container runtime may come first, and have an option that ends in "etcd".
 	at := -1
 	for i, word := range words {
@@ -124,11 +132,9 @@ func (u unit) setup() *world.Setup {
 			at = i
 		}
 	}
-	// Quorate's own drop-in names a program of any name, and nothing else.
-	if at < 0 && !slices.ContainsFunc(u.envFiles(), u.survey.isOurs) {
+	if at < 0 {
 		return nil
 	}
-	at = max(at, 0)
 	flags, err := u.survey.merged(rejoin(words[at+1:]), env, "", strings.TrimLeft(u.get("WorkingDirectory"), "-!"))
 	if err != nil {
 		return nil

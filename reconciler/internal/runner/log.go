@@ -119,6 +119,22 @@ var (
 	mildFault = regexp.MustCompile(`permanently removed from the cluster|^failed to verify flags|^error verifying flags|^failed to start etcd`)
 )
 
+// JournalLine returns a message from systemd's journal as a line of a log. Up to 3.4,
+// etcd writes to the journal itself, and its level is then only in the entry's priority.
+func JournalLine(priority int, message string) string {
+	const critical, failure = 2, 3
+	level := "I"
+	switch found, _ := parseLine(message); {
+	case found != otherLine || strings.HasPrefix(message, "{"):
+		return message
+	case priority <= critical:
+		level = "C"
+	case priority == failure:
+		level = "E"
+	}
+	return "0 0 " + level + " | " + message
+}
+
 func parseLine(line string) (severity, string) {
 	line = strings.TrimRight(line, "\r\n")
 	var level, text string

@@ -90,7 +90,7 @@ processes() {
 }
 
 # telling drops the lines of a log that never explain an exit.
-telling() { awk '!/"level":"info"/ || /signal/ { print substr($0, 1, 16000) }'; }
+telling() { awk '!/level\\?":\\?"info/ || /signal/ { print substr($0, 1, 16000) }'; }
 
 process_log() {
 	[ -f "$records/etcd.log" ] || return 0
@@ -131,7 +131,9 @@ EOT
 journal() {
 	[ -n "${ran-}" ] && [ -z "$held" ] || return 0
 	part log ''
-	journalctl --boot --quiet --no-pager --all --output short-monotonic --lines 400 --unit "$1" 2>/dev/null | telling
+	set -- --boot --quiet --no-pager --all --output json --lines 300 --unit "$1"
+	# Before systemd 236, the fields could not be chosen.
+	{ journalctl "$@" --output-fields MESSAGE,PRIORITY,SYSLOG_IDENTIFIER || journalctl "$@"; } 2>/dev/null | telling
 }
 
 kubelets() {
@@ -139,15 +141,15 @@ kubelets() {
 	named 'kubelet$|hyperkube|kubelite|k3s'
 }
 
-# pod follows the manifest. Only a log that was written to since that changed can be its pod's.
+# pod MANIFEST PATTERN CONTAINER finds the last log of the manifest's pod. An earlier pod's folder is older than the manifest.
 pod() {
 	show changed "$1" stat -L -c %Z --
-	[ -f "$1" ] || return 0
-	latest=$1
+	latest=
 	for candidate in /var/log/pods/$2/"$3"/*.log; do
-		if [ "$candidate" -nt "$latest" ]; then latest=$candidate; fi
+		if ! [ -s "$candidate" ] || [ "$1" -nt "${candidate%/*/*}" ]; then continue; fi
+		if [ -z "$latest" ] || ! [ "$latest" -nt "$candidate" ]; then latest=$candidate; fi
 	done
-	[ "$latest" != "$1" ] || return 0
+	[ -n "$latest" ] || return 0
 	part log-path ''
 	printf %s "$latest"
 	part log ''
@@ -170,6 +172,7 @@ everyone() {
 	cat /proc/self/cgroup
 	for pid in $({
 		named 'etcd|builtin-etcd|quorate|k3s'
+		awk '$2 == "FLOCK" && $4 == "WRITE" && $5 > 0 { print $5 }' /proc/locks
 		grep -lsE 'advertise-client-url[s]|builtin-etc[d]' /proc/[0-9]*/cmdline | cut -d / -f 3
 	} | sort -nu); do
 		find_use "$pid"
