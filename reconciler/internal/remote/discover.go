@@ -121,7 +121,7 @@ func (t *task) classify(f *Found) {
 	case slices.Contains(supervisorNames, parent):
 		f.ManagedBy = parent
 	// What was started from a login is in the cgroup of logins, as this survey is.
-	case name != "" && s.cgroup(t.pid) != s.cgroup("self") && !strings.HasPrefix(name, "ssh") && !strings.Contains(s.text("files", t.pid), ".quorate/etcd.pid"):
+	case name != "" && s.cgroup(t.pid) != s.cgroup("self") && !strings.HasPrefix(name, "ssh") && !s.has("detached", t.pid):
 		f.ManagedBy = name
 	default:
 		f.Site.Runner = schema.RunnerProcess

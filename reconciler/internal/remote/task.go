@@ -31,7 +31,12 @@ func (s *survey) tasks() []*task {
 		// The name is in parentheses, and may itself contain anything.
 		stat := s.text("stat", pid)
 		fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
-		if line := strings.TrimRight(s.text("cmdline", pid), "\x00"); line != "" && len(fields) > startTime {
+		line := strings.TrimRight(s.text("cmdline", pid), "\x00")
+		if line == "" && s.has("recorded", pid) {
+			// It is in the middle of an exec.
+			line = "etcd"
+		}
+		if line != "" && len(fields) > startTime {
 			tasks = append(tasks, &task{
 				survey: s, pid: pid, args: strings.Split(line, "\x00"),
 				started: fields[startTime], frozen: strings.EqualFold(fields[state], "T"),
@@ -175,13 +180,7 @@ func (t *task) setup() *world.Setup {
 }
 
 // dataDir is the process's own name for the folder whose db it has open, or "".
-func (t *task) dataDir() string {
-	before, _, found := strings.Cut(t.survey.text("files", t.pid), "/member/snap/db")
-	if at := strings.LastIndex(before, " -> "); found && at >= 0 {
-		return before[at+len(" -> "):]
-	}
-	return ""
-}
+func (t *task) dataDir() string { return t.survey.text("data-dir", t.pid) }
 
 // mount is a line of mountinfo: the folder root of a device, shown at point.
 type mount struct{ device, root, point string }

@@ -114,7 +114,7 @@ func (u unit) command() string {
 func (u unit) setup() *world.Setup {
 	env := u.environment()
 	words := strings.Split(reference.ReplaceAllStringFunc(u.command(), func(text string) string {
-		space := text[:strings.Index(text, "$")]
+		space, _, _ := strings.Cut(text, "$")
 		return space + env[strings.Trim(text, " ${}")]
 	}), " ")
 	if slices.ContainsFunc(u.envFiles(), u.survey.isOurs) && !strings.Contains(u.command(), " -") {

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// A log that has reached RotateSize at a start becomes the one older log that is kept.
+	// RotateSize is that from which a log becomes, at the next start, the one older log that is kept.
 	RotateSize = 8 << 20
 	// tailSize has room for the stacks of all goroutines, which follow the cause of a crash.
 	tailSize = 512 << 10

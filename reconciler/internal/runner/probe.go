@@ -86,9 +86,10 @@ func (p Process) strangerError(t task) error {
 func (p Process) occupant() (*occupant, error) {
 	managed, pid, err := p.recorded()
 	if err == nil && pid != 0 && hasOpen(pid, p.Folder.PIDFile()) {
-		if t, ok := describe(pid); ok {
-			return &occupant{task: t, managed: true, leader: true}, nil
-		}
+		// In the middle of an exec it has no command line, and cannot be described.
+		t, _ := describe(pid)
+		t.pid = pid
+		return &occupant{task: t, managed: true, leader: true}, nil
 	}
 	// The recorded process can be gone while a child of it has the lock, and then its pid means nothing.
 	var user *occupant

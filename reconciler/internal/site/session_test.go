@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/quorate/quorate/reconciler/internal/host"
 	"github.com/quorate/quorate/reconciler/internal/site"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
@@ -141,6 +143,38 @@ func TestEtcdIsNotStartedWhereItWouldDeleteFiles(t *testing.T) {
 		wantError(t, m.start(m.founding()), "which etcd would delete")
 		if found := m.inspect(); found.Process.Running || found.Config != nil {
 			t.Errorf("the site is %+v", found)
+		}
+	})
+}
+
+func TestIssuedFilesAndAVendorsLeftovers(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS != "linux" {
+		t.Skip("cleanup needs Linux")
+	}
+	eachDriver(t, func(t *testing.T, m *member) {
+		key, vendor := filepath.Join(m.root, "pki", "key"), filepath.Join(m.root, "vendor")
+		must(t, os.WriteFile(vendor, nil, 0o600))
+		m.site.TLS = world.TLS{Issued: true, Server: world.CertFiles{CAFile: key + ".ca", CertFile: key + ".crt", KeyFile: key}}
+		m.site.Cleanup = &world.Cleanup{Paths: []string{vendor}}
+		for _, content := range []string{"first", "second", "third"} {
+			must(t, m.change(func(ctx context.Context, s site.Session) error {
+				return s.Put(ctx, []world.File{{Path: key, Content: []byte(content), Secret: true}})
+			}))
+		}
+		info, err := os.Stat(key)
+		must(t, err)
+		original, err := os.ReadFile(host.FolderOf(m.site.DataDir).Original(key))
+		must(t, err)
+		if files := m.inspect().TLSFiles; info.Mode() != 0o600 || string(original) != "first" || files[key].Missing || !files[key+".ca"].Missing {
+			t.Errorf("the key has mode %s and the original %q, and the files are %+v", info.Mode(), original, files)
+		}
+
+		must(t, m.change(func(ctx context.Context, s site.Session) error {
+			return errors.Join(s.Quiet(ctx), s.Clear(ctx), s.Tidy(ctx, "old"))
+		}))
+		if _, err := os.Stat(vendor); err == nil || !m.inspect().TLSFiles[key].Missing {
+			t.Error("the vendor's file or the key is still there")
 		}
 	})
 }

@@ -2,6 +2,13 @@
 
 named() { grep -lsE "^($1)" /proc/[0-9]*/comm | sed 's|^/proc/||; s|/comm$||'; }
 
+# opened PID TEXT sets theirs to the first of its files with that in its name, which ls may have garbled.
+opened() {
+	theirs=${files%%"$2"*}
+	theirs=${theirs% -> *}
+	theirs=$(readlink "/proc/$1/fd/${theirs##* }" 2>/dev/null)
+}
+
 # find_use sets use to how a process uses the site's data, or to nothing.
 find_use() {
 	use= files=
@@ -22,19 +29,19 @@ find_use() {
 	files=$(ls -l "/proc/$1/fd" 2>/dev/null | grep -v ' -> socket:')
 	case $use:$files in
 	:*'/member/snap/db (deleted)'*)
-		theirs=${files%%'/member/snap/db (deleted)'*}
-		theirs=${theirs##*' -> '}
+		opened "$1" '/member/snap/db (deleted)'
+		theirs=${theirs%/member/snap/db*}
 		if [ "/proc/$1/root$theirs" -ef "$data" ]; then
 			use=deleted
 		elif [ "$theirs" = "$real_data" ]; then
 			if [ "/proc/$1/root" -ef / ] || grep -qsF "//deleted $theirs " "/proc/$1/mountinfo"; then use=deleted; fi
 		fi
 		;;
-	open:*.wal*)
-		theirs=${files%.wal*}
-		theirs=${theirs##*' -> '}
+	open:*[0-9a-f].wal"$newline"* | open:*[0-9a-f].wal)
+		files=$files$newline
+		opened "$1" ".wal$newline"
 		theirs=${theirs%/*}
-		if [ -n "$newest" ] && [ -d "/proc/$1/root$theirs" ] && ! [ "/proc/$1/root$theirs" -ef "$log" ]; then
+		if [ -n "$newest" ] && [ -n "$theirs" ] && [ -d "/proc/$1/root$theirs" ] && ! [ "/proc/$1/root$theirs" -ef "$log" ]; then
 			part other-log "$1"
 			printf %s "$theirs"
 		fi
@@ -49,8 +56,13 @@ describe() {
 		part $about "$1"
 		cat "/proc/$1/$about" 2>/dev/null
 	done
-	part files "$1"
-	printf %s "$files"
+	case $files in *.quorate/etcd.pid*) part detached "$1" ;; esac
+	case $files in */member/snap/db*)
+		opened "$1" /member/snap/db
+		part data-dir "$1"
+		printf %s "${theirs%/member/snap/db*}"
+		;;
+	esac
 	# Other variables may be secrets, and stay on the host. A newline in a value travels as byte 1.
 	part environ "$1"
 	{ tr '\000\n' '\n\001' <"/proc/$1/environ" | grep -a '^ETCD_'; } 2>/dev/null

@@ -14,7 +14,7 @@ ended_within() {
 
 signal() {
 	alive "$1" "$2" || return 0
-	said=$(kill -s "$4" -- "$3" 2>&1) || ! alive "$1" "$2" ||
+	said=$(kill "-$4" "$3" 2>&1) || ! alive "$1" "$2" ||
 		fail "cannot signal process $1: $said; use ssh.sudo, or stop it by hand"
 }
 
