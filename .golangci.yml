@@ -64,6 +64,7 @@ linters:
             - maps$
             - math
             - net/netip$
+            - net/url$
             - path/filepath$
             - regexp$
             - slices$

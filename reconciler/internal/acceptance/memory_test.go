@@ -110,7 +110,7 @@ func TestBadFilesChangeNothingAndTheLastGoodOnesStillServe(t *testing.T) {
 	for _, bad := range []struct{ file, content, want string }{
 		{"more.cue", "", "more.cue"},
 		{"more.cue", "nodes: {\n\tw1: {address: \"192.0.2.1\"\n", "more.cue:2:"},
-		{"more.cue", "\nnodes: w1: addres: \"192.0.2.1\"\n", "more.cue:2:12: nodes.w1.addres"},
+		{"more.cue", "\nnodes: w1: addrezs: \"192.0.2.1\"\n", "more.cue:2:12: nodes.w1.addrezs"},
 		{"rack_test.cue", `nodes: w1: address: "192.0.2.1"`, "rack_test.cue"},
 	} {
 		path := filepath.Join(l.dir, bad.file)

@@ -60,7 +60,6 @@ func wantsLogin(err error) bool {
 }
 
 func (l *login) unary(clientURL string) grpc.UnaryClientInterceptor {
-	//nolint:revive // gRPC fixes this signature.
 	return func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 		token, _ := l.current()
 		err := invoke(withToken(ctx, token), method, request, reply, conn, options...)
