@@ -51,10 +51,29 @@ func (r *Reconciler) Observe(ctx context.Context) (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
+	hideTokens(&obs.Observed)
 	return json.Marshal(struct {
 		FormatVersion int `json:"formatVersion"`
 		world.Observed
 	}{report.FormatVersion, obs.Observed})
+}
+
+// hideTokens blanks what would let someone found the same cluster, or use its discovery service. No plan depends on those values.
+func hideTokens(obs *world.Observed) {
+	const hidden = "(hidden)"
+	if op := obs.Memory.Operation; op != nil && op.Token != "" {
+		op.Token = hidden
+	}
+	for _, host := range obs.Hosts {
+		if host.Setup == nil {
+			continue
+		}
+		for flag := range host.Setup.Flags {
+			if flag == "initial-cluster-token" || strings.HasPrefix(flag, "discovery") {
+				host.Setup.Flags[flag] = hidden
+			}
+		}
+	}
 }
 
 func (r *Reconciler) observe(ctx context.Context, budget time.Duration) (*observe.Observation, error) {

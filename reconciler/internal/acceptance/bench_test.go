@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 )
 
 const manyNodes = 5000
@@ -52,8 +54,7 @@ func eachStore(b *testing.B, bench func(b *testing.B, store string)) {
 
 // The target is at most 4 times `cue export`, and under 200 MB.
 func BenchmarkPlanWithNothingToDo(b *testing.B) {
-	cue, err := filepath.Abs("../../../.bin/cue")
-	must(b, err)
+	cue := etcdtest.CUE(b)
 	eachStore(b, func(b *testing.B, store string) {
 		l := newLab(b, 3)
 		l.declareManyNodes(store)

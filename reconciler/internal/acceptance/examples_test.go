@@ -26,6 +26,27 @@ func TestEveryExampleLoadsWithoutWarnings(t *testing.T) {
 	}
 }
 
+func TestStockCUEChecksTheExamplesWithThePrintedSchema(t *testing.T) {
+	t.Parallel()
+	l, cue := newLab(t, 0), etcdtest.CUE(t)
+	printed := filepath.Join(l.root, "quorate.cue")
+	must(t, os.WriteFile(printed, []byte(l.finish(l.process(etcdtest.Quorate(t), "schema")).stdout), 0o600))
+	vet := func(dir string) output {
+		cmd := l.process(cue, "vet", "-c", ".", printed)
+		cmd.Dir = dir
+		return l.finish(cmd)
+	}
+	files, err := filepath.Glob(examples + "/*/cluster.cue")
+	must(t, err)
+	for _, file := range files {
+		if out := vet(filepath.Dir(file)); out.exit != 0 {
+			t.Errorf("%s: %s", file, out)
+		}
+	}
+	must(t, os.WriteFile(l.dir+"/cluster.cue", []byte("package cluster\ncluster: name: \"x\"\nnodes: w1: {address: \"192.0.2.1\", rolle: \"etcd\"}\n"), 0o600))
+	l.mentions(vet(l.dir).stderr, "rolle")
+}
+
 // The demo's ports are not reserved, so it runs before the parallel tests do.
 func TestDemo(t *testing.T) {
 	l := newLab(t, 0)

@@ -55,7 +55,7 @@ func TestHostsSetUpFromDebiansPackageAreImported(t *testing.T) {
 	l.secure(a)
 	a.replace(l.root+"/client", year)
 	for _, name := range l.wanted() {
-		l.host(name).WriteFile("/etc/default/etcd", l.variables(name, "/var/lib/etcd/default")+a.equipHost(l.host(name))+"ETCD_ELECTION_TIMEOUT=1200\n", 0o644)
+		l.host(name).WriteFile("/etc/default/etcd", l.variables(name, "/var/lib/etcd/default")+a.equipHost(l.host(name))+"ETCD_ELECTION_TIMEOUT=1200\nETCD_INITIAL_CLUSTER_TOKEN=their-token\n", 0o644)
 		l.host(name).Run("systemctl enable etcd && systemctl start --no-block etcd")
 	}
 	l.writeKey()
@@ -73,6 +73,7 @@ func TestHostsSetUpFromDebiansPackageAreImported(t *testing.T) {
 	l.mentions(l.imported, `"election-timeout": 1200`, "/var/lib/etcd/default")
 	l.problem(l.plan().Warnings, "unsafe-restart", "h1")
 	l.converge()
+	l.keepsSecret("their-token")
 
 	l.retire("h3")
 	l.extra = fmt.Sprintf("nodes: h3: state: \"absent\"\nnodes: h4: {address: %q, role: \"etcd\"}", l.declare("h4").address)
@@ -219,7 +220,7 @@ func TestHostsThatAreOnlyOutOfSight(t *testing.T) {
 func TestHostsSayWhyEtcdFailsAndChangeTheirAddress(t *testing.T) {
 	t.Parallel()
 	l := newHostLab(t, 3)
-	l.withIssuer()
+	a := l.withIssuer()
 	h3 := l.nodes["h3"]
 	delete(l.nodes, "h3")
 	delete(l.nodes, "h2")
@@ -228,12 +229,16 @@ func TestHostsSayWhyEtcdFailsAndChangeTheirAddress(t *testing.T) {
 	t.Log("the etcd that Debian's package starts by itself is not touched")
 	l.declare("h2")
 	l.host("h2").Run("systemctl enable --now etcd")
-	l.mentions(l.blocked("host-unreachable", "h2").String(), "/var/lib/etcd/default", "disable")
+	l.mentions(l.blocked("process-unknown", "h2").String(), "/var/lib/etcd/default", "disable")
 	l.host("h2").Run("systemctl disable --now etcd")
 
-	l.nodes["h2"].etcd = `settings: "election-timeout": 1`
-	_, events := l.change(3, "apply")
-	l.mentions(fmt.Sprint(events), "etcd.start failed", "--election-timeout[1ms] should be at least as 5 times")
+	for setting, words := range map[string]string{
+		"election-timeout": "--election-timeout[1ms] should be at least as 5 times", "no-such-flag": "flag provided but not defined: -no-such-flag",
+	} {
+		l.nodes["h2"].etcd = fmt.Sprintf("settings: %q: 1", setting)
+		_, events := l.change(3, "apply")
+		l.mentions(fmt.Sprint(events), "etcd.start failed", words)
+	}
 	l.nodes["h2"].etcd, l.nodes["h3"] = "", h3
 	l.follow(l.plan())
 	l.settled()
@@ -241,13 +246,24 @@ func TestHostsSayWhyEtcdFailsAndChangeTheirAddress(t *testing.T) {
 	t.Log("a host gets a second address, and its member moves there")
 	id, address := l.id("h3"), h3.address+"3"
 	l.host("h3").Run(fmt.Sprintf(`ip address add %s/24 dev "$(ip -o route get %s | cut -d' ' -f3)"`, address, l.host("h1").Address))
-	l.hosts = strings.Replace(l.hosts, l.group.KnownHostsFile, l.save("known_hosts", l.readKnownHosts()+address+" "+l.host("h3").Run("cat /etc/ssh/ssh_host_ed25519_key.pub")+"\n"), 1)
+	known := l.save("known_hosts", l.readKnownHosts()+address+" "+l.host("h3").Run("cat /etc/ssh/ssh_host_ed25519_key.pub")+"\n")
+	l.hosts, l.group.KnownHostsFile = strings.Replace(l.hosts, l.group.KnownHostsFile, known, 1), known
 	h3.address = address
 	l.converge("certificate.issue h3", "member.update h3", "etcd.restart h3")
 	if status := l.status(report.Healthy); l.id("h3") != id || len(status.DataDirs) != 3 {
 		t.Fatalf("want the same member, and one data dir for it:\n%s", status)
 	}
 
+	t.Log("stop also ends a wait to be restarted")
+	l.outOfLead("h2")
+	l.host("h2").WriteFile("/etc/systemd/system/etcd.service.d/zzz-slow.conf", "[Service]\nRestartSec=1h\n", 0o644)
+	l.host("h2").Run("systemctl daemon-reload && systemctl kill -s KILL --kill-whom=main etcd")
+	l.change(0, "stop")
+	l.shows("h2", "nothing will start etcd", `test "$(systemctl show --value -p SubState etcd)" != auto-restart`)
+	l.converge(each("etcd.start", "h1", "h2", "h3")...)
+
+	t.Log("files that were lost can be imported again")
+	l.importCluster(a.files.CertFile, l.state+"/pki/client.crt", l.state+"/pki/client.key")
 	l.change(0, "destroy")
 	l.change(0, "purge")
 	l.shows("h1", "nothing is left", `test -z "$(find /var/lib/etcd -name '*.wal')" && `+noEtcdRuns)

@@ -133,3 +133,45 @@ func TestRecoveryByHand(t *testing.T) {
 	l.change(0, "stop")
 	l.converge(each("etcd.start", "cp1", "cp2", "cp3")...)
 }
+
+func TestAnAdoptedMemberMovesToTLSOnlyWhenTheFilesChange(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1)
+	l.declareDirs()
+	cp1 := l.nodes["cp1"]
+	l.byHand("theirs", "cp1")
+	plainHosts, plainNode := l.hosts, *cp1
+	l.withIssuer()
+	cp1.client, cp1.etcd = l.port(), fmt.Sprintf("peerURLs: [%q]", plainNode.peerURL())
+	secureHosts, secureNode := l.hosts, *cp1
+
+	t.Log("files that ask for TLS from the start are not served over the plain URL that it advertises")
+	l.mentions(l.problem(l.status(report.Unavailable).Problems, "tls-mismatch", "cp1").Message, "plain http")
+
+	l.hosts, *cp1 = plainHosts, plainNode
+	l.converge()
+	l.hosts, *cp1 = secureHosts, secureNode
+	l.converge("certificate.issue", "certificate.issue cp1", "etcd.restart cp1")
+	if urls := l.status(report.Healthy).Members[0].ClientURLs; !slices.Equal(urls, []string{cp1.clientURL()}) {
+		t.Fatalf("it serves at %q", urls)
+	}
+}
+
+func TestABootstrapThatWasInterruptedAndFailedCanBeResumed(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 3)
+	gate := l.root + "/bin/etcd"
+	// It fails only once the run that started it is gone.
+	must(t, os.WriteFile(gate, []byte(`#!/bin/sh
+[ "$1" != --version ] || exec quorate builtin-etcd --version
+until [ -e "$0.open" ]; do sleep 0.05; done
+exec quorate builtin-etcd "$@"
+`), 0o700))
+	l.extra = fmt.Sprintf(`etcd: {binary: %q, settings: "election-timeout": 1}`, gate)
+	l.applyUntil(report.Waiting, "etcd.start cp1").end(os.Interrupt)
+	must(t, os.WriteFile(gate+".open", nil, 0o600))
+	l.awaitExit("cp1", "cp2", "cp3")
+
+	l.extra = ""
+	l.converge(slices.Concat(each("etcd.clear", "cp1", "cp2", "cp3"), each("etcd.start", "cp1", "cp2", "cp3"))...)
+}

@@ -14,17 +14,28 @@ import (
 // startDir is taken before any test can change the working folder.
 var startDir, startDirErr = os.Getwd()
 
-// Binary returns the path of etcd "3.4", "3.5" or "3.6". If that has not been
+// Binary returns the path of etcd "3.2" to "3.6". If that has not been
 // built it skips the test, except in CI, where a skip would hide a gap.
 func Binary(tb testing.TB, minor string) string {
+	tb.Helper()
+	return program(tb, "etcd-"+minor)
+}
+
+// CUE is as Binary, for the stock cue command.
+func CUE(tb testing.TB) string {
+	tb.Helper()
+	return program(tb, "cue")
+}
+
+func program(tb testing.TB, name string) string {
 	tb.Helper()
 	root, err := moduleRoot()
 	if err != nil {
 		tb.Fatal(err)
 	}
-	path := filepath.Join(root, ".bin", "etcd-"+minor)
+	path := filepath.Join(root, ".bin", name)
 	if _, err := os.Stat(path); err != nil {
-		lacking(tb, "etcd "+minor, err, "build it before the tests")
+		lacking(tb, name, err, "get it as .ci/run does")
 	}
 	return path
 }

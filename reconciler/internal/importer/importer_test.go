@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/internal/manifest"
 	"github.com/quorate/quorate/reconciler/internal/remote"
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -103,10 +104,7 @@ func TestOutputIsTidy(t *testing.T) {
 
 func TestOutputIsAsCUEFormatsIt(t *testing.T) {
 	t.Parallel()
-	const cue = "../../../.bin/cue"
-	if _, err := os.Stat(cue); err != nil && os.Getenv("CI") == "" {
-		t.Skip("this test needs the cue command:", err)
-	}
+	cue := etcdtest.CUE(t)
 	for _, s := range []Survey{mixed(), blind()} {
 		text := string(describe(t, s, withTLS).CUE)
 		format := exec.CommandContext(t.Context(), cue, "fmt", "-")

@@ -107,7 +107,7 @@ func (r *run) rounds(ctx context.Context) error {
 			return nil
 		case ctx.Err() != nil:
 			r.tracker.abandon("interrupted")
-			return fmt.Errorf("interrupted after %s (%w), and no step was cut short. Run the command again to go on", world.Count(r.tracker.done, "step"), context.Cause(ctx))
+			return fmt.Errorf("interrupted after %s (%w). Run the command again to go on", world.Count(r.tracker.done, "step"), context.Cause(ctx))
 		case err != nil:
 			r.tracker.abandon("the run has ended")
 			return err

@@ -171,7 +171,7 @@ func (t *tracker) fail(a *attempt, cause string) {
 // abandon reports that the run ends with steps unfinished.
 func (t *tracker) abandon(why string) {
 	for _, a := range t.open {
-		t.emit(a.step, a.since, report.Failed, "not finished: "+why)
+		t.emit(a.step, a.since, report.Failed, "no longer awaited: "+why)
 	}
 	t.open = nil
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -23,6 +24,8 @@ const (
 // census asks every URL at which a member may be, all at once, each once.
 type census struct {
 	client *etcd.Client
+	// plain are the client URLs that may be used without TLS: those that the files have, or had before an edit that is still to be applied.
+	plain []string
 	// follows says whether the members that a cluster lists are asked too.
 	follows func(world.ClusterID) bool
 
@@ -37,6 +40,14 @@ func takeCensus(ctx context.Context, client *etcd.Client, cfg *schema.Config, lo
 		client:  client,
 		clients: map[string]world.ClientAnswer{}, peers: map[string]world.PeerAnswer{},
 		follows: func(id world.ClusterID) bool { return local.Cluster == nil || local.Cluster.ID == id },
+	}
+	for _, n := range cfg.Nodes {
+		if n.Role == schema.RoleEtcd {
+			c.plain = append(c.plain, n.Etcd.ClientURLs...)
+		}
+	}
+	for _, record := range local.Sites {
+		c.plain = append(c.plain, record.ClientURLs...)
 	}
 	for _, n := range cfg.Nodes {
 		// A retired node's address may be someone else's by now. If it still has a member, the roster leads there.
@@ -69,6 +80,9 @@ func (c *census) ask(ctx context.Context, members ...world.Member) {
 	defer c.mu.Unlock()
 	for _, x := range members {
 		askNew(ctx, c, c.clients, x.ClientURLs, func(ctx context.Context, url string) (world.ClientAnswer, world.ClusterID, []world.Member) {
+			if c.client.Certificates != nil && strings.HasPrefix(url, "http://") && !slices.Contains(c.plain, url) {
+				return refusePlain(ctx, url), 0, nil
+			}
 			a := askClient(ctx, c.client, url)
 			return a, a.Cluster, a.Members
 		})

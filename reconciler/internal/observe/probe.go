@@ -62,6 +62,20 @@ func askClient(ctx context.Context, client *etcd.Client, url string) world.Clien
 	return world.ClientAnswer{URL: url, Silent: etcd.Explain(err), Present: errors.Is(err, etcd.ErrNoLogin)}
 }
 
+// refusePlain is for an http URL that a member advertises while the files ask for TLS. Nothing is sent there but a
+// request for its status, without a login, to learn whether it is alive.
+func refusePlain(ctx context.Context, url string) world.ClientAnswer {
+	err := new(etcd.Client).With(url, func(e etcd.Endpoint) error {
+		_, err := e.Status(ctx)
+		return err
+	})
+	if err != nil && etcd.Transient(err) {
+		return world.ClientAnswer{URL: url, Silent: etcd.Explain(err)}
+	}
+	refusal := &world.Refusal{Code: world.TLSMismatch, Detail: "that is plain http, which the files do not allow for it"}
+	return world.ClientAnswer{URL: url, Silent: refusal.Detail, Present: true, Refusal: refusal}
+}
+
 func describe(ctx context.Context, e etcd.Endpoint, answer *world.ClientAnswer) (learner bool, err error) {
 	status, err := e.Status(ctx)
 	if err != nil {

@@ -110,7 +110,27 @@ func (m *model) neverHadLog(x *member) bool {
 	if x.Started() || m.obs.Memory.Marks.Applied[x.ID] > 0 {
 		return false
 	}
-	return x.Learner || !m.launched(x) || m.startFailed(x)
+	return x.Learner || !m.launched(x) || m.startFailed(x) || x.home.host.Process.LastWords != "" && m.neverFormed()
+}
+
+// neverFormed reports whether a bootstrap is open, and no founder shows any sign of an election.
+// Then no log holds more than the list of founders, and one that failed to start has none to lose.
+func (m *model) neverFormed() bool {
+	announced := slices.ContainsFunc(m.obs.Peers, func(a world.PeerAnswer) bool {
+		return a.Cluster == m.identity.ID && slices.ContainsFunc(a.Members, world.Member.Started)
+	})
+	return m.op.Is(world.Bootstrapping) && !m.quorum && !announced && !slices.ContainsFunc(m.members, func(x *member) bool {
+		switch p := x.home; {
+		case p == nil || m.content(p).obscure() || x.answer != nil:
+			return true
+		case !m.holds(p, x):
+			return false
+		case p.host.Process.Running:
+			return !slices.ContainsFunc(m.obs.Peers, func(a world.PeerAnswer) bool { return a.Cluster == m.identity.ID && slices.Contains(x.PeerURLs, a.URL) })
+		default:
+			return p.host.Disk.Term != 1
+		}
+	})
 }
 
 // launched looks at every place, since the files may have given the member another data dir since.
@@ -134,7 +154,7 @@ func (m *model) state(x *member) string {
 	case x.refusal != nil:
 		return "running, but " + x.refusal.Detail
 	case x.heard:
-		return "cut off from Quorate, while the leader hears from it"
+		return "silent to Quorate, while the leader hears from it"
 	case x.answer != nil && x.Learner:
 		return "a learner"
 	case x.answer != nil:

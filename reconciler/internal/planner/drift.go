@@ -46,7 +46,7 @@ func (m *model) drift(x *member) []string {
 	want, host := x.seat.Etcd, x.home.host
 	var d differences
 	if c := host.Config; host.Process.Managed && c != nil {
-		d.note("etcd.binary", c.Binary != want.Binary)
+		d.note("etcd.binary", c.Binary != want.Binary && (host.Setup == nil || host.Setup.Binary != want.Binary))
 		d.note("etcd.image", want.Image != "" && c.Image != want.Image)
 		d.note("its metrics listener", c.MetricsURL != want.MetricsURL)
 		d.note("etcd.tls", c.TLS.Server != x.seat.Site.TLS.Server || c.TLS.Peer != x.seat.Site.TLS.Peer)

@@ -41,14 +41,15 @@ func (m *model) explainMembers() {
 }
 
 func notServingRemedy(x *member) string {
-	if x.heard {
-		return "Mend the way from the management host to its client port."
-	}
 	process, log := x.home.host.Process, "its log"
 	if process.Log != "" {
 		log = fmt.Sprintf("its log (%s%s)", x.home.there(), process.Log)
 	}
-	remedy := fmt.Sprintf("Check its links to the other members, and %s.", log)
+	links := "its links to the other members"
+	if x.heard {
+		links = "the way from the management host to its client port"
+	}
+	remedy := fmt.Sprintf("Check %s, and %s.", links, log)
 	if process.PID != 0 {
 		remedy += fmt.Sprintf(" To restart it, %srun `kill %d`, then apply.", x.home.there(), process.PID)
 	}

@@ -149,7 +149,7 @@ func (p *place) withdrawn() world.SiteCertificates {
 		if c == nil || !p.site.TLS.Issued {
 			return c
 		}
-		return &world.Certificate{Files: c.Files, Fault: c.Files.CertFile + " does not exist"}
+		return &world.Certificate{Files: c.Files, Fault: c.Files.CertFile + " is set aside by the cleanup"}
 	}
 	return world.SiteCertificates{Server: gone(p.certificates.Server), Peer: gone(p.certificates.Peer)}
 }

@@ -103,6 +103,7 @@ func (m *model) changesNeedingRestart(x *member) []string {
 	} else {
 		known := p.record != nil && p.record.Member == x.ID
 		renamed = x.Name != want.Name && known && p.record.Name != want.Name
+		client = !slices.Equal(x.ClientURLs, want.ClientURLs) && known && len(p.record.ClientURLs) > 0 && !slices.Equal(p.record.ClientURLs, want.ClientURLs)
 		peer = !m.peerAnswers(want.PeerURLs) && (x.moved() || p.updated || known && !slices.Equal(p.record.PeerURLs, want.PeerURLs))
 	}
 	var changes []string

@@ -116,7 +116,10 @@ func (m *model) detail(p *place) string {
 	dir, disk := p.site.Path(p.site.DataDir), p.host.Disk
 	switch m.content(p) {
 	case Unknown:
-		return fmt.Sprintf("%s cannot be inspected: %s%s", dir, p.host.Unreachable, p.host.Process.Unknown)
+		if p.host.Unreachable == "" {
+			return fmt.Sprintf("%s is left alone: %s", dir, p.host.Process.Unknown)
+		}
+		return fmt.Sprintf("%s cannot be inspected: %s", dir, p.host.Unreachable)
 	case Unreadable:
 		return fmt.Sprintf("%s cannot be read: %s", dir, disk.Detail)
 	case NotMounted:
@@ -150,7 +153,9 @@ func (m *model) obstacle(p *place) *world.Problem {
 	problem := &world.Problem{Node: p.node, Message: m.detail(p)}
 	switch m.content(p) {
 	case Unknown:
-		problem.Code = world.HostUnreachable
+		if problem.Code = world.HostUnreachable; p.host.Unreachable == "" {
+			problem.Code = world.ProcessUnknown
+		}
 		problem.Remedy = cmp.Or(p.host.Remedy, `Mend that, or bring the host back. If it is gone for good, set the node's state to "absent" and declare another.`)
 	case Unreadable:
 		problem.Code = world.DataDirUnreadable

@@ -73,15 +73,19 @@ func (m *model) recordOf(x *member) world.SiteRecord {
 	record := world.SiteRecord{Site: p.site, Node: x.node, Member: x.ID, Name: x.Name, PeerURLs: x.PeerURLs}
 	if x.seat != nil {
 		record.Name, record.Default = x.seat.Etcd.Name, x.seat.Etcd.DataDir == "" && p == x.seat.place
+		record.ClientURLs = x.seat.Etcd.ClientURLs
 	}
 	if old := p.record; old != nil {
 		record.Mount, record.WALMount, record.Default = old.Mount, old.WALMount, old.Default
 		if p.supervisorChanged() {
 			record.Site = old.Site
 		}
-		// These two are how a change that a member has yet to be restarted for outlasts a crash.
+		// These are how a change that a member has yet to be restarted for outlasts a crash.
 		if old.Member == x.ID && x.Name != record.Name {
 			record.Name = old.Name
+		}
+		if old.Member == x.ID && x.Started() && !slices.Equal(x.ClientURLs, record.ClientURLs) {
+			record.ClientURLs = old.ClientURLs
 		}
 		if old.Member == x.ID && !m.peerAnswers(x.PeerURLs) {
 			record.PeerURLs = old.PeerURLs

@@ -61,7 +61,9 @@ func (m *model) mayTearDown() bool {
 
 // stopAll stops the leader last, which spares the others an election.
 func (m *model) stopAll() {
-	up := filter(m.places, func(p *place) bool { return p.host.Process.Running && m.ours(p) && !p.runExternally() })
+	up := filter(m.places, func(p *place) bool {
+		return (p.host.Process.Running || p.host.Process.Returning) && m.ours(p) && !p.runExternally()
+	})
 	leads := func(p *place) bool {
 		x := m.resident(p)
 		return x != nil && x.answer != nil && x.answer.Leader == x.ID

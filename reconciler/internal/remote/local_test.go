@@ -112,9 +112,6 @@ func TestAnExternalEtcdOfEachAge(t *testing.T) {
 	for _, minor := range []string{"3.2", "3.3", "3.6"} {
 		t.Run(minor, func(t *testing.T) {
 			t.Parallel()
-			if minor < "3.4" && os.Getenv("QUORATE_TEST_HOSTS") != "1" {
-				t.Skip("this etcd comes with the test hosts; run make test-hosts")
-			}
 			l, _ := onThisMachine(t)
 			l.startByHand(etcdtest.Binary(t, minor))
 			seen := l.spy()

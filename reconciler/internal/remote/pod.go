@@ -122,6 +122,7 @@ func (staticPod) judge(v *view) {
 	case found.Log == "":
 		found.LastWords, found.Log = "the kubelet has not started "+v.Manifest+", perhaps for lack of its image", journalCommand("kubelet")
 	}
+	found.Returning = !found.Running
 }
 
 // podLine takes etcd's text from a line that a container runtime or Docker has logged.

@@ -149,6 +149,7 @@ func (systemd) judge(v *view) {
 		found.Managed = own && v.launchedWith(v.host.Setup)
 	case u.idle() || u.waitingToRestart() || u.has("NRestarts"):
 		// In a crash loop, only a process that has got as far as its files counts.
+		found.Returning = !u.idle()
 		if u.has("ExecMainStartTimestampMonotonic") && v.retiredFor() == "" {
 			found.LastWords, v.ended = v.unitWords(u), u.get("ExecMainStartTimestampMonotonic")
 		}
@@ -253,7 +254,7 @@ func (systemd) start(ctx context.Context, s *Session, v *view, launch world.Laun
 		return nil, err
 	}
 
-	orders := script{v.stillVacant(), call("still_idle", v.Unit)}
+	orders := script{v.stillVacant(), call("still_idle", v.Unit), knowsSettings(program, launch.Config.Settings)}
 	if !u.idle() {
 		// It is in a crash loop.
 		orders[1] = call("stop_unit", v.Unit, etcdGrace)
@@ -278,6 +279,15 @@ func (systemd) start(ctx context.Context, s *Session, v *view, launch world.Laun
 	}
 	orders.call("start_unit", v.Unit, v.firstStartFile())
 	return orders, nil
+}
+
+// knowsSettings has etcd parse the settings as flags. As variables, it would ignore a misspelt one.
+func knowsSettings(program string, settings map[string]string) string {
+	args := []string{program}
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		args = append(args, "--"+name+"="+settings[name])
+	}
+	return call("parses", args...)
 }
 
 // variables returns what etcd is always started with, and what overrides that for this start alone.

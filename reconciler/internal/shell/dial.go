@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,7 +24,7 @@ func (p *Pool) dial(s *settings) (*connection, *UnreachableError) {
 		var jump *connection
 		if s.jump != nil {
 			if jump, failure = p.endpoint(*s.jump).connect(p.life); failure != nil {
-				return nil, &UnreachableError{Cause: s.name() + ": jump host: " + failure.Cause, Remedy: failure.Remedy}
+				return nil, behindJump(s.name(), failure)
 			}
 		}
 		conn, failure := p.logIn(s, known, jump)
@@ -31,6 +32,11 @@ func (p *Pool) dial(s *settings) (*connection, *UnreachableError) {
 			return conn, failure
 		}
 	}
+}
+
+// behindJump always has a remedy, since the usual one would have a healthy host replaced.
+func behindJump(name string, failure *UnreachableError) *UnreachableError {
+	return &UnreachableError{Cause: name + ": jump host: " + failure.Cause, Remedy: cmp.Or(failure.Remedy, "Bring the jump host back, or name another. Nothing is known of the host behind it.")}
 }
 
 func (p *Pool) logIn(s *settings, known *knownHosts, jump *connection) (*connection, *UnreachableError) {

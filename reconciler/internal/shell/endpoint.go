@@ -16,6 +16,8 @@ type endpoint struct {
 
 	mu   sync.Mutex
 	name string
+	// jump is the endpoint that this one is reached through, if any.
+	jump *endpoint
 	conn *connection
 	// dialing is not nil while attempts go on, and is closed when they are over or the first has failed.
 	dialing chan struct{}
@@ -66,8 +68,20 @@ func (e *endpoint) connect(ctx context.Context) (*connection, *UnreachableError)
 	case e.failure != nil:
 		return nil, e.failure
 	default:
-		return nil, interrupted(ctx, e.name)
+		return nil, e.unfinished(ctx)
 	}
+}
+
+// unfinished names the first hop that a caller who gave up was still waiting for. e is locked.
+func (e *endpoint) unfinished(ctx context.Context) *UnreachableError {
+	if jump := e.jump; jump != nil {
+		jump.mu.Lock()
+		defer jump.mu.Unlock()
+		if jump.conn == nil {
+			return behindJump(e.name, jump.unfinished(ctx))
+		}
+	}
+	return interrupted(ctx, e.name)
 }
 
 // dial tries until it connects, or fails so quickly that the next caller may as well wait for the next try.
@@ -101,8 +115,12 @@ func (e *endpoint) attempt() (*connection, *UnreachableError) {
 	if err != nil {
 		return nil, &UnreachableError{Cause: "ssh " + e.to.Host + ": " + err.Error(), Remedy: "Correct that, or set the node's ssh fields, which override the OpenSSH configuration."}
 	}
+	var jump *endpoint
+	if s.jump != nil {
+		jump = e.pool.endpoint(*s.jump)
+	}
 	e.mu.Lock()
-	e.name = s.name()
+	e.name, e.jump = s.name(), jump
 	e.mu.Unlock()
 	return e.pool.dial(s)
 }

@@ -189,6 +189,28 @@ func TestJumpHosts(t *testing.T) {
 	fails(t, p, b, "does not forward")
 }
 
+func TestASilentJumpHostIsNamedToACallerInAHurry(t *testing.T) {
+	t.Parallel()
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer func() { _ = silent.Close() }()
+	target := sshtest.Start(t, sshtest.Options{})
+	target.ProxyJump = silent.Addr().String()
+	p := newPool(t)
+	configure(t, p, "ConnectTimeout 600\nIdentityFile "+target.IdentityFile)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	go func() {
+		if conn, err := silent.Accept(); err == nil {
+			t.Cleanup(func() { _ = conn.Close() })
+		}
+		cancel()
+	}()
+	_, err = p.Run(ctx, target, ":")
+	unreachable(t, err, "jump host", target.ProxyJump)
+}
+
 func TestProxyCommandAndClose(t *testing.T) {
 	t.Parallel()
 	server, via := sshtest.Start(t, sshtest.Options{}), sshtest.Start(t, sshtest.Options{})

@@ -126,6 +126,8 @@ type Process struct {
 	Unknown string `json:"unknown,omitempty"`
 	// Running is also true while systemd or the kubelet has yet to act on an order to start it.
 	Running bool `json:"running"`
+	// Returning is true if none runs now, and systemd or the kubelet would start one by itself.
+	Returning bool `json:"returning,omitempty"`
 	// PID is 0 when the process could not be identified.
 	PID int `json:"pid,omitempty"`
 	// Managed is true when Quorate started it.

@@ -54,6 +54,8 @@ type SiteRecord struct {
 	// Name is the member name that the files gave when they last agreed with the member, or adopted it.
 	Name     string   `json:"name,omitempty"`
 	PeerURLs []string `json:"peerURLs,omitempty"`
+	// ClientURLs are the files', as Name is.
+	ClientURLs []string `json:"clientURLs,omitempty"`
 	// Mount and WALMount are where the data was last seen to be.
 	Mount    string `json:"mount,omitempty"`
 	WALMount string `json:"walMount,omitempty"`

@@ -67,6 +67,7 @@ const (
 // Problems of one host or its data dir.
 const (
 	HostUnreachable   Code = "host-unreachable"
+	ProcessUnknown    Code = "process-unknown"
 	CleanupOwed       Code = "cleanup-owed"
 	DataDirForeign    Code = "datadir-foreign"
 	DataDirCorrupt    Code = "datadir-corrupt"

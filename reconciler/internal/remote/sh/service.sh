@@ -129,6 +129,12 @@ give_data() {
 	fi
 }
 
+# parses PROGRAM FLAG... fails with etcd's own objection. It reads its flags before it prints its version.
+parses() {
+	said=$(env -i ETCD_UNSUPPORTED_ARCH="${ETCD_UNSUPPORTED_ARCH-}" PATH="$PATH" "$@" --version 2>&1 9>&-) ||
+		fail "$1 refuses etcd.settings: ${said%%"$newline"*}"
+}
+
 # A drop-in is ignored until a reload, whatever systemd says about needing one.
 reload() { try systemctl --no-ask-password daemon-reload; }
 
