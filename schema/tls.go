@@ -169,6 +169,7 @@ func (d *decoder) checkCredentials(n *node) {
 		const remedy = "Name the authority's certificate and key on the management host. `quorate init` creates them for a new cluster."
 		d.need(b.issuer.at, "certFile", b.issuer.certFile.at, remedy)
 		d.need(b.issuer.at, "keyFile", b.issuer.keyFile.at, remedy)
+		d.checkIssuedPaths(b, n.Etcd.Access)
 		return
 	}
 	const remedy = "Add its path, or set tls.issuer to have Quorate issue the certificates."
@@ -189,6 +190,27 @@ func (d *decoder) checkCredentials(n *node) {
 	check("peer", b.peer, urls.peer, urls.listenPeer)
 	check("server", b.server, urls.client, urls.listenClient, urls.metrics)
 	check("client", b.client, urls.client)
+}
+
+// checkIssuedPaths keeps one issued file from overwriting what another, or the issuer, depends on.
+func (d *decoder) checkIssuedPaths(b securityBlock, access Access) {
+	server, peer := d.certFiles(b.server, access), d.certFiles(b.peer, access)
+	shared := func(a, b string) bool { return a != "" && a == b }
+	if shared(server.CertFile, peer.CertFile) != shared(server.KeyFile, peer.KeyFile) {
+		d.fail(b.peer.at, "duplicate-file", "tls.server and tls.peer share only one of certFile and keyFile, and each issued certificate has a key of its own",
+			"Give both the same two paths, or different ones.")
+	}
+	issuer := d.certFiles(b.issuer, AccessLocal)
+	local := []certBlock{b.client}
+	if access == AccessLocal {
+		local = append(local, b.server, b.peer)
+	}
+	for _, block := range local {
+		files := d.certFiles(block, AccessLocal)
+		if slices.ContainsFunc([]string{files.CertFile, files.KeyFile}, func(path string) bool { return shared(path, issuer.CertFile) || shared(path, issuer.KeyFile) }) {
+			d.fail(block.at, "duplicate-file", "certFile or keyFile is the issuer's own, which an issued certificate would overwrite", "Name another path, or leave it out for the default.")
+		}
+	}
 }
 
 // need is require for a field that either of two overlaid structs may hold.

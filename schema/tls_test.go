@@ -69,6 +69,8 @@ func TestClient(t *testing.T) {
 	checkVerdicts(t, []verdict{
 		{"another client", second(`tls: client: certFile: "/b"`), 2, "client-differs", "a and b differ in tls.client"},
 		{"another issuer", second(`tls: issuer: validFor: "1h"`), 2, "client-differs", "a and b differ in tls.issuer"},
+		{"one key for two issued certificates", second(`tls: {server: keyFile: "/k", peer: keyFile: "/k"}`), 2, "duplicate-file", "a key of its own"},
+		{"the issuer's key as the client's", oneHost + "\netcd: tls: client: keyFile: \"ca.key\"", 2, "duplicate-file", "would overwrite"},
 		{"one login", second(login), 2, "client-differs", "a and b differ in auth"},
 		{"the same, spelt otherwise", second(`tls: issuer: {certFile: "./ca.crt", validFor: "2160h"}`), 0, "", ""},
 		{"a retired member's", oneHost + nodeLine("b", "b", `state: "absent", etcd: `+login), 0, "", ""},

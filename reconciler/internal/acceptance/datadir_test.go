@@ -233,7 +233,7 @@ func TestAChangedDataDirIsNotAWipe(t *testing.T) {
 	l.nodes["cp3"].dataDir = l.root + "/elsewhere"
 	l.obey(problem, "mv ")
 	l.converge("etcd.clear cp3", "etcd.start cp3")
-	if l.id("cp3") != id || exists(old+".quorate/config") {
+	if l.id("cp3") != id || exists(old+".quorate/config.json") {
 		t.Fatal("want the same member, and nothing left of its old configuration")
 	}
 }

@@ -120,3 +120,23 @@ func (l *lab) promoteByHand(name string) {
 		return err
 	})
 }
+
+func TestMovingAnExternalMembersDataLeavesItsVendorAlone(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1)
+	env, old := l.root+"/kube.env", l.root+"/hosts/cp1"
+	must(t, os.WriteFile(env, []byte("ETCD_ENV=in-use\n"), 0o600))
+	l.hosts = fmt.Sprintf(`etcd: {access: "local", runner: "external", cleanup: envKeys: %q: ["ETCD_ENV"]}`, env)
+	l.declareDirs()
+	_, stop := l.byHand("vendor", "cp1")
+	l.converge()
+
+	stop()
+	l.nodes["cp1"].dataDir = l.root + "/moved"
+	l.obey(l.blocked("datadir-changed", "cp1"), "mv ")
+	l.byHand("vendor", "cp1")
+	l.converge("etcd.clear cp1")
+	if left, err := os.ReadFile(env); err != nil || string(left) != "ETCD_ENV=in-use\n" || exists(old+".quorate/marker.json") {
+		t.Fatalf("want only the old marker gone, got %q, %v", left, err)
+	}
+}

@@ -219,7 +219,7 @@ func TestHostsThatAreOnlyOutOfSight(t *testing.T) {
 
 func TestHostsSayWhyEtcdFailsAndChangeTheirAddress(t *testing.T) {
 	t.Parallel()
-	l := newHostLab(t, 3)
+	l := newHostLab(t, 4)
 	a := l.withIssuer()
 	h3 := l.nodes["h3"]
 	delete(l.nodes, "h3")
@@ -242,6 +242,13 @@ func TestHostsSayWhyEtcdFailsAndChangeTheirAddress(t *testing.T) {
 	l.nodes["h2"].etcd, l.nodes["h3"] = "", h3
 	l.follow(l.plan())
 	l.settled()
+
+	t.Log("another unit, or another machine, is not a way to move a member")
+	h3.etcd = `unit: "other.service"`
+	l.blocked("runner-changed", "h3")
+	h3.etcd, h3.address = "", l.host("h4").Address
+	l.mentions(l.blocked("datadir-changed", "h3").Remedy, "put its address back")
+	h3.address = l.host("h3").Address
 
 	t.Log("a host gets a second address, and its member moves there")
 	id, address := l.id("h3"), h3.address+"3"

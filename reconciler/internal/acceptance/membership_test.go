@@ -49,7 +49,7 @@ func TestLifeOfACluster(t *testing.T) {
 			l.converge(slices.Concat(joins("cp4"), leaves("cp1"))...)
 			l.awaitExit("cp1")
 			l.quarantined("cp1", id)
-			if dir := l.dataDir("cp1"); exists(dir+"/member") || exists(dir+".quorate/config") || exists(dir+".quorate/marker") {
+			if dir := l.dataDir("cp1"); exists(dir+"/member") || exists(dir+".quorate/config.json") || exists(dir+".quorate/marker.json") {
 				t.Fatal("the retired host keeps its data or its configuration")
 			}
 

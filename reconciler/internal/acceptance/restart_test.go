@@ -1,6 +1,7 @@
 package acceptance
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -174,4 +175,29 @@ exec quorate builtin-etcd "$@"
 
 	l.extra = ""
 	l.converge(slices.Concat(each("etcd.clear", "cp1", "cp2", "cp3"), each("etcd.start", "cp1", "cp2", "cp3"))...)
+}
+
+func TestAStrangersEtcdWhoseDataWasDeletedBlocksAJoin(t *testing.T) {
+	t.Parallel()
+	l := running(t, 1)
+	l.member("cp2")
+	_, stop := l.byHand("another", "cp2")
+	l.wipe("cp2")
+	l.mentions(l.blocked("process-unknown", "cp2").Remedy, "stop and disable")
+	stop()
+	l.converge(joins("cp2")...)
+}
+
+func TestAHostThatCannotBeMarkedHoldsNoRepairUp(t *testing.T) {
+	t.Parallel()
+	l := running(t, 3)
+	records := l.dataDir("cp1") + ".quorate"
+	must(t, errors.Join(os.Remove(records+"/marker.json"), os.Remove(records+"/lock"), os.Symlink(l.root+"/no/such/file", records+"/lock")))
+	l.kill("cp3")
+	l.mentions(l.run(0, "apply", "--yes").String(), "done     etcd.start cp3", "marker could not be left")
+	must(t, os.Remove(records+"/lock"))
+	l.converge()
+	if !exists(records + "/marker.json") {
+		t.Fatal("the next apply did not mark it")
+	}
 }

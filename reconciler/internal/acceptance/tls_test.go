@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -248,6 +249,11 @@ func TestACertificateFaultIsNotADeadMember(t *testing.T) {
 		n.etcd = ""
 	}
 	l.blocked("tls-mismatch", "cp1")
+	must(t, syscall.Kill(pid, syscall.SIGKILL))
+	l.awaitExit("cp3")
+	if status := l.status(report.Unavailable); status.Members[2].Alive {
+		t.Fatalf("a URL that was never tried counts as alive:\n%s", status)
+	}
 }
 
 func TestACertificateThatWouldNotFitBlocksBeforeAnyChange(t *testing.T) {

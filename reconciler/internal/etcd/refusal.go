@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/url"
 	"strings"
 	"time"
 
@@ -30,6 +31,10 @@ func refuse(code world.Code, detail string) error {
 // gRPC keeps only the text of a failed handshake, and often not even that, so it shakes hands once more.
 func (c *Client) Refusal(ctx context.Context, rawURL string, err error) *world.Refusal {
 	if refused, ok := errors.AsType[*refusalError](err); ok {
+		// A URL that could not even be tried is no sign of life.
+		if refused.refusal.Code == world.TLSMismatch && !listens(ctx, rawURL) {
+			return nil
+		}
 		return &refused.refusal
 	}
 	if wantsLogin(err) {
@@ -52,6 +57,15 @@ func (c *Client) Refusal(ctx context.Context, rawURL string, err error) *world.R
 		return &world.Refusal{Code: world.TLSMismatch, Detail: "it speaks TLS, and the URL says http"}
 	}
 	return nil
+}
+
+func listens(ctx context.Context, rawURL string) bool {
+	u, err := url.Parse(rawURL)
+	if err != nil {
+		return false
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", u.Host)
+	return err == nil && conn.Close() == nil
 }
 
 func shakeHands(ctx context.Context, address string, config *tls.Config) error {

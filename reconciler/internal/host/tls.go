@@ -30,6 +30,14 @@ func TLSPaths(tls world.TLS) (certificates, keys []string) {
 	return slices.Compact(certificates), slices.Compact(keys)
 }
 
+// IssuedPaths are the files that are the member's alone. A CA file is not: another member or the issuer may use it.
+func IssuedPaths(tls world.TLS) []string {
+	if !tls.Issued {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Concat(TLSPaths(tls)), func(path string) bool { return path == tls.Server.CAFile || path == tls.Peer.CAFile })
+}
+
 // certificatesIn returns the CERTIFICATE blocks of a PEM text, and nothing else that it holds.
 func certificatesIn(text []byte) []byte {
 	var kept []byte
@@ -85,10 +93,7 @@ func (f Folder) Retired(path string) string {
 
 // Retire takes away the files that Quorate issued, if it did, and keeps them in the folder.
 func (l *Lock) Retire(tls world.TLS) error {
-	if !tls.Issued {
-		return nil
-	}
-	for _, path := range slices.Concat(TLSPaths(tls)) {
+	for _, path := range IssuedPaths(tls) {
 		content, err := os.ReadFile(path)
 		if Absent(err) {
 			continue

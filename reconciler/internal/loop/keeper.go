@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/etcd"
@@ -38,11 +39,16 @@ type keeper struct {
 	mirrorFault error
 	filesKept   bool
 
-	rival, locking, marking wait
+	// marked are the sites that this run has tried to mark, and warnings say where that failed.
+	marked   []world.SiteKey
+	warnings []world.Problem
+
+	rival, locking wait
 }
 
 // keep writes down what apply has observed. If it is not ready, the round ends there.
 func (k *keeper) keep(ctx context.Context, obs *observe.Observation, res planner.Result, x execute.Executor) (next verdict, ready bool, err error) {
+	res.Unmarked = slices.DeleteFunc(res.Unmarked, func(c world.HostChange) bool { return slices.Contains(k.marked, c.Site.Key()) })
 	mirrored := res.Writable && obs.Mirror != nil
 	remembered, records := k.stamp(obs, res.Memory)
 	behind := mirrored && !obs.Mirror.Holds(records, remembered.Generation)
@@ -181,6 +187,7 @@ func (k *keeper) acquire(ctx context.Context, obs *observe.Observation) error {
 	return nil
 }
 
+// mark gives each site one try. A marker is only a second line of defence, so no repair waits for it.
 func (k *keeper) mark(ctx context.Context, x execute.Executor, changes []world.HostChange) error {
 	for _, change := range changes {
 		marking, cancel := context.WithTimeout(ctx, stepTimeout)
@@ -189,8 +196,11 @@ func (k *keeper) mark(ctx context.Context, x execute.Executor, changes []world.H
 		if errors.Is(err, site.ErrSuperseded) {
 			return err
 		}
-		if err != nil && (!execute.IsNotYet(err) || k.marking.during(true) > patience) {
-			return fmt.Errorf("cannot leave the cluster's marker beside %s: %w. Let this user write to the folder that holds it", change.Site.DataDir, err)
+		if k.marked = append(k.marked, change.Site.Key()); err != nil {
+			k.warnings = append(k.warnings, world.Problem{
+				Code: world.StepFailed, Remedy: "Mend the cause; the next apply tries again.",
+				Message: fmt.Sprintf("the cluster's marker could not be left beside %s: %v", change.Site.Path(change.Site.DataDir), err),
+			})
 		}
 	}
 	return nil

@@ -95,7 +95,7 @@ func Run(ctx context.Context, job Job) (End, error) {
 	}
 	defer func() { r.keeper.lease.Release(ctx) }()
 	err = r.rounds(ctx)
-	r.end.Done = tracker.done
+	r.end.Done, r.end.Result.Warnings = tracker.done, append(r.end.Result.Warnings, r.keeper.warnings...)
 	return r.end, err
 }
 

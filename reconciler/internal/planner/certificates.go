@@ -139,9 +139,9 @@ func (m *model) explainCertificates() {
 
 // warnOfExpiry leaves an issued certificate out, since its renewal is a step.
 func (m *model) warnOfExpiry(node string, c *world.Certificate, path string, issued bool) {
-	warn := func(node, what string, end time.Time) {
+	warn := func(node, what string, end time.Time, remedy string) {
 		problem := world.Problem{
-			Code: world.CertificateExpiring, Node: node, Remedy: "Renew it before then.",
+			Code: world.CertificateExpiring, Node: node, Remedy: remedy,
 			Message: fmt.Sprintf("%s expires at %s", what, end.Format(time.RFC3339)),
 		}
 		if left := end.Sub(m.obs.At); left > 0 && left < warnBefore && !slices.Contains(m.warnings, problem) {
@@ -149,10 +149,11 @@ func (m *model) warnOfExpiry(node string, c *world.Certificate, path string, iss
 		}
 	}
 	if !issued {
-		warn(node, "the certificate "+path, c.NotAfter)
+		warn(node, "the certificate "+path, c.NotAfter, "Renew it before then.")
 	}
 	if authority := c.TrustedBy(c.Trusts); authority != nil {
-		warn("", "the authority "+authority.Subject, authority.NotAfter)
+		warn("", "the authority "+authority.Subject, authority.NotAfter,
+			"Renew it with the same key, put it in every caFile, here and on the hosts, and then restart the members one at a time: etcd reads that file only when it starts.")
 	}
 }
 

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -110,7 +111,8 @@ func (m *model) clear(p *place, reason string) {
 
 func (m *model) clean(p *place, step world.Step) {
 	step.Lane, step.Node, step.Host = world.LaneCleanup, p.node, p.change()
-	if c := p.site.Cleanup; c != nil {
+	step.Host.Site = m.withoutShared(p)
+	if c := step.Host.Site.Cleanup; c != nil {
 		step.Disruptive, step.Reason = true, step.Reason+describeCleanup(c)
 	}
 	if m.quorum {
@@ -118,8 +120,36 @@ func (m *model) clean(p *place, step world.Step) {
 	}
 	if m.add(step) {
 		disk := world.Disk{State: world.DiskEmpty, Mount: p.host.Disk.Mount, WALMount: p.host.Disk.WALMount}
-		p.host, p.record, p.departed, p.certificates = world.Host{Fence: p.host.Fence, Disk: disk}, nil, false, p.withdrawn()
+		p.host, p.record, p.departed, p.certificates = world.Host{Fence: p.host.Fence, Disk: disk}, nil, false, p.withdrawn(step.Host.Site.TLS.Issued)
 	}
+}
+
+// withoutShared is the site less what a current member on the same machine
+// depends on, as after its data dir was moved: the vendor's stack, and the certificates.
+func (m *model) withoutShared(p *place) world.Site {
+	site := p.site
+	for _, x := range m.members {
+		home := x.home
+		if home == nil || home == p || home.site.SSH.Host != site.SSH.Host && (p.host.Machine == "" || home.host.Machine != p.host.Machine) {
+			continue
+		}
+		if site.Cleanup != nil && (x.node == p.node || home.runsIn(site.Cleanup.StopUnits)) {
+			site.Cleanup = nil
+		}
+		if world.Overlap(keysOf(home.site.TLS), keysOf(site.TLS)) {
+			site.TLS.Issued = false
+		}
+	}
+	return site
+}
+
+func (p *place) runsIn(units []string) bool {
+	own := cmp.Or(p.host.Process.Unit, p.site.Unit)
+	return slices.ContainsFunc(units, func(unit string) bool { return unit == own || unit+".service" == own })
+}
+
+func keysOf(tls world.TLS) []string {
+	return filter([]string{tls.Server.KeyFile, tls.Peer.KeyFile}, func(path string) bool { return path != "" })
 }
 
 func describeCleanup(c *world.Cleanup) string {

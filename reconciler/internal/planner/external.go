@@ -66,6 +66,9 @@ func (m *model) readyForExternalJoin(s *seat) bool {
 		m.report(*problem)
 		return false
 	}
+	if m.failure(func(f world.Step) bool { return f.Lane == world.LaneCleanup && f.Node == s.Node }) != nil {
+		return false
+	}
 	// A join that began after the members were listed shows as a running etcd with files of its own.
 	return m.content(s.place) == Empty || s.place.host.Process.Running
 }

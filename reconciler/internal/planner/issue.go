@@ -15,7 +15,7 @@ import (
 // issueCertificates needs no quorum, since an expired certificate may be why none is seen.
 func (m *model) issueCertificates() {
 	issuer := m.obs.Certificates.Issuer
-	if issuer == nil {
+	if issuer == nil || m.cfg.Client.Issuer == nil {
 		return
 	}
 	for _, x := range m.members {
@@ -144,12 +144,12 @@ func (m *model) issued(old *world.Certificate, order world.Order) *world.Certifi
 }
 
 // withdrawn predicts the certificates of a site that was cleared.
-func (p *place) withdrawn() world.SiteCertificates {
+func (p *place) withdrawn(issued bool) world.SiteCertificates {
 	gone := func(c *world.Certificate) *world.Certificate {
-		if c == nil || !p.site.TLS.Issued {
+		if c == nil || !issued {
 			return c
 		}
-		return &world.Certificate{Files: c.Files, Fault: c.Files.CertFile + " is set aside by the cleanup"}
+		return &world.Certificate{Files: c.Files, Trusts: c.Trusts, Fault: c.Files.CertFile + " is set aside by the cleanup"}
 	}
 	return world.SiteCertificates{Server: gone(p.certificates.Server), Peer: gone(p.certificates.Peer)}
 }

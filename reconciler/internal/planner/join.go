@@ -61,6 +61,9 @@ func (m *model) seatReady(s *seat) bool {
 		m.report(*problem)
 		return false
 	}
+	if p := s.place; m.content(p) == Empty && p.host.Process.Running {
+		m.block(world.ProcessUnknown, s.Node, fmt.Sprintf("%s, but an etcd still runs from it", m.detail(p)), fmt.Sprintf("If its data was deleted on purpose, %sstop and disable that etcd.", p.there()))
+	}
 	// Anything else in the dir is waiting for a cleanup, which reports its own failure.
 	return m.binaryFits(s) && m.content(s.place) == Empty && !s.place.host.Process.Running && m.certificatesFit(s)
 }

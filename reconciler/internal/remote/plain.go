@@ -23,7 +23,7 @@ func (external) calls(place) (before, after script) { return nil, nil }
 
 func (external) judge(v *view) {
 	if v.user != nil && !v.user.contained() && v.user.unit() != "" {
-		v.host.Process.Log = journalCommand(v.user.unit())
+		v.host.Process.Unit, v.host.Process.Log = v.user.unit(), journalCommand(v.user.unit())
 	}
 }
 

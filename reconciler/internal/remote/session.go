@@ -315,8 +315,8 @@ func (s *Session) Clear(ctx context.Context) error {
 	return s.change(ctx, "clear the configuration of", func(v *view) (script, error) {
 		orders, err := s.supervisor().clear(v)
 		// If the unit or manifest is another etcd's, the certificates may be too.
-		if v.TLS.Issued && (v.elsewhere == "" || v.host.Process.Unknown == "") {
-			for _, name := range slices.Concat(host.TLSPaths(v.TLS)) {
+		if v.elsewhere == "" {
+			for _, name := range host.IssuedPaths(v.TLS) {
 				orders.call("take", name, v.folder.Retired(name))
 			}
 		}

@@ -130,6 +130,8 @@ type Process struct {
 	Returning bool `json:"returning,omitempty"`
 	// PID is 0 when the process could not be identified.
 	PID int `json:"pid,omitempty"`
+	// Unit is the systemd unit in which an external etcd runs, if it does in one.
+	Unit string `json:"unit,omitempty"`
 	// Managed is true when Quorate started it.
 	Managed bool `json:"managed,omitempty"`
 	// Frozen is true when it is suspended by a signal.
