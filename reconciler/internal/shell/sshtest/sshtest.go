@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -32,10 +33,51 @@ type Options struct {
 
 // Start runs a server until the test ends, and returns how to reach it. The identity and known_hosts
 // files are its own, and the identity's public half, with the suffix ".pub", is its authorized_keys.
-// Without sshd it skips the test, except in CI.
+// Without sshd, or for an account that is locked or has no shell, it skips the test, except in CI.
 func Start(tb testing.TB, options Options) world.SSH {
 	tb.Helper()
 	sshd := Program(tb, "sshd")
+	account.checked.Do(func() { account.unfit = logIn(start(tb, sshd, Options{})) })
+	if account.unfit != nil {
+		lacking(tb, fmt.Sprintf("an account that sshd lets in (%v)", account.unfit))
+	}
+	return start(tb, sshd, options)
+}
+
+var account struct {
+	checked sync.Once
+	unfit   error
+}
+
+// logIn uses none of the code under test, so a fault there is never taken for a reason to skip.
+func logIn(server world.SSH) error {
+	key, err := os.ReadFile(server.IdentityFile)
+	if err != nil {
+		return err
+	}
+	signer, err := ssh.ParsePrivateKey(key)
+	if err != nil {
+		return err
+	}
+	known, err := knownhosts.New(server.KnownHostsFile)
+	if err != nil {
+		return err
+	}
+	client, err := ssh.Dial("tcp", net.JoinHostPort(server.Host, strconv.Itoa(server.Port)),
+		&ssh.ClientConfig{User: server.User, Auth: []ssh.AuthMethod{ssh.PublicKeys(signer)}, HostKeyCallback: known})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = client.Close() }()
+	session, err := client.NewSession()
+	if err != nil {
+		return err
+	}
+	return session.Run("true")
+}
+
+func start(tb testing.TB, sshd string, options Options) world.SSH {
+	tb.Helper()
 	me, err := user.Current()
 	check(tb, err)
 	if os.Geteuid() == 0 {
@@ -147,11 +189,16 @@ func Program(tb testing.TB, name string) string {
 			return path
 		}
 	}
-	if os.Getenv("CI") != "" {
-		tb.Fatalf("OpenSSH's %s is required in CI", name)
-	}
-	tb.Skipf("this test needs OpenSSH's %s", name)
+	lacking(tb, "OpenSSH's "+name)
 	return ""
+}
+
+func lacking(tb testing.TB, what string) {
+	tb.Helper()
+	if os.Getenv("CI") != "" {
+		tb.Fatalf("CI needs %s", what)
+	}
+	tb.Skipf("this test needs %s", what)
 }
 
 func check(tb testing.TB, err error) {
