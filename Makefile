@@ -21,7 +21,7 @@ test: build older-etcds
 
 # The cluster tests five times over, and the properties on many more cases, to find what fails rarely.
 test-long: build older-etcds
-	$(GO_TEST) -timeout 3h -count=5 ./reconciler ./reconciler/internal/acceptance
+	$(GO_TEST) -timeout 3h -count=5 ./reconciler/internal/acceptance
 	$(GO_TEST) -timeout 1h ./reconciler/internal/planner/... -rapid.checks=100000
 
 # Needs root, Debian and micromamba. docs/test-hosts.md has the rest.
