@@ -18,7 +18,7 @@ func (m *model) bootstrap() {
 	wanted := m.wanted()
 	ready := true
 	for _, s := range wanted {
-		ready = m.mayFound(s) && m.seatReady(s) && ready
+		ready = m.mayFound(s) && m.unclaimed(s) && m.seatReady(s) && ready
 	}
 	for _, s := range m.seats {
 		if s.Declared && !s.Wanted && s.place != nil {
@@ -60,6 +60,17 @@ func (m *model) bootstrap() {
 			x.seat.member = x
 		}
 	}
+}
+
+// unclaimed matters when a void bootstrap is remembered, which keeps a marker from being taken for the cluster.
+func (m *model) unclaimed(s *seat) bool {
+	marker := s.place.host.Marker
+	if marker == nil || marker.Name != m.cfg.Cluster.Name || m.identity.Owns(marker.Cluster) || m.released(marker.Cluster) {
+		return true
+	}
+	m.block(world.DataDirForeign, s.Node, fmt.Sprintf("its host is marked as that of another cluster of this name, %s", marker.Cluster),
+		fmt.Sprintf("If that cluster is gone, add `etcd: quarantineCluster: %q` to the node.", marker.Cluster))
+	return false
 }
 
 // bootstrapIsVoid reports whether a recorded bootstrap can be dropped for a new

@@ -23,6 +23,25 @@ func TestRareHistories(t *testing.T) {
 			nodes: numbered(2), history: []event{apply, {"retire", 0, 0}, {"move", 1, 1}, {"kill all", 0, 0}},
 			steps: []string{"etcd.start n1", "etcd.start n2", "member.remove n1", "datadir.quarantine n1", "member.update n2", "etcd.restart n2"},
 		},
+		"a learner that has moved is restarted before it gets a vote": {
+			nodes: numbered(1), history: []event{apply, {"add", 0, 0}, {"crash", 0, 2}, {"move", 1, 2}},
+			steps: []string{"member.update n2", "etcd.restart n2", "member.promote n2"},
+		},
+		"the forecast of a cold start goes on when no version is known yet": {
+			nodes: numbered(2), history: []event{firstFounderOnly, {"kill all", 0, 0}, {"retire", 0, 0}, {"crash", 0, 1}, {"add", 0, 0}},
+			steps: []string{"etcd.start n1", "member.add n3", "etcd.start n3", "member.promote n3", "member.remove n1", "datadir.quarantine n1"},
+		},
+		"a founder stays with its node while that waits for another's data dir": {
+			nodes: numbered(5), history: []event{firstFounderOnly, {"rename", 4, 6}, {"replace", 3, 4}},
+			steps: []string{
+				"etcd.start n2", "etcd.start n3", "member.remove n4", "member.remove n5",
+				"member.add n5", "etcd.start n5", "member.promote n5", "member.add n6", "etcd.start n6", "member.promote n6",
+			},
+		},
+		"a founder that was wiped before it announced itself is not restarted": {
+			nodes: numbered(3), history: []event{firstFounderOnly, {"delete", 0, 0}, {"add", 0, 1}, {"freeze", 0, 0}, {"wipe running", 0, 0}},
+			steps: []string{"etcd.start n2", "etcd.start n3", "member.update n1"}, blocked: []world.Code{world.MemberNotServing},
+		},
 		"a join does not settle an ambiguous match": {
 			nodes: numbered(2), history: []event{apply, {"delete", 1, 0}, {"add", 0, 4}, {"add", 3, 2}},
 			blocked: []world.Code{world.MemberAmbiguous},

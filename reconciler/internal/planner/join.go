@@ -41,6 +41,10 @@ func (m *model) addressIsFree(s *seat) bool {
 // hasLearners must hold before any add: an older etcd ignores the request for a learner, and adds a voter.
 func (m *model) hasLearners(s *seat) bool {
 	version := m.clusterMinor()
+	// The forecast of a cold start may not know it yet. A member that serves always tells.
+	if version == 0 && len(m.obs.Serving(m.identity.ID)) == 0 {
+		return true
+	}
 	if version < oldestMinor {
 		m.block(world.NoLearners, s.Node, fmt.Sprintf("it cannot join: etcd 3.%d has no learners, and a voter that fails to start can cost the quorum", version),
 			`Upgrade the cluster to etcd 3.4, or add the member yourself and set the node's etcd.join to "external".`)
@@ -129,6 +133,8 @@ func (m *model) finishJoin() bool {
 			if m.restart(x, []string{lastingConfiguration}) {
 				return true
 			}
+		// It gets no vote until it has been restarted where the others look for it.
+		case len(m.changesNeedingRestart(x)) > 0:
 		case x.condition == running || x.condition == fresh && x.home.runExternally():
 			if m.promote(x) {
 				return true

@@ -91,7 +91,8 @@ func (m *model) holderOfNewURL(x *member) *member {
 // changesNeedingRestart lists the names and addresses that the running etcd does not have yet.
 // One that Quorate did not start is restarted only for what changed in the files after it was adopted.
 func (m *model) changesNeedingRestart(x *member) []string {
-	if x.condition != running || x.Learner || x.home.runExternally() {
+	// One that has yet to write its log, or has lost it, could not start again.
+	if x.condition != running || x.home.runExternally() || !m.holds(x.home, x) {
 		return nil
 	}
 	want, p := x.seat.Etcd, x.home
@@ -166,8 +167,8 @@ func (m *model) restart(x *member, changes []string) bool {
 	if x.home.host.Process.Managed && x.home.configuredFor(x) {
 		step.Host.Former = x.home.host.Config
 	}
-	// Until a learner answers it may have no log, and could not start from the new manifest.
-	if x.Learner && x.answer == nil {
+	// Until a learner has announced itself, its log may not say enough to start from.
+	if x.Learner && x.answer == nil && !x.Started() {
 		step.Waiting = fmt.Sprintf("%s is %s", x.node, m.state(x))
 	}
 	if m.restartMeansDowntime() && !x.Learner {

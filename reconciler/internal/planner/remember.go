@@ -51,8 +51,12 @@ func (m *model) siteRecords() map[world.SiteKey]world.SiteRecord {
 		case x != nil && x.problem != nil && x.problem.Code == world.MemberAmbiguous:
 		case x != nil:
 			record = m.recordOf(x)
+		case content == Empty && m.waitsForItsHome(record.Member):
 		case content == Removed:
-			record.Member = p.host.Disk.Member
+			// A node that has inherited the data dir keeps it once that is clean.
+			if record.Member = p.host.Disk.Member; p.seat != nil {
+				record.Node = p.node
+			}
 		case content.obscure() && m.owed(p):
 		case content == HalfInitialised && m.owed(p):
 		case content == Empty && m.stillSetUp(p) && m.owed(p):
@@ -66,6 +70,12 @@ func (m *model) siteRecords() map[world.SiteKey]world.SiteRecord {
 		}
 	}
 	return records
+}
+
+// waitsForItsHome reports whether the member's declared data dir is still another's, so that its old record is the only one.
+func (m *model) waitsForItsHome(id world.MemberID) bool {
+	x := m.memberByID(id)
+	return x != nil && x.home != nil && m.resident(x.home) != x
 }
 
 func (m *model) recordOf(x *member) world.SiteRecord {

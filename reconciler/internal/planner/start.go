@@ -70,8 +70,11 @@ func (m *model) coldStart() {
 	if slices.ContainsFunc(up, func(x *member) bool { return x.refusal != nil }) {
 		return
 	}
-	for _, x := range up {
-		x.alive, x.serving = true, true
+	// One that runs on without its data was not counted on, but serves all the same.
+	for _, x := range voters {
+		if slices.Contains(up, x) || x.condition == lost && x.alive && !x.frozen() {
+			x.alive, x.serving = true, true
+		}
 	}
 	m.quorum = true
 }
