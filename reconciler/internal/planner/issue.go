@@ -35,7 +35,7 @@ func (m *model) issueCertificates() {
 	for _, s := range m.wanted() {
 		p := s.place
 		vacant := s.member == nil && m.inTheWay(s) == nil && m.content(p) == Empty && !p.host.Process.Running
-		if s.Site.TLS.Issued && m.obstacle(p) == nil && (vacant || s.member != nil && s.member.home == p && s.member.condition != lost) {
+		if s.Site.TLS.Issued && m.obstacle(p) == nil && !p.supervisorChanged() && (vacant || s.member != nil && s.member.home == p && s.member.condition != lost) {
 			m.issueFor(s)
 		}
 	}
