@@ -84,8 +84,11 @@ linters:
               desc: what observes or acts makes no choices
             - pkg: github.com/quorate/quorate/reconciler/internal/loop
               desc: the loop is above this layer
+        reporting:
+          files: ["**/reconciler/internal/**", "!**/internal/loop/**", "!**/internal/web/**", "!**/internal/audit/**", "!$test"]
+          deny:
             - pkg: github.com/quorate/quorate/reconciler/report
-              desc: only the loop and the verbs report
+              desc: only the loop, the verbs, the status server and the audit log report
         adapters:
           files: ["**/reconciler/internal/**", "!**/internal/loop/**", "!$test"]
           deny:

@@ -54,6 +54,8 @@ type State string
 const (
 	StatePresent State = "present"
 	StateAbsent  State = "absent"
+	// StateMaintenance is a node that should exist, and is observed but never touched.
+	StateMaintenance State = "maintenance"
 )
 
 // Node is one machine.
@@ -177,6 +179,10 @@ type Policy struct {
 	Prune       bool
 	MaxPrune    MaxPrune
 	JoinTimeout time.Duration
+	// Interval is the longest that a watcher goes without observing everything.
+	Interval time.Duration
+	// PruneAfter and RepairAfter are how long a watcher sees something missing from the files, or a member broken, before it acts.
+	PruneAfter, RepairAfter time.Duration
 }
 
 // MaxPrune is the most that may be missing from the files and still be pruned.

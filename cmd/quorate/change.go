@@ -20,14 +20,6 @@ const defaultTimeout = 30 * time.Minute
 type verb func(*reconciler.Reconciler, context.Context, reconciler.RunOptions) (report.Outcome, error)
 
 func (c *cli) changeCommands() []*cobra.Command {
-	var prune bool
-	apply := c.changeCommand("apply [DIR]", "Make the members, the data dirs and the subnets match the files",
-		func(r *reconciler.Reconciler, ctx context.Context, opts reconciler.RunOptions) (report.Outcome, error) {
-			opts.Prune = prune
-			return r.Apply(ctx, opts)
-		})
-	apply.Flags().BoolVar(&prune, "prune", false, pruneUsage)
-
 	var clusterID string
 	accept := c.changeCommand("accept [DIR] --cluster-id ID", "Take a cluster that was restored by hand for the one that the files describe",
 		func(r *reconciler.Reconciler, ctx context.Context, opts reconciler.RunOptions) (report.Outcome, error) {
@@ -43,7 +35,7 @@ func (c *cli) changeCommands() []*cobra.Command {
 	requiredFlag(forget, &node, "node", "the node's `name`")
 
 	return []*cobra.Command{
-		apply, accept, forget,
+		c.applyCommand(), accept, forget,
 		c.changeCommand("stop [DIR]", "Stop every member until the next apply", (*reconciler.Reconciler).Stop),
 		c.changeCommand("destroy [DIR]", "Stop every member, quarantine its data and forget the cluster", (*reconciler.Reconciler).Destroy),
 		c.changeCommand("purge [DIR]", "Delete quarantined data for good", (*reconciler.Reconciler).Purge),

@@ -29,6 +29,8 @@ type Job struct {
 	Timeout   time.Duration
 	// Confirm is shown the plan before the first change, and again before a disruptive step that was not in it.
 	Confirm func(*observe.Observation, planner.Result) error
+	// Permit, if set, is shown the plan of every round before anything is written. An error from it ends the run.
+	Permit func(*observe.Observation, planner.Result) error
 	// Progress is never called concurrently.
 	Progress func(report.Event)
 }
@@ -142,6 +144,11 @@ func (r *run) round(ctx context.Context) (verdict, error) {
 	r.tracker.reconcile(&obs.Observed, res.Steps)
 	r.end.Observation, r.end.Result = obs, res
 
+	if r.Permit != nil {
+		if err := r.Permit(obs, res); err != nil {
+			return pause, err
+		}
+	}
 	if stale, err := r.confirm(obs, res); stale || err != nil {
 		return goOn, err
 	}

@@ -1,0 +1,97 @@
+package report
+
+import "time"
+
+// Stale is the health in a WatchStatus whose observation is too old to vouch for, or has yet to be made.
+const Stale Health = "Stale"
+
+// WatchStatus is what a running watcher knows. Its problems include those of the source.
+type WatchStatus struct {
+	Status
+	// AgeSeconds is the age of the observation when this document was made. Past StaleAfterSeconds, Stale is true.
+	AgeSeconds        float64 `json:"ageSeconds"`
+	StaleAfterSeconds float64 `json:"staleAfterSeconds"`
+	Stale             bool    `json:"stale"`
+	// Role is what this watcher is doing.
+	Role   Role   `json:"role"`
+	Source Source `json:"source"`
+	// Hold is set while `pause` or `stop` keeps watchers from acting.
+	Hold *Hold `json:"hold,omitempty"`
+	// Watchers are all that etcd listed when it last served.
+	Watchers []Watcher `json:"watchers"`
+	// Steps is the pending plan.
+	Steps []Step `json:"steps"`
+	// History is the end of the audit log, oldest first.
+	History []Record `json:"history"`
+}
+
+// Role is what a watcher is doing.
+type Role string
+
+// The roles. Only an active watcher changes the cluster.
+const (
+	RoleActive Role = "active"
+	// RoleStandby: another watcher acts, or this one's files are older than those last applied.
+	RoleStandby Role = "standby"
+	// RolePaused: `pause` or `stop` holds it.
+	RolePaused Role = "paused"
+	// RoleYielding: a person's command is at work.
+	RoleYielding Role = "yielding"
+	RoleDryRun   Role = "dry-run"
+)
+
+// Source is where the files in force came from.
+type Source struct {
+	// Location is a folder, or a repository's URL without its credentials.
+	Location string `json:"location"`
+	// Branch and Path are set for a repository.
+	Branch string `json:"branch,omitempty"`
+	Path   string `json:"path,omitempty"`
+	// Commit is nil for files that are no commit's.
+	Commit *Commit `json:"commit,omitempty"`
+	// LoadedAt is when these files came into force, and CheckedAt when the source was last read or fetched with success.
+	LoadedAt  time.Time `json:"loadedAt"`
+	CheckedAt time.Time `json:"checkedAt,omitzero"`
+	// Problem is why newer files, if there are any, are not in force.
+	Problem *Problem `json:"problem,omitempty"`
+}
+
+// Commit is a git commit.
+type Commit struct {
+	ID      string    `json:"id"`
+	Author  string    `json:"author"`
+	Subject string    `json:"subject"`
+	Time    time.Time `json:"time"`
+}
+
+// Hold is a person's order that no watcher may act.
+type Hold struct {
+	// Command is "pause", "stop" or "destroy".
+	Command string    `json:"command"`
+	Since   time.Time `json:"since"`
+	// By is user@host.
+	By     string `json:"by"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// Watcher is one running `watch`.
+type Watcher struct {
+	Host     string    `json:"host"`
+	PID      int       `json:"pid"`
+	StateDir string    `json:"stateDir"`
+	Since    time.Time `json:"since"`
+	Role     Role      `json:"role"`
+}
+
+// Record is one line of the audit log.
+type Record struct {
+	Event
+	// Reason is why the step was planned.
+	Reason string `json:"reason"`
+	// Commit and Author are those of the files, and empty if they are no commit's.
+	Commit string `json:"commit"`
+	Author string `json:"author"`
+	// Command is the verb that ran, such as "apply" or "watch", and By is user@host.
+	Command string `json:"command"`
+	By      string `json:"by"`
+}
