@@ -2,11 +2,9 @@ package schema
 
 import (
 	"fmt"
-	"math"
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/quorate/quorate/schema/internal/eval"
 )
@@ -108,32 +106,4 @@ func matches(pattern, name string) bool {
 		rests = next
 	}
 	return len(rests) > 0
-}
-
-func (d *decoder) policy(v *eval.Value) Policy {
-	policy := Policy{MaxPrune: MaxPrune{Members: 1, Subnets: 10}, JoinTimeout: 5 * time.Minute}
-	if !d.object(v, policyFields) {
-		return policy
-	}
-	policy.Prune = d.boolean(v.Field("prune"))
-	if limits := v.Field("maxPrune"); d.object(limits, maxPruneFields) {
-		if n, ok := d.integer(limits.Field("members"), 0, math.MaxInt32); ok {
-			policy.MaxPrune.Members = n
-		}
-		if n, ok := d.integer(limits.Field("subnets"), 0, math.MaxInt32); ok {
-			policy.MaxPrune.Subnets = n
-		}
-	}
-	if timeout := v.Field("joinTimeout"); d.is(timeout, eval.String, `a duration such as "5m"`) {
-		policy.JoinTimeout, _ = parse(d, timeout, parseDuration)
-	}
-	return policy
-}
-
-func parseDuration(text string) (time.Duration, *flaw) {
-	duration, err := time.ParseDuration(text)
-	if err != nil || duration <= 0 {
-		return 0, invalid("is not a positive duration", `Write a number and a unit (ms, s, m or h), such as "90s" or "1h30m".`)
-	}
-	return duration, nil
 }

@@ -70,7 +70,7 @@ type Node struct {
 	// NoSubnet is true when the node says `subnets: []`.
 	NoSubnet bool
 	// Etcd describes the member that the node runs or, if it is being retired,
-	// would have run. It is nil for a present node whose role is unset.
+	// would have run. It is nil for a node whose role is unset, unless that is absent.
 	Etcd *Etcd
 }
 

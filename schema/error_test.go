@@ -62,7 +62,7 @@ func TestEveryMistakeIsReportedAtOnce(t *testing.T) {
 func TestErrorText(t *testing.T) {
 	_, err := tree{"c.cue": oneMember + "\npolicy: prun: true"}.load()
 	expectEqual(t, err.Error(),
-		"c.cue:2:9: policy.prun: unknown field; allowed here are prune, maxPrune, joinTimeout\n    Did you mean \"prune\"?")
+		"c.cue:2:9: policy.prun: unknown field; allowed here are prune, maxPrune, joinTimeout, interval, pruneAfter, repairAfter\n    Did you mean \"prune\"?")
 
 	_, err = tree{"c.cue": "import \"list\"\n" + oneMember + `for i in list.Range(0, 60, 1) {nodes: "w\(i)": {}}`}.load()
 	lines := strings.Split(err.Error(), "\n")

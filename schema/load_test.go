@@ -21,7 +21,10 @@ func TestDefaults(t *testing.T) {
 	config.Files = Files{}
 	expectEqual(t, config, &Config{
 		Cluster: Cluster{Name: "lab"},
-		Policy:  Policy{MaxPrune: MaxPrune{Members: 1, Subnets: 10}, JoinTimeout: 5 * time.Minute},
+		Policy: Policy{
+			MaxPrune: MaxPrune{Members: 1, Subnets: 10}, JoinTimeout: 5 * time.Minute,
+			Interval: 5 * time.Second, PruneAfter: time.Minute, RepairAfter: 10 * time.Minute,
+		},
 		Nodes: []Node{
 			{Name: "cp1", Address: "127.0.0.1", Role: RoleEtcd, State: StatePresent, Etcd: &Etcd{
 				Access: AccessLocal, Runner: RunnerProcess, Join: JoinLearner, Binary: BuiltinBinary, Name: "cp1",
@@ -60,7 +63,10 @@ func TestEveryFieldAndTheOverlay(t *testing.T) {
 			Issuer: &Issuer{CertFile: testDir + "/pki/ca.crt", KeyFile: "/secrets/ca.key", ValidFor: 48 * time.Hour},
 			Auth:   &Auth{User: "root", PasswordFile: "/secrets/password"},
 		},
-		Policy: Policy{Prune: true, MaxPrune: MaxPrune{Members: 0, Subnets: 25}, JoinTimeout: 90 * time.Second},
+		Policy: Policy{
+			Prune: true, MaxPrune: MaxPrune{Members: 0, Subnets: 25}, JoinTimeout: 90 * time.Second,
+			Interval: 2 * time.Second, PruneAfter: 0, RepairAfter: time.Hour,
+		},
 		Network: &Network{
 			Store: StoreFlannel, KeyPrefix: "/flannel/network",
 			Ranges: []Range{{prefix("10.128.0.0/14"), 23}, {prefix("fd00:10::/48"), 64}},

@@ -51,7 +51,8 @@ func (d *decoder) shared(root *eval.Value) *shared {
 	return &shared{d.ssh(root.Field("ssh"), sharedSSHFields), etcd, sync.OnceValue(func() *profile { return d.profile(*etcd) })}
 }
 
-func (n *node) present() bool { return n.State == StatePresent && !n.unsure }
+// present includes a node in maintenance, which keeps its address, its member and its subnet.
+func (n *node) present() bool { return n.State != StateAbsent && !n.unsure }
 
 func (n *node) isMember() bool { return n.present() && n.Role == RoleEtcd }
 
@@ -108,7 +109,7 @@ func (d *decoder) node(v *eval.Value, shared *shared) *node {
 	d.pins(n, v.Field("subnets"))
 
 	ssh, own := d.ssh(v.Field("ssh"), nodeSSHFields), d.etcd(v.Field("etcd"), nodeEtcdFields)
-	if n.Role != RoleUnset || n.State != StatePresent {
+	if n.Role != RoleUnset || n.State == StateAbsent {
 		d.resolve(n, ssh, own, shared)
 	} else if own != nil && !n.unsure {
 		d.fail(own.at, "etcd-without-role", "this node has etcd settings but no role, so it would run no member",

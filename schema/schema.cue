@@ -77,6 +77,17 @@ import (
 
 		// A learner that makes no progress for this long is withdrawn. Default: "5m".
 		joinTimeout?: time.Duration & =~"^[^-]*[1-9]"
+
+		// `watch` observes everything at least this often. At least "100ms". Default: "5s".
+		interval?: time.Duration & =~"^[^-]*[1-9]"
+
+		// How long `watch` sees something missing from the files before it prunes it.
+		// May be "0s". Default: "1m".
+		pruneAfter?: time.Duration & !~"^-"
+
+		// How long `watch` sees a member broken before it replaces it.
+		// May be "0s". Default: "10m".
+		repairAfter?: time.Duration & !~"^-"
 	}
 }
 
@@ -91,8 +102,9 @@ import (
 		role?: "etcd" | "worker"
 
 		// "absent" retires the member, cleans its host and releases the subnet.
+		// A node in "maintenance" counts as present, and is observed but never touched.
 		// Default: "present".
-		state?: "present" | "absent"
+		state?: "present" | "absent" | "maintenance"
 
 		// Pinned subnets, at most one per address family, or [] for none.
 		// Default: allocated from network.ranges.

@@ -144,6 +144,9 @@ func TestSchemaAndDecoderJudgeValuesAlike(t *testing.T) {
 		{`nodes: cp1: etcd: peerURLs: [%s]`, []string{`"HTTP://[::1]:1/"`}, []string{"", `"unix://[::1]:1"`, `"http://localhost"`, `"http://[::1]:1/a"`}},
 		{`nodes: cp1: etcd: quarantineCluster: "%s"`, []string{"aB1"}, []string{"00", "0x1", "10000000000000000"}},
 		{`policy: joinTimeout: "%s"`, []string{"1h30m", "0.5s"}, []string{"0s", "-1m", "5"}},
+		{`policy: interval: "%s"`, []string{"100ms", "1h"}, []string{"0s", "-5s", "5"}},
+		{`policy: pruneAfter: "%s"`, []string{"0s", "1m"}, []string{"", "-1s", "-0s", "5"}},
+		{`policy: repairAfter: "%s"`, []string{"0s", "1h"}, []string{"never", "-1s", "1d"}},
 		{"policy: maxPrune: members: %s", []string{"0"}, []string{"-1"}},
 	})
 }

@@ -41,17 +41,14 @@ var (
 		known: []string{"address", "role", "state", "subnets", "ssh", "etcd"},
 		later: []string{"bmc"},
 	}
-	policyFields = vocabulary{
-		known: []string{"prune", "maxPrune", "joinTimeout"},
-		later: []string{"interval", "pruneAfter", "repairAfter"},
-	}
+	policyFields   = vocabulary{known: []string{"prune", "maxPrune", "joinTimeout", "interval", "pruneAfter", "repairAfter"}}
 	maxPruneFields = vocabulary{known: []string{"members", "subnets"}}
 
 	accessValues = vocabulary{known: []string{string(AccessSSH), string(AccessLocal)}}
 	runnerValues = vocabulary{known: []string{string(RunnerSystemd), string(RunnerStaticPod), string(RunnerExternal), string(RunnerProcess)}}
 	joinValues   = vocabulary{known: []string{string(JoinLearner), string(JoinExternal)}}
 	roleValues   = vocabulary{known: []string{string(RoleEtcd), string(RoleWorker)}}
-	stateValues  = vocabulary{known: []string{string(StatePresent), string(StateAbsent)}, later: []string{"maintenance"}}
+	stateValues  = vocabulary{known: []string{string(StatePresent), string(StateAbsent), string(StateMaintenance)}}
 	storeValues  = vocabulary{
 		known: []string{string(StoreOpenShift4), string(StoreOpenShift3), string(StoreFlannel)},
 		later: []string{"kubernetes"},

@@ -51,7 +51,7 @@ func (v validation) String() string {
 func validationOf(config *schema.Config) validation {
 	v := validation{FormatVersion: report.FormatVersion, Valid: true, Cluster: config.Cluster.Name, Errors: findings(nil), Warnings: findings(config.Warnings)}
 	for _, n := range config.Nodes {
-		if n.State == schema.StatePresent {
+		if n.State != schema.StateAbsent {
 			if v.Nodes++; n.Role == schema.RoleEtcd {
 				v.Members++
 			}
