@@ -9,6 +9,7 @@ import (
 
 	"github.com/quorate/quorate/reconciler/internal/memory"
 	"github.com/quorate/quorate/reconciler/internal/observe"
+	"github.com/quorate/quorate/reconciler/internal/offline"
 	"github.com/quorate/quorate/reconciler/internal/planner"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
@@ -51,29 +52,12 @@ func (r *Reconciler) Observe(ctx context.Context) (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
-	hideTokens(&obs.Observed)
-	return json.Marshal(struct {
-		FormatVersion int `json:"formatVersion"`
-		world.Observed
-	}{report.FormatVersion, obs.Observed})
+	return r.observedDocument(&obs.Observed)
 }
 
-// hideTokens blanks what would let someone found the same cluster, or use its discovery service. No plan depends on those values.
-func hideTokens(obs *world.Observed) {
-	const hidden = "(hidden)"
-	if op := obs.Memory.Operation; op != nil && op.Token != "" {
-		op.Token = hidden
-	}
-	for _, host := range obs.Hosts {
-		if host.Setup == nil {
-			continue
-		}
-		for flag := range host.Setup.Flags {
-			if flag == "initial-cluster-token" || strings.HasPrefix(flag, "discovery") {
-				host.Setup.Flags[flag] = hidden
-			}
-		}
-	}
+// observedDocument is an observation that was made with r's files, without its secrets. It leaves obs as it is.
+func (r *Reconciler) observedDocument(obs *world.Observed) (json.RawMessage, error) {
+	return json.Marshal(offline.Publish(r.config, obs, r.target))
 }
 
 func (r *Reconciler) observe(ctx context.Context, budget time.Duration) (*observe.Observation, error) {

@@ -1,0 +1,124 @@
+package offline
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+)
+
+const (
+	hidden = "(hidden)"
+	// hiddenAsDeclared keeps a setting that has the files' value from looking like drift.
+	hiddenAsDeclared = "(hidden, as in the files)"
+	// minSecret keeps a value such as "true" from being struck out of a log line.
+	minSecret = 8
+)
+
+var (
+	// secretFlag goes by the name, since a vendor's or a later etcd has flags that are not known here.
+	// auth-token and auth-token-ttl name a method, its files and a duration.
+	secretFlag = regexp.MustCompile(`^discovery|passw|passphrase|secret|credential|-key$|token$`)
+	// login is the user and password of a URL.
+	login = regexp.MustCompile(`://[^/\s]*@`)
+)
+
+func isSecret(flag, value string) bool {
+	return secretFlag.MatchString(flag) && flag != "auth-token" || login.MatchString(value)
+}
+
+// withoutSecrets copies whatever it changes. No step depends on a value that it drops.
+func withoutSecrets(obs world.Observed, seats []world.Seat, store schema.Store) world.Observed {
+	var tokens []string
+	if op := obs.Memory.Operation; op != nil && op.Token != "" {
+		blanked := *op
+		blanked.Token, obs.Memory.Operation, tokens = hidden, &blanked, []string{op.Token}
+	}
+	declared := settingsOf(seats)
+	obs.Hosts = maps.Clone(obs.Hosts)
+	for key, host := range obs.Hosts {
+		obs.Hosts[key] = hostWithoutSecrets(host, declared[key], slices.Clip(tokens))
+	}
+	if obs.Subnets != nil {
+		obs.Subnets = storeWithoutSecrets(*obs.Subnets, store)
+	}
+	return obs
+}
+
+func settingsOf(seats []world.Seat) map[world.SiteKey]map[string]string {
+	settings := map[world.SiteKey]map[string]string{}
+	for _, s := range seats {
+		if s.Wanted {
+			settings[s.Site.Key()] = s.Etcd.Settings
+		}
+	}
+	return settings
+}
+
+func hostWithoutSecrets(host world.Host, declared map[string]string, secrets []string) world.Host {
+	hide := func(flags map[string]string) map[string]string {
+		flags = maps.Clone(flags)
+		for flag, value := range flags {
+			if !isSecret(flag, value) {
+				continue
+			}
+			secrets, flags[flag] = append(secrets, value), hidden
+			if want, set := declared[flag]; set && want == value {
+				flags[flag] = hiddenAsDeclared
+			}
+		}
+		return flags
+	}
+	if host.Setup != nil {
+		setup := *host.Setup
+		setup.Flags, host.Setup = hide(setup.Flags), &setup
+	}
+	if host.Config != nil {
+		config := *host.Config
+		config.Settings, host.Config = hide(config.Settings), &config
+	}
+	// etcd quotes its flags when it refuses them.
+	for _, secret := range secrets {
+		if len(secret) >= minSecret {
+			host.Process.LastWords = strings.ReplaceAll(host.Process.LastWords, secret, hidden)
+		}
+	}
+	host.Process.LastWords = login.ReplaceAllString(host.Process.LastWords, "://"+hidden+"@")
+	return host
+}
+
+// storeWithoutSecrets drops flannel's backend data, which an extension fills as it likes,
+// and the values that are no subnet records: under a wrong key prefix, they may be anything.
+func storeWithoutSecrets(store world.SubnetStore, kind schema.Store) *world.SubnetStore {
+	store.Records = slices.Clone(store.Records)
+	for i, record := range store.Records {
+		if record.Malformed != "" || kind == schema.StoreFlannel {
+			store.Records[i].Value = record.Lasting
+		}
+	}
+	if store.Config != nil && store.Config.Malformed != "" {
+		config := *store.Config
+		config.Value, store.Config = nil, &config
+	}
+	return &store
+}
+
+// reveal gives the hidden settings that were as declared the values that the files have now.
+func reveal(host world.Host, declared map[string]string) {
+	restore := func(flags map[string]string) {
+		for flag, value := range declared {
+			if flags[flag] == hiddenAsDeclared {
+				flags[flag] = value
+			}
+		}
+	}
+	if host.Setup != nil {
+		restore(host.Setup.Flags)
+	}
+	if host.Config != nil {
+		restore(host.Config.Settings)
+	}
+}
