@@ -1,0 +1,134 @@
+package web
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/reconciler/report"
+)
+
+// manager is systemd, as its environment variables described it.
+type manager struct {
+	socket string
+	// watchdog is zero if there is none.
+	watchdog time.Duration
+}
+
+var claimed struct {
+	sync.Mutex
+	manager
+}
+
+// ClaimSystemd takes systemd's variables out of the environment and keeps them for Supervise, so that no
+// child speaks for the service. Supervise does it too, but on a goroutine of its own it may come after a child.
+//
+// This is no init function, because the builtin etcd is the same program, and may have a unit of its own to notify.
+func ClaimSystemd() {
+	claimed.Lock()
+	defer claimed.Unlock()
+	// Variables that do not parse were not set by systemd, which then expects no pings.
+	watchdog, _ := daemon.SdWatchdogEnabled(true)
+	if socket := os.Getenv("NOTIFY_SOCKET"); socket != "" {
+		claimed.manager = manager{socket, watchdog}
+	}
+	_ = os.Unsetenv("NOTIFY_SOCKET")
+}
+
+func takeManager() manager {
+	ClaimSystemd()
+	claimed.Lock()
+	defer claimed.Unlock()
+	m := claimed.manager
+	claimed.manager = manager{}
+	return m
+}
+
+// Supervise keeps systemd informed until ctx ends: of readiness once ready is closed, of the status, and,
+// only while the loop turns, that the service lives. Outside systemd it returns at once.
+// Call ClaimSystemd before any child process can start.
+func Supervise(ctx context.Context, ready <-chan struct{}, feed Feed) {
+	m := takeManager()
+	if m.socket == "" {
+		return
+	}
+	period := time.Second
+	if m.watchdog > 0 {
+		period = min(period, m.watchdog/4)
+	}
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+
+	var shown string
+	var readyOwed bool
+	for ctx.Err() == nil {
+		stalled := feed.Stalled()
+		if line := statusLine(feed.Status(), stalled); line != shown && m.notify("STATUS="+line) {
+			shown = line
+		}
+		readyOwed = readyOwed && !m.notify(daemon.SdNotifyReady)
+		if m.watchdog > 0 && stalled == nil {
+			m.notify(daemon.SdNotifyWatchdog)
+		}
+		select {
+		case <-ready:
+			ready, readyOwed = nil, true
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+	}
+	if m.watchdog > 0 {
+		// A ping that crossed the order to stop would leave the watchdog armed while the last steps finish.
+		m.notify("WATCHDOG_USEC=0")
+	}
+	m.notify("STATUS=Stopping")
+	m.notify(daemon.SdNotifyStopping)
+}
+
+// notify stands in for daemon.SdNotify, which needs the variable to stay in the environment, and has no deadline.
+// It connects each time, since systemd may have been executed anew.
+func (m manager) notify(state string) (sent bool) {
+	conn, err := net.Dial("unixgram", m.socket)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = conn.Close() }()
+	_ = conn.SetWriteDeadline(time.Now().Add(time.Second))
+	_, err = conn.Write([]byte(state))
+	return err == nil
+}
+
+// maxStatusLine keeps the longest characters within the 4,096 bytes beyond which systemd drops a message.
+const maxStatusLine = 500
+
+// statusLine is what `systemctl status` shows. It is one line, since another would be read as a notification.
+func statusLine(s report.WatchStatus, stalled error) string {
+	var line string
+	switch {
+	case stalled != nil:
+		line = "Stalled: " + stalled.Error()
+	case s.ObservedAt.IsZero():
+		line = "Stale: nothing has been observed yet"
+	case isStale(s):
+		line = "Stale: last observed at " + stamp(s.ObservedAt)
+	default:
+		line = fmt.Sprintf("%s: %d of %s serving, %s", s.Health, s.Serving, world.Count(s.Voters, "voter"), world.Count(len(s.Problems), "problem"))
+	}
+	if s.Role != "" {
+		line += "; " + string(s.Role)
+	}
+	if c := s.Source.Commit; c != nil {
+		line += "; commit " + shortCommit(c.ID)
+	}
+	if p := s.Source.Problem; p != nil {
+		line += "; source: " + p.Message
+	}
+	return clip(visible(strings.Join(strings.Fields(line), " ")), maxStatusLine)
+}
