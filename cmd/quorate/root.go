@@ -20,7 +20,7 @@ To try it:  quorate init --local lab && quorate apply lab`,
 	root.SetErr(c.stderr)
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(c.initCommand(), c.validateCommand(), c.schemaCommand())
-	root.AddCommand(c.planCommand(), c.statusCommand(), c.observeCommand())
+	root.AddCommand(c.planCommand(), c.statusCommand(), c.observeCommand(), c.historyCommand())
 	root.AddCommand(c.changeCommands()...)
 	root.AddCommand(c.importCommand())
 	return root
