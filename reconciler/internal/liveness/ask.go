@@ -1,0 +1,134 @@
+// Package liveness finds out whether one etcd member is alive, by questions that no other member has a part in.
+package liveness
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/quorate/quorate/reconciler/internal/etcd"
+	"github.com/quorate/quorate/reconciler/internal/pki"
+)
+
+// maxReply leaves room for the metrics that are listed before the one that names etcd.
+const maxReply = 16 << 20
+
+// Verdict is what a probe found. Without a Fault, the member is alive.
+type Verdict struct {
+	// Asked is the last question: a path, or "Status" over gRPC.
+	Asked string
+	// Reads is true if the member read from its own store. Otherwise only its process is known to answer.
+	Reads bool
+	Fault *Fault
+}
+
+// questions are in order of what they prove. Each listener of each version knows at least one.
+// Many programs answer on such paths, so only etcd's own words count.
+var questions = []struct {
+	path  string
+	proof *regexp.Regexp
+	reads bool
+}{
+	{"/livez?verbose", regexp.MustCompile(`(?m)^\[\+\]serializable_read ok$`), true},
+	{"/version", regexp.MustCompile(`^\{"etcdserver":"\d[^"]*","etcdcluster":`), false},
+	{"/metrics", regexp.MustCompile(`(?m)^etcd_server_version\{server_version="`), false},
+}
+
+var failedRead = regexp.MustCompile(`(?m)^\[-\]serializable_read failed: (.{0,200})`)
+
+// probe is one run.
+type probe struct {
+	Target
+	timeout   time.Duration
+	connected atomic.Bool
+}
+
+// Probe asks the target, and no other address, within the timeout.
+func Probe(ctx context.Context, target Target, timeout time.Duration) Verdict {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	p := &probe{Target: target, timeout: timeout}
+	var answers []string
+	for _, q := range questions {
+		asked, _, _ := strings.Cut(q.path, "?")
+		code, body, err := p.get(ctx, q.path)
+		if err != nil {
+			return p.unanswered(ctx, asked, err)
+		}
+		if code == http.StatusOK && q.proof.Match(body) {
+			return Verdict{Asked: asked, Reads: q.reads}
+		}
+		// A member that cannot issue tokens refuses its own read, which says nothing against its store.
+		if cause := failedRead.FindSubmatch(body); cause != nil && !strings.HasPrefix(string(cause[1]), "auth: ") {
+			return Verdict{Asked: asked, Fault: unreadableStore(string(cause[1]))}
+		}
+		answers = append(answers, fmt.Sprintf("%s with status %d", asked, code))
+	}
+	return p.unanswered(ctx, "/metrics", fmt.Errorf("it answers %s", strings.Join(answers, ", ")))
+}
+
+// get goes through a bare transport, which uses no proxy and follows no redirect.
+func (p *probe) get(ctx context.Context, path string) (code int, body []byte, err error) {
+	p.connected.Store(false)
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{ConnectDone: func(_, _ string, err error) {
+		if err == nil {
+			p.connected.Store(true)
+		}
+	}})
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, p.URL+path, http.NoBody)
+	if err != nil {
+		return 0, nil, err
+	}
+	transport := &http.Transport{DisableKeepAlives: true, TLSClientConfig: p.tls}
+	// This also ends a handshake that outlives its request.
+	defer transport.CloseIdleConnections()
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return 0, nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, err = io.ReadAll(io.LimitReader(response.Body, maxReply))
+	return response.StatusCode, body, err
+}
+
+// unanswered finds out why HTTP gave no proof.
+func (p *probe) unanswered(ctx context.Context, asked string, err error) Verdict {
+	switch {
+	case !p.connected.Load():
+		return Verdict{Asked: asked, Fault: p.unconnected(ctx, err)}
+	case ctx.Err() != nil:
+		return Verdict{Asked: asked, Fault: p.silent()}
+	}
+	client := &etcd.Client{Certificates: &pki.Client{Config: p.tls}}
+	if answersGRPC(ctx, client, p.URL) {
+		return Verdict{Asked: "Status"}
+	}
+	if refusal := client.Refusal(ctx, p.URL, err); refusal != nil {
+		return Verdict{Asked: asked, Fault: refused(*refusal)}
+	}
+	return Verdict{Asked: asked, Fault: p.stranger(err)}
+}
+
+// answersGRPC is for a member with --listen-client-http-urls, whose client URL speaks nothing else.
+func answersGRPC(ctx context.Context, client *etcd.Client, url string) bool {
+	if deadline, ok := ctx.Deadline(); ok {
+		// The other half is for finding out what else is there.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+	}
+	err := client.With(url, func(e etcd.Endpoint) error {
+		_, err := e.Status(ctx)
+		return err
+	})
+	// With authentication on it refuses, which only a live etcd does in these words.
+	return err == nil || strings.HasSuffix(status.Convert(err).Message(), ": user name is empty")
+}
