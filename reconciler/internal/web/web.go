@@ -50,10 +50,14 @@ func Serve(ctx context.Context, l net.Listener, feed Feed) error {
 	}
 	defer func() { _ = server.Close() }()
 
-	ended := make(chan error, 1)
-	go func() { ended <- server.Serve(l) }()
+	var err error
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		err = server.Serve(l)
+	}()
 	select {
-	case err := <-ended:
+	case <-ended:
 		return fmt.Errorf("the status server on %s stopped: %w. Restart `quorate watch`", l.Addr(), err)
 	case <-ctx.Done():
 	}

@@ -95,23 +95,31 @@ func (p *Page) Do(steps ...chromedp.Action[chromedp.Void]) {
 	Run(p, chromedp.Steps(steps...))
 }
 
+var readText = chromedp.Evaluate[string](`document.body?.innerText ?? ""`)
+
 // Text is what a reader sees on the page now.
 func (p *Page) Text() string {
 	p.tb.Helper()
-	return Run(p, chromedp.Evaluate[string](`document.body?.innerText ?? ""`))
+	return Run(p, readText)
 }
 
 // Await waits, without reloading the page, until its text has all the phrases, and returns that text.
 func (p *Page) Await(phrases ...string) string {
 	p.tb.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
-		text := p.Text()
-		missing := slices.IndexFunc(phrases, func(phrase string) bool { return !strings.Contains(text, phrase) })
-		if missing < 0 {
+	ctx, cancel := context.WithTimeout(p.ctx, patience)
+	defer cancel()
+	var seen string
+	for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+		text, err := chromedp.Run(ctx, readText)
+		// A page that is reloading itself cannot be read.
+		if err != nil {
+			continue
+		}
+		seen = text
+		if !slices.ContainsFunc(phrases, func(phrase string) bool { return !strings.Contains(text, phrase) }) {
 			return text
 		}
-		if time.Now().After(deadline) {
-			p.tb.Fatalf("gave up waiting for %q on the page:\n%s", phrases[missing], text)
-		}
 	}
+	p.tb.Fatalf("gave up waiting for %q on the page:\n%s", phrases, seen)
+	return ""
 }

@@ -1,0 +1,121 @@
+# Run with `promtool test rules alerts_test.yml`. Each case lists all that fires, so a false alarm fails it too.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a watcher dies, and then the other goes stale
+    interval: 1m
+    input_series:
+      - {series: 'up{job="quorate", instance="a"}', values: 0x30}
+      - {series: 'up{job="quorate", instance="b"}', values: 1x30}
+      - {series: 'quorate_observation_stale{etcd_cluster="prod", instance="b"}', values: 0x9 1x20}
+      - {series: 'quorate_watch_stalled{etcd_cluster="prod", instance="b"}', values: 0x9 1x20}
+    promql_expr_test:
+      - {expr: &firing 'count by (alertname) (ALERTS{alertstate="firing"})', eval_time: 1m, exp_samples: []}
+      - expr: *firing
+        eval_time: 9m
+        exp_samples:
+          - {labels: '{alertname="QuorateWatcherDown"}', value: 1}
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="QuorateWatcherDown"}', value: 1}
+          - {labels: '{alertname="QuorateWatcherStalled"}', value: 1}
+          - {labels: '{alertname="QuorateObservationStale"}', value: 1}
+          - {labels: '{alertname="QuorateClusterUnobserved"}', value: 1}
+
+  - name: the only watcher is dropped from the scrape job
+    interval: 1m
+    input_series:
+      - {series: 'up{job="quorate", instance="a"}', values: 1x4 stale}
+      - {series: 'quorate_observation_stale{etcd_cluster="prod", instance="a"}', values: 0x4 stale}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{alertname="QuorateWatcherMissing"}', value: 1}
+          - {labels: '{alertname="QuorateClusterUnobserved"}', value: 1}
+
+  - name: only a cluster whose watchers all stand by lacks an active one
+    interval: 1m
+    input_series:
+      - &up {series: 'up{job="quorate", instance="a"}', values: 1x300}
+      - {series: 'quorate_watch_role{etcd_cluster="idle", instance="a", role="standby"}', values: 1x30}
+      - {series: 'quorate_watch_role{etcd_cluster="idle", instance="a", role="active"}', values: 0x30}
+      - {series: 'quorate_watchers{etcd_cluster="idle", instance="a", role="active"}', values: 0x30}
+      - {series: 'quorate_watch_role{etcd_cluster="pair", instance="b", role="standby"}', values: 1x30}
+      - {series: 'quorate_watch_role{etcd_cluster="pair", instance="c", role="active"}', values: 1x30}
+      - {series: 'quorate_watch_role{etcd_cluster="half-scraped", instance="d", role="standby"}', values: 1x30}
+      - {series: 'quorate_watchers{etcd_cluster="half-scraped", instance="d", role="active"}', values: 1x30}
+      - {series: 'quorate_watch_role{etcd_cluster="trial", instance="e", role="dry-run"}', values: 1x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - expr: &named 'count by (alertname, etcd_cluster) (ALERTS{alertstate="firing"})'
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="QuorateNoActiveWatcher", etcd_cluster="idle"}', value: 1}
+
+  - name: a pause is forgotten, and so is a bad commit
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'quorate_hold_timestamp_seconds{etcd_cluster="prod", instance="a", command="pause"}', values: 60x300}
+      - {series: 'quorate_source_problem{etcd_cluster="prod", instance="a"}', values: 1x5 0x200 1x90}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 3h, exp_samples: []}
+      - expr: *firing
+        eval_time: 4h2m
+        exp_samples:
+          - {labels: '{alertname="QuoratePausedForLong"}', value: 1}
+          - {labels: '{alertname="QuorateSourceProblem"}', value: 1}
+
+  - name: a member is lost, and then the quorum, while a cluster of one is well
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'quorate_cluster_health{etcd_cluster="prod", instance="a", health="Degraded"}', values: 1x19 0x10}
+      - {series: 'quorate_cluster_health{etcd_cluster="prod", instance="b", health="Degraded"}', values: 1x19 0x10}
+      - {series: 'quorate_cluster_health{etcd_cluster="prod", instance="a", health="Unavailable"}', values: 0x19 1x10}
+      - {series: 'quorate_cluster_fault_tolerance{etcd_cluster="prod", instance="a"}', values: 0x30}
+      - {series: 'quorate_cluster_declared_members{etcd_cluster="prod", instance="a"}', values: 3x30}
+      - {series: 'quorate_cluster_serving_voters{etcd_cluster="prod", instance="a"}', values: 2x19 0x10}
+      - {series: 'quorate_cluster_fault_tolerance{etcd_cluster="one", instance="c"}', values: 0x30}
+      - {series: 'quorate_cluster_declared_members{etcd_cluster="one", instance="c"}', values: 1x30}
+      - {series: 'quorate_cluster_serving_voters{etcd_cluster="one", instance="c"}', values: 1x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - expr: *named
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="QuorateClusterDegraded", etcd_cluster="prod"}', value: 1}
+          - {labels: '{alertname="QuorateNoFaultTolerance", etcd_cluster="prod"}', value: 1}
+      - expr: *named
+        eval_time: 21m
+        exp_samples:
+          - {labels: '{alertname="QuorateClusterUnavailable", etcd_cluster="prod"}', value: 1}
+
+  - name: subnets run out
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'quorate_subnets_capacity{etcd_cluster="prod", instance="a"}', values: 100x60}
+      - {series: 'quorate_subnets_used{etcd_cluster="prod", instance="a"}', values: 89x19 95x40}
+      - {series: 'quorate_subnets_wanted{etcd_cluster="prod", instance="a"}', values: 89x19 96x40}
+      - {series: 'quorate_subnets_present{etcd_cluster="prod", instance="a"}', values: 89x19 95x40}
+      - {series: 'quorate_step_events_total{etcd_cluster="prod", instance="a", action="subnet.allocate", result="failed"}', values: 0x9 1x9 2+1x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 19m, exp_samples: []}
+      - expr: *firing
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="QuorateSubnetsMissing"}', value: 1}
+          - {labels: '{alertname="QuorateSubnetsNearlyUsedUp"}', value: 1}
+          - {labels: '{alertname="QuorateStepsFailing"}', value: 1}
+    alert_rule_test:
+      - alertname: QuorateSubnetsNearlyUsedUp
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {etcd_cluster: prod, severity: warning}
+            exp_annotations:
+              summary: 95% of the subnets of prod are in use.
+              remedy: Retire or prune departed nodes, or add a range to the network.

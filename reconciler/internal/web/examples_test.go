@@ -1,0 +1,110 @@
+package web
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const (
+	root       = "../../../"
+	alertRules = root + "examples/prometheus/alerts.yml"
+	alertTests = root + "examples/prometheus/alerts_test.yml"
+)
+
+// program finds a tool in .bin or on PATH. Without it the test is skipped, except in CI, where a skip would hide a gap.
+func program(t *testing.T, name string) string {
+	t.Helper()
+	for _, candidate := range []string{root + ".bin/" + name, name} {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path
+		}
+	}
+	if os.Getenv("CI") != "" {
+		t.Fatalf("%s is required in CI; get it as .ci/run does", name)
+	}
+	t.Skipf("this test needs %s; get it as .ci/run does", name)
+	return ""
+}
+
+func run(t *testing.T, stdin, name string, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), program(t, name), args...)
+	cmd.Stdin = strings.NewReader(stdin)
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", cmd, err, out)
+	}
+	return string(out)
+}
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	must(t, err)
+	return string(text)
+}
+
+func matches(t *testing.T, pattern, text string) [][]string {
+	t.Helper()
+	found := regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1)
+	if len(found) == 0 {
+		t.Fatalf("nothing matches %s", pattern)
+	}
+	return found
+}
+
+func TestPromtoolPassesTheAlertsAndTheMetrics(t *testing.T) {
+	t.Parallel()
+	run(t, "", "promtool", "check", "rules", alertRules)
+	run(t, "", "promtool", "test", "rules", alertTests)
+	run(t, get(t, serve(t, newFeed(troubled))+"/metrics").body, "promtool", "check", "metrics")
+}
+
+func TestAlertsUseOnlyWhatIsServed(t *testing.T) {
+	t.Parallel()
+	served := strings.Split(scrape(t, newFeed(troubled)), "\n")
+	for _, selector := range matches(t, `(quorate_\w+)(?:\{(\w+)=~?"([^"]+)"\})?`, read(t, alertRules)) {
+		name, key := selector[1], selector[2]
+		for value := range strings.SplitSeq(selector[3], "|") {
+			if !slices.ContainsFunc(served, func(line string) bool {
+				return strings.HasPrefix(line, name+"{") && (key == "" || strings.Contains(line, key+`="`+value+`"`))
+			}) {
+				t.Errorf("nothing that is served matches %s", selector[0])
+			}
+		}
+	}
+}
+
+func TestEveryAlertIsTestedAndAllIsInTheManual(t *testing.T) {
+	t.Parallel()
+	manual, tests := read(t, root+"docs/monitoring.md"), read(t, alertTests)
+	for _, alert := range matches(t, `alert: (\w+)`, read(t, alertRules)) {
+		has(t, tests, `alertname="`+alert[1]+`"`)
+		has(t, manual, "`"+alert[1]+"`")
+	}
+	// A name in the manual is a promise, so this also catches a metric that is renamed or dropped.
+	served := scrape(t, newFeed(troubled))
+	for _, metric := range matches(t, `(?m)^quorate_\w+`, served) {
+		has(t, manual, "`"+metric[0]+"`")
+	}
+	for _, metric := range matches(t, `quorate_\w+`, manual) {
+		has(t, served, metric[0]+"{")
+	}
+}
+
+func TestSystemdAcceptsTheUnit(t *testing.T) {
+	t.Parallel()
+	// The check wants the program to exist.
+	self, err := os.Executable()
+	must(t, err)
+	unit := filepath.Join(t.TempDir(), "quorate-watch.service")
+	text := strings.ReplaceAll(read(t, root+"examples/service/quorate-watch.service"), "/usr/local/bin/quorate", self)
+	must(t, os.WriteFile(unit, []byte(text), 0o644))
+	// An unknown setting is only warned of.
+	lacks(t, run(t, "", "systemd-analyze", "verify", unit), "quorate-watch.service")
+}

@@ -1,0 +1,186 @@
+package web
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/report"
+)
+
+type facts struct {
+	report.WatchStatus
+	observed json.RawMessage
+	stalled  error
+	totals   []Total
+}
+
+// fakeFeed's observation is always of the same age, as if it were renewed all the time.
+type fakeFeed struct {
+	mu    sync.Mutex
+	facts facts
+}
+
+// edit's functions must replace a list rather than change it, since readers share it.
+func (f *fakeFeed) edit(changes ...func(*facts)) *fakeFeed {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, change := range changes {
+		change(&f.facts)
+	}
+	return f
+}
+
+func (f *fakeFeed) read() facts {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.facts
+}
+
+func (f *fakeFeed) Status() report.WatchStatus { return f.read().WatchStatus }
+func (f *fakeFeed) Stalled() error             { return f.read().stalled }
+func (f *fakeFeed) Totals() []Total            { return f.read().totals }
+
+func (f *fakeFeed) Observed() (json.RawMessage, error) {
+	if observed := f.read().observed; observed != nil {
+		return observed, nil
+	}
+	return nil, errors.New("nothing has been observed yet")
+}
+
+func newFeed(changes ...func(*facts)) *fakeFeed { return new(fakeFeed).edit(healthy).edit(changes...) }
+
+func member(n int, up bool, detail string) report.Member {
+	name := fmt.Sprint("cp", n)
+	return report.Member{Name: name, Node: name, ID: fmt.Sprint("8238fb8747162a1", n), Alive: up, Serving: up, Leader: n == 1, Version: "3.7.4", Detail: detail}
+}
+
+func healthy(f *facts) {
+	now := time.Now()
+	commit := &report.Commit{ID: strings.Repeat("4be1f09c", 5), Author: "Ada <ada@example.com>", Subject: "Add w7", Time: now.Add(-3 * time.Hour)}
+	f.WatchStatus = report.WatchStatus{
+		Status: report.Status{
+			Summary: report.Summary{
+				FormatVersion: report.FormatVersion, ObservedAt: now.Add(-1500 * time.Millisecond), Cluster: "prod", ClusterID: "7f3a91c2e0b45d18",
+				Declared: 3, Voters: 3, Serving: 3, FaultTolerance: 1,
+			},
+			Health:  report.Healthy,
+			Members: []report.Member{member(1, true, "serving"), member(2, true, "serving"), member(3, true, "serving")},
+			Subnets: &report.Subnets{Wanted: 7, Present: 7, Used: 7, Capacity: 512},
+		},
+		AgeSeconds: 1.5, StaleAfterSeconds: 15, Role: report.RoleActive,
+		Source:   report.Source{Location: "git.example.com:ops/etcd.git", Branch: "main", Path: "prod", Commit: commit, LoadedAt: now.Add(-time.Hour), CheckedAt: now},
+		Watchers: []report.Watcher{{Host: "mgmt1", PID: 812, StateDir: "/var/lib/quorate/prod", Since: now.Add(-72 * time.Hour), Role: report.RoleActive}},
+		History: []report.Record{{
+			Event:  report.Event{Time: now.Add(-time.Hour), Action: "subnet.allocate", Node: "w7", Result: report.Done},
+			Reason: "10.129.2.0/23 is free", Commit: commit.ID, Author: commit.Author, Command: "watch", By: "root@mgmt1",
+		}},
+	}
+	f.observed, f.totals = json.RawMessage(`{"now":1}`), []Total{{"subnet.allocate", report.Done, 1}}
+}
+
+var unreachable = report.Problem{Code: "host-unreachable", Node: "cp3", Message: "ssh cp3:22 timed out", Remedy: "Bring the host back, or run `quorate forget prod --node cp3`."}
+
+// troubled fills every optional part of a status.
+func troubled(f *facts) {
+	refused := report.Problem{Code: "source-invalid", Message: "cluster.cue:12: unknown field rolle", Remedy: "Correct the file, and push."}
+	f.Health, f.Serving, f.FaultTolerance, f.Role = report.Degraded, 2, 0, report.RolePaused
+	f.Members = []report.Member{f.Members[0], f.Members[1], member(3, false, "connection refused")}
+	f.Problems, f.Source.Problem = []report.Problem{unreachable, refused}, &refused
+	f.Warnings = []report.Problem{{Code: "probe-cluster-wide", Node: "cp2", Message: "its probe tests the cluster", Remedy: "Probe /livez."}}
+	f.Hold = &report.Hold{Command: "pause", Since: time.Now().Add(-10 * time.Minute), By: "ada@mgmt1", Reason: "rack move"}
+	f.Steps = []report.Step{{Action: "member.remove", Node: "cp3", Reason: "retired and not answering", Disruptive: true}}
+}
+
+func stale(f *facts) { f.Health, f.Stale, f.AgeSeconds = report.Stale, true, 300 }
+
+func unobserved(f *facts) {
+	*f = facts{WatchStatus: report.WatchStatus{Status: report.Status{Health: report.Stale}, Stale: true, StaleAfterSeconds: 15}}
+}
+
+func huge(f *facts) {
+	f.Problems, f.Steps = nil, nil
+	for i := range 5000 {
+		node := fmt.Sprint("w", i)
+		f.Problems = append(f.Problems, report.Problem{Code: "subnet-held", Node: node, Message: "it is not in the files", Remedy: "Prune it."})
+		f.Steps = append(f.Steps, report.Step{Action: "subnet.allocate", Node: node, Reason: "it has none"})
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// serve returns the URL of a server that ends with the test.
+func serve(t *testing.T, feed Feed) string {
+	t.Helper()
+	url, _ := serveOn(t, "0", feed)
+	return url
+}
+
+func serveOn(t *testing.T, address string, feed Feed) (url string, stop func()) {
+	t.Helper()
+	l, err := Listen(address)
+	must(t, err)
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan error, 1)
+	go func() { ended <- Serve(ctx, l, feed) }()
+	stop = sync.OnceFunc(func() {
+		cancel()
+		must(t, <-ended)
+	})
+	t.Cleanup(stop)
+	return "http://" + l.Addr().String(), stop
+}
+
+type reply struct {
+	code   int
+	header http.Header
+	body   string
+}
+
+func get(t *testing.T, url string) reply {
+	t.Helper()
+	return ask(t, http.MethodGet, url, "")
+}
+
+func ask(t *testing.T, method, url, host string) reply {
+	t.Helper()
+	request, err := http.NewRequestWithContext(t.Context(), method, url, nil)
+	must(t, err)
+	request.Host = host
+	response, err := http.DefaultTransport.RoundTrip(request)
+	must(t, err)
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(response.Body)
+	must(t, err)
+	return reply{response.StatusCode, response.Header, string(body)}
+}
+
+func has(t *testing.T, text string, phrases ...string) {
+	t.Helper()
+	for _, phrase := range phrases {
+		if !strings.Contains(text, phrase) {
+			t.Errorf("%q is not in:\n%s", phrase, clip(text, 5000))
+		}
+	}
+}
+
+func lacks(t *testing.T, text string, phrases ...string) {
+	t.Helper()
+	for _, phrase := range phrases {
+		if strings.Contains(text, phrase) {
+			t.Errorf("%q is in:\n%s", phrase, clip(text, 5000))
+		}
+	}
+}
