@@ -23,6 +23,7 @@ const (
 
 // reader copies a folder's .cue files into memory.
 type reader struct {
+	fsys     fs.FS
 	files    Files
 	problems []Problem
 	bytes    int
@@ -36,15 +37,25 @@ func readFolder(dir string) (Files, error) {
 	if err != nil {
 		return Files{}, newError(folderProblem(dir, err))
 	}
-	info, err := os.Stat(abs)
+	return ReadFS(disk(abs), abs)
+}
+
+// ReadFS copies from fsys the files that [Load] would read from a folder, within
+// the same limits, and does not evaluate them. The absolute path dir becomes their Dir.
+// Any error is an [*Error].
+//
+// A symbolic link back to an enclosing folder is skipped if [os.SameFile] recognises
+// that folder, or if Sys returns the same string for both.
+func ReadFS(fsys fs.FS, dir string) (Files, error) {
+	info, err := fs.Stat(fsys, ".")
 	if err != nil {
-		return Files{}, newError(folderProblem(abs, err))
+		return Files{}, newError(folderProblem(dir, err))
 	}
 	if !info.IsDir() {
-		return Files{}, newError(Problem{Code: "unreadable", Message: abs + " is a file, and a configuration is a folder",
-			Remedy: "Name the folder that holds it: " + filepath.Dir(abs)})
+		return Files{}, newError(Problem{Code: "unreadable", Message: dir + " is a file, and a configuration is a folder",
+			Remedy: "Name the folder that holds it: " + filepath.Dir(dir)})
 	}
-	r := reader{files: Files{Dir: abs, Content: map[string][]byte{}}}
+	r := reader{fsys: fsys, files: Files{Dir: dir, Content: map[string][]byte{}}}
 	r.folder(".", []fs.FileInfo{info})
 	if len(r.problems) > 0 {
 		return Files{}, newError(r.problems...)
@@ -65,8 +76,22 @@ func cause(err error) error {
 	return err
 }
 
-func (r *reader) onDisk(name string) string {
-	return filepath.Join(r.files.Dir, filepath.FromSlash(name))
+// disk is a folder. Unlike os.DirFS it opens names that are not UTF-8, so that they can be reported.
+type disk string
+
+func (d disk) path(name string) string { return filepath.Join(string(d), filepath.FromSlash(name)) }
+
+func (d disk) Stat(name string) (fs.FileInfo, error)      { return os.Stat(d.path(name)) }
+func (d disk) ReadDir(name string) ([]fs.DirEntry, error) { return os.ReadDir(d.path(name)) }
+
+func (d disk) Open(name string) (fs.File, error) {
+	// O_NONBLOCK keeps a file that was swapped for a pipe from hanging the open.
+	return os.OpenFile(d.path(name), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}
+
+func sameFolder(a, b fs.FileInfo) bool {
+	id, named := a.Sys().(string)
+	return named && id == b.Sys() || os.SameFile(a, b)
 }
 
 func (r *reader) refuse(name, message, remedy string) {
@@ -75,7 +100,7 @@ func (r *reader) refuse(name, message, remedy string) {
 
 // folder reads dir. Parents are the folders that lead to it, itself included.
 func (r *reader) folder(dir string, parents []fs.FileInfo) {
-	entries, err := os.ReadDir(r.onDisk(dir))
+	entries, err := fs.ReadDir(r.fsys, dir)
 	switch {
 	case err != nil && dir == ".":
 		r.problems = append(r.problems, folderProblem(r.files.Dir, err))
@@ -107,10 +132,10 @@ func (r *reader) entry(name string, entry fs.DirEntry, parents []fs.FileInfo) {
 	if !isCUE && (hidden || entry.Type().IsRegular()) {
 		return
 	}
-	info, err := os.Stat(r.onDisk(name))
+	info, err := fs.Stat(r.fsys, name)
 	switch {
 	case err == nil && info.IsDir():
-		if !hidden && !slices.ContainsFunc(parents, func(p fs.FileInfo) bool { return os.SameFile(p, info) }) {
+		if !hidden && !slices.ContainsFunc(parents, func(p fs.FileInfo) bool { return sameFolder(p, info) }) {
 			r.folder(name, append(parents, info))
 		}
 	case !isCUE:
@@ -124,7 +149,7 @@ func (r *reader) entry(name string, entry fs.DirEntry, parents []fs.FileInfo) {
 }
 
 func (r *reader) file(name string) {
-	data, err := readAtMost(r.onDisk(name), maxBytes-r.bytes+1)
+	data, err := readAtMost(r.fsys, name, maxBytes-r.bytes+1)
 	if err != nil {
 		r.refuse(name, fmt.Sprintf("cannot read this file: %v", cause(err)), "Make it readable, or delete it.")
 		return
@@ -137,9 +162,8 @@ func (r *reader) file(name string) {
 	}
 }
 
-func readAtMost(name string, limit int) ([]byte, error) {
-	// O_NONBLOCK keeps a file that was swapped for a pipe from hanging the open.
-	file, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+func readAtMost(fsys fs.FS, name string, limit int) ([]byte, error) {
+	file, err := fsys.Open(name)
 	if err != nil {
 		return nil, err
 	}

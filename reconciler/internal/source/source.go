@@ -68,6 +68,16 @@ func (s signal) raise() {
 	}
 }
 
+// take lowers the signal, and reports whether it was raised.
+func (s signal) take() bool {
+	select {
+	case <-s:
+		return true
+	default:
+		return false
+	}
+}
+
 // board is where a source posts its state.
 type board struct {
 	mu      sync.Mutex
@@ -94,14 +104,6 @@ func (b *board) post(edit func(*State)) {
 	old.CheckedAt = b.state.CheckedAt
 	if old != b.state {
 		b.changed.raise()
-	}
-}
-
-// opened drops the signal for what happened before anyone could listen.
-func (b *board) opened() {
-	select {
-	case <-b.changed:
-	default:
 	}
 }
 

@@ -1,0 +1,157 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+const (
+	defaultPoll = 30 * time.Second
+	// firstGrace is how long a fetch may run before Refresh cuts it short. It doubles with each
+	// that is cut in a row, so that a stream of signals cannot keep a slow one from ever ending.
+	firstGrace = 200 * time.Millisecond
+)
+
+// anchor is the last commit that was applied or accepted.
+type anchor struct{ commit, acceptCommand string }
+
+// branch follows a git branch. Apart from the board, the anchor and the signals, it belongs to one goroutine.
+type branch struct {
+	board
+	// anchor is guarded by the board's lock.
+	anchor              anchor
+	refresh, reanchored signal
+
+	opts   GitOptions
+	remote remote
+	cache  *cache
+	clone  clone
+	// dir is the Dir of every commit's files.
+	dir        string
+	askTimeout time.Duration
+	grace      time.Duration
+	loader     loader
+	// ancestry holds whether one commit follows from another.
+	ancestry map[[2]string]bool
+	untidy   bool
+
+	// outage is why the last fetch failed, and damage why the clone must be made anew.
+	outage *world.Problem
+	damage error
+	// fetchedFor is the anchor that was known when the last successful fetch began.
+	fetchedFor string
+}
+
+// OpenGit puts the last good commit in force without fetching. If there is none, it fetches, and the tip must be usable.
+// The cache stays locked until Run returns.
+func OpenGit(ctx context.Context, opts GitOptions) (Source, error) {
+	if err := opts.check(); err != nil {
+		return nil, err
+	}
+	if _, err := exec.LookPath("git"); err != nil {
+		return nil, fmt.Errorf("cannot follow a repository: %w. Install git, or add it to PATH", err)
+	}
+	opts.Path, opts.Poll = cleanPath(opts.Path), cmp.Or(opts.Poll, defaultPoll)
+	b := &branch{opts: opts, remote: parseRemote(opts.URL), refresh: newSignal(), reanchored: newSignal(),
+		askTimeout: askTimeout, grace: firstGrace, ancestry: map[[2]string]bool{}}
+	if opts.Branch != "" {
+		if _, err := cloneAt(os.DevNull, nil).run(ctx, "check-ref-format", "refs/heads/"+opts.Branch); err != nil {
+			return nil, cmp.Or(ctx.Err(), fmt.Errorf("--branch %q is not a valid name. Give a branch, such as main", opts.Branch))
+		}
+	}
+	cache, fetchedAt, err := openCache(opts, b.remote)
+	if err != nil {
+		return nil, err
+	}
+	b.cache, b.clone, b.changed = cache, cloneAt(cache.path("clone"), &b.remote), newSignal()
+	b.state = State{Location: b.remote.location, Branch: cmp.Or(opts.Branch, cache.record.Branch), Path: opts.Path, CheckedAt: fetchedAt}
+	if err := b.open(ctx); err != nil {
+		cache.release()
+		return nil, err
+	}
+	b.changed.take()
+	return b, nil
+}
+
+func (b *branch) open(ctx context.Context) (err error) {
+	record := &b.cache.record
+	if record.WorkTree = cmp.Or(b.remote.workTree(), record.WorkTree); record.WorkTree != "" {
+		b.dir = filepath.Join(record.WorkTree, b.opts.Path)
+	} else if b.dir, err = os.Getwd(); err != nil {
+		return fmt.Errorf("cannot find the working directory, which relative paths in the files start from: %w. Start in a folder that exists", err)
+	}
+	b.clone.finishRebuild()
+	unusable := b.restore(ctx)
+	if b.State().Config != nil {
+		b.judge(ctx)
+		return ctx.Err()
+	}
+	b.poll(ctx)
+	switch state := b.State(); {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case state.Config != nil:
+		return nil
+	case unusable != nil && unusable.Message != state.Problem.Message:
+		return fmt.Errorf("%w The last good commit is no help: %w", asError(state.Problem), asError(unusable))
+	default:
+		return asError(state.Problem)
+	}
+}
+
+func (b *branch) Refresh() { b.refresh.raise() }
+
+func (b *branch) Anchor(commit, acceptCommand string) {
+	next := anchor{strings.ToLower(commit), acceptCommand}
+	b.post(func(s *State) {
+		if next.commit != b.anchor.commit {
+			// Until it is judged, the commit in force may be older than what another host has applied.
+			s.Behind = next.commit != "" && !names(next.commit, s.Commit.ID)
+		}
+		if next != b.anchor {
+			b.anchor = next
+			b.reanchored.raise()
+		}
+	})
+}
+
+func (b *branch) currentAnchor() anchor {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.anchor
+}
+
+func (b *branch) Run(ctx context.Context) {
+	defer b.cache.release()
+	for due := time.Now(); ctx.Err() == nil; {
+		// A new anchor comes first, since judging it needs no remote.
+		if b.reanchored.take() {
+			b.judge(ctx)
+			// An anchor that the tip does not follow from may be a commit that is not fetched yet.
+			if state := b.State(); state.Behind || state.Held != "" || b.damage != nil {
+				due = time.Now()
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-b.reanchored:
+			b.reanchored.raise()
+			continue
+		case <-b.refresh:
+		case <-time.After(time.Until(due)):
+			b.refresh.take()
+		}
+		if due = time.Now(); b.poll(ctx) {
+			due = time.Now().Add(b.opts.Poll)
+		}
+	}
+}

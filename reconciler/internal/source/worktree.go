@@ -1,0 +1,134 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+)
+
+const describeTimeout = 3 * time.Second
+
+// operations are what git keeps in its folder while the work tree is between two states, and the command that ends each.
+var operations = []struct{ marker, verb string }{
+	{"rebase-merge", "rebase"},
+	{"rebase-apply/applying", "am"},
+	{"rebase-apply", "rebase"},
+	{"MERGE_HEAD", "merge"},
+	{"CHERRY_PICK_HEAD", "cherry-pick"},
+	{"REVERT_HEAD", "revert"},
+	{"sequencer", "cherry-pick"},
+}
+
+// gitFolder is the folder in which git keeps the state of the work tree whose top is top, or "" if that is none.
+func gitFolder(top string) string {
+	path := filepath.Join(top, ".git")
+	info, err := os.Stat(path)
+	switch {
+	case err == nil && info.IsDir():
+		return path
+	case err == nil && info.Mode().IsRegular():
+		// A linked work tree or a submodule.
+		return pathIn(path, "gitdir: ", top)
+	}
+	return ""
+}
+
+// pathIn reads the path that follows prefix in a file, or returns "". A relative one starts from base.
+func pathIn(file, prefix, base string) string {
+	data, err := os.ReadFile(file)
+	path, found := strings.CutPrefix(strings.TrimSpace(string(data)), prefix)
+	switch {
+	case err != nil || !found:
+		return ""
+	case filepath.IsAbs(path):
+		return path
+	}
+	return filepath.Join(base, path)
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// gitAtWork reports an unfinished operation in any work tree that holds the folder, one of its files or a link to one.
+func gitAtWork(s *survey) *world.Problem {
+	places := s.homes()
+	maps.Copy(places, s.turns)
+	for _, top := range slices.Sorted(maps.Keys(withAncestors(places))) {
+		dir := gitFolder(top)
+		if dir == "" {
+			continue
+		}
+		if lock := filepath.Join(dir, "index.lock"); exists(lock) {
+			return &world.Problem{Code: world.SourceBusy,
+				Message: fmt.Sprintf("the changed files in %s may be half-written, since git holds the lock %s", s.dir, lock),
+				Remedy: fmt.Sprintf("Let git finish. If none is running, check the files with `git -C %s status`, and run `rm %s`.",
+					world.ShellWord(top), world.ShellWord(lock))}
+		}
+		for _, op := range operations {
+			if exists(filepath.Join(dir, op.marker)) {
+				command := "git -C " + world.ShellWord(top) + " " + op.verb
+				return &world.Problem{Code: world.SourceBusy,
+					Message: fmt.Sprintf("the changed files in %s may be half-written, since a `git %s` in %s is unfinished", s.dir, op.verb, top),
+					Remedy:  fmt.Sprintf("Finish it with `%s --continue`, or undo it with `%s --abort`.", command, command)}
+			}
+		}
+	}
+	return nil
+}
+
+// headStamp changes whenever HEAD moves in the work tree that holds dir. It starts no process.
+func headStamp(dir string) string {
+	top, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return ""
+	}
+	for ; gitFolder(top) == ""; top = filepath.Dir(top) {
+		if top == "/" {
+			return ""
+		}
+	}
+	own := gitFolder(top)
+	common := own
+	if shared := pathIn(filepath.Join(own, "commondir"), "", own); shared != "" {
+		common = shared
+	}
+	head := filepath.Join(own, "HEAD")
+	stamp := own
+	for _, file := range []string{head, pathIn(head, "ref: ", common), filepath.Join(common, "reftable", "tables.list")} {
+		data, _ := os.ReadFile(file)
+		stamp += "\x00" + string(data)
+	}
+	return stamp
+}
+
+// Describe returns HEAD of the work tree that holds files.Dir, if the files are exactly that commit's, and else nil.
+// It reads only git's objects, never the index, so it takes no lock and runs no hook, monitor or filter.
+func Describe(ctx context.Context, files schema.Files) *Commit {
+	if headStamp(files.Dir) == "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
+	defer cancel()
+	// With no protocol allowed, a partial clone cannot fetch what it lacks.
+	repo := git{options: []string{"-C", files.Dir}, env: []string{"GIT_ALLOW_PROTOCOL=", "GIT_NO_LAZY_FETCH=1"}}
+	out, err := repo.run(ctx, "rev-parse", "HEAD", "--show-prefix")
+	if err != nil {
+		return nil
+	}
+	id, prefix, _ := strings.Cut(out, "\n")
+	commit, read, err := readCommit(ctx, repo, id, cleanPath(prefix), files.Dir)
+	if err != nil || !read.equal(reading{files: files}) {
+		return nil
+	}
+	return commit
+}
