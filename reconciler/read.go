@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/planner"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
+	"github.com/quorate/quorate/schema"
 )
 
 const (
@@ -26,15 +28,39 @@ const (
 type PlanOptions struct {
 	// Prune removes members and subnets that are merely missing from the files, within policy.maxPrune.
 	Prune bool
+	// Save, if set, is the file to write the plan to, for ApplySaved.
+	Save string
 }
 
-// Plan returns what Apply would do. It takes no lock and writes nothing.
+// Plan returns what Apply would do. It takes no lock, and writes nothing but opts.Save.
 func (r *Reconciler) Plan(ctx context.Context, opts PlanOptions) (report.Plan, error) {
 	obs, res, err := r.forecast(ctx, planBudget, opts.Prune)
 	if err != nil {
 		return report.Plan{}, err
 	}
-	return r.planOf(obs, res), nil
+	return r.reviewed(obs, res, opts)
+}
+
+// PlanObserved is Plan from what Observe returned, which source has: a file, or an http or https URL.
+// It reaches no member or host, and reads no state folder or credential. What the files need
+// and the observation lacks is assumed, and each assumption is a warning.
+func PlanObserved(ctx context.Context, config *schema.Config, source string, opts PlanOptions) (report.Plan, error) {
+	document, err := offline.Load(ctx, source, config.Cluster.Name)
+	if err != nil {
+		return report.Plan{}, err
+	}
+	fitted, err := document.Fit(config)
+	if err != nil {
+		return report.Plan{}, err
+	}
+	r := &Reconciler{config: fitted.Config, target: fitted.Target}
+	res, err := planner.Converge(r.config, fitted.Observed, r.plannerOptions(opts.Prune))
+	if err != nil {
+		return report.Plan{}, err
+	}
+	fitted.Restate(&res.Plan)
+	res.Warnings = slices.Concat(document.Staleness(time.Now()), res.Warnings, fitted.Assumptions)
+	return r.reviewed(&observe.Observation{Observed: *fitted.Observed}, res, opts)
 }
 
 // Status judges the cluster against the files, within five seconds. It takes no lock and writes nothing.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -11,11 +12,23 @@ import (
 
 func (c *cli) applyCommand() *cobra.Command {
 	var prune bool
+	var saved string
 	apply := c.changeCommand("apply [DIR]", "Make the members, the data dirs and the subnets match the files",
 		func(r *reconciler.Reconciler, ctx context.Context, opts reconciler.RunOptions) (report.Outcome, error) {
+			if saved != "" {
+				opts.Confirm = func(plan report.Plan) error { return c.confirm(ctx, plan, true) }
+				return r.ApplySaved(ctx, saved, opts)
+			}
 			opts.Prune = prune
 			return r.Apply(ctx, opts)
 		})
 	apply.Flags().BoolVar(&prune, "prune", false, pruneUsage)
+	apply.Flags().StringVar(&saved, "plan", "", "do not ask, and do only the steps in this `file`, which plan --save wrote")
+	apply.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if saved != "" && cmd.Flag("prune").Changed {
+			return usageError(cmd, errors.New("a saved plan says itself whether to prune, so give --prune to plan --save instead"))
+		}
+		return notEmpty(cmd, "plan")
+	}
 	return apply
 }

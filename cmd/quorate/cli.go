@@ -53,6 +53,7 @@ type format string
 const (
 	text     format = "text"
 	jsonText format = "json"
+	markdown format = "markdown"
 )
 
 func (f *format) String() string { return string(*f) }
@@ -61,6 +62,28 @@ func (f *format) Type() string   { return "text|json" }
 func (f *format) Set(value string) error {
 	if *f = format(value); *f != text && *f != jsonText {
 		return errors.New("the formats are text and json")
+	}
+	return nil
+}
+
+// planFormat is the value of -o on plan, which alone has markdown.
+type planFormat struct{ *format }
+
+func (f planFormat) Type() string { return "text|json|markdown" }
+
+func (f planFormat) Set(value string) error {
+	if *f.format = format(value); *f.format != text && *f.format != jsonText && *f.format != markdown {
+		return errors.New("the formats are text, json and markdown")
+	}
+	return nil
+}
+
+// notEmpty refuses a flag that was given no value. That is usually an unset shell variable, and must not mean the default.
+func notEmpty(cmd *cobra.Command, names ...string) error {
+	for _, name := range names {
+		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
+			return usageError(cmd, fmt.Errorf("--%s is empty", name))
+		}
 	}
 	return nil
 }
@@ -77,10 +100,8 @@ func (c *cli) onCluster(cmd *cobra.Command, run func(*cobra.Command, *reconciler
 	cmd.Flags().StringVar(&c.cluster, "cluster", "", "in place of DIR, use the files kept in the state folder of the cluster with this `name`")
 	cmd.Args = atMost(1)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		for _, name := range []string{"state-dir", "cluster"} {
-			if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
-				return usageError(cmd, fmt.Errorf("--%s is empty", name))
-			}
+		if err := notEmpty(cmd, "state-dir", "cluster"); err != nil {
+			return err
 		}
 		r, err := c.open(args)
 		if err != nil {

@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/quorate/quorate/reconciler"
 	"github.com/quorate/quorate/reconciler/report"
+	"github.com/quorate/quorate/schema"
 )
 
 const pruneUsage = "also remove members and subnets that are merely missing from the files, within policy.maxPrune"
@@ -23,25 +25,66 @@ func (d dryRun) String() string { return d.Plan.String() + " Nothing was changed
 func (c *cli) planCommand() *cobra.Command {
 	var opts reconciler.PlanOptions
 	var detailed bool
+	var observed string
+	show := func(plan report.Plan, err error) error {
+		if err != nil {
+			return err
+		}
+		return c.showPlan(plan, detailed)
+	}
 	cmd := c.onCluster(&cobra.Command{
 		Use:   "plan [DIR]",
 		Short: "Show what apply would do, and change nothing",
 		Long:  "Show what apply would do, and change nothing.\n\nExits 3 if something is blocked or held.",
 	}, func(cmd *cobra.Command, r *reconciler.Reconciler) error {
-		plan, err := r.Plan(cmd.Context(), opts)
-		if err != nil {
+		return show(r.Plan(cmd.Context(), opts))
+	})
+	live := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := notEmpty(cmd, "save", "observed"); err != nil {
 			return err
 		}
-		if len(plan.Blocked) > 0 {
-			c.exit = exitBlocked
-		} else if detailed && len(plan.Steps) > 0 {
-			c.exit = exitChanges
+		if observed == "" {
+			return live(cmd, args)
 		}
-		return c.print(dryRun{plan})
-	})
+		return show(planObserved(cmd, args, observed, opts))
+	}
+	cmd.Flag("output").Value = planFormat{&c.output}
 	cmd.Flags().BoolVar(&opts.Prune, "prune", false, pruneUsage)
 	cmd.Flags().BoolVar(&detailed, "detailed-exitcode", false, "exit 2 if there are steps and nothing is blocked")
+	cmd.Flags().StringVar(&opts.Save, "save", "", "also write the plan to this `file`, for apply --plan")
+	cmd.Flags().StringVar(&observed, "observed", "", "plan from this `file or URL`, which has what observe prints, and reach nothing else")
 	return cmd
+}
+
+func planObserved(cmd *cobra.Command, args []string, source string, opts reconciler.PlanOptions) (report.Plan, error) {
+	for _, name := range []string{"state-dir", "cluster"} {
+		if cmd.Flag(name).Changed {
+			return report.Plan{}, usageError(cmd, fmt.Errorf("--observed uses no state folder, so leave out --%s", name))
+		}
+	}
+	dir, err := folder(args)
+	if err != nil {
+		return report.Plan{}, err
+	}
+	config, err := schema.Load(dir)
+	if err != nil {
+		return report.Plan{}, fmt.Errorf("the configuration in %s cannot be used:\n%w", dir, err)
+	}
+	return reconciler.PlanObserved(cmd.Context(), config, source, opts)
+}
+
+func (c *cli) showPlan(plan report.Plan, detailed bool) error {
+	if len(plan.Blocked) > 0 {
+		c.exit = exitBlocked
+	} else if detailed && len(plan.Steps) > 0 {
+		c.exit = exitChanges
+	}
+	if c.output == markdown {
+		_, err := fmt.Fprintln(c.stdout, plan.Markdown(time.Now()))
+		return err
+	}
+	return c.print(dryRun{plan})
 }
 
 func (c *cli) statusCommand() *cobra.Command {
@@ -56,7 +99,7 @@ func (c *cli) statusCommand() *cobra.Command {
 		}
 		switch status.Health {
 		case report.Healthy:
-		case report.Degraded:
+		case report.Degraded, report.Stale:
 			c.exit = exitDegraded
 		case report.Unavailable:
 			c.exit = exitUnavailable

@@ -1,0 +1,168 @@
+package consent
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// Guard holds one run to a saved plan.
+type Guard struct {
+	Plan *Plan
+	// Path is where the plan was read from, and Target the shell words that name the cluster.
+	Path, Target string
+	StateDir     string
+
+	// journal is opened in the first round, when the state folder is locked.
+	journal *journal
+	byNode  map[string][]int
+	// inFlight are the listed steps that this run has begun.
+	inFlight map[label][]int
+	// recognised is true once the cluster has proved to be the plan's. Until then nothing is written.
+	recognised bool
+}
+
+// label is what a report of progress says of its step.
+type label struct {
+	action world.Action
+	node   string
+}
+
+// Permit fails unless the round is on the plan's cluster and has only listed steps. It notes which of them may now begin.
+func (g *Guard) Permit(round Round) error {
+	if err := g.open(); err != nil {
+		return err
+	}
+	if err := g.checkCluster(round); err != nil {
+		return err
+	}
+	g.recognised = true
+	matched := map[int]bool{}
+	due := map[int]world.Step{}
+	var unlisted []world.Step
+	for _, s := range round.Plan.Steps {
+		step := stepOf(s)
+		if i := g.find(step, matched, g.allows); i >= 0 {
+			if matched[i] = true; s.Due {
+				due[i] = s
+			}
+		} else if i := g.find(step, matched, g.resumes); i >= 0 {
+			matched[i] = true
+		} else {
+			unlisted = append(unlisted, s)
+		}
+	}
+	if len(unlisted) > 0 {
+		return g.difference(round, unlisted, matched)
+	}
+	for i, s := range due {
+		g.begin(i, s)
+	}
+	return g.save()
+}
+
+func (g *Guard) open() (err error) {
+	if g.journal != nil {
+		return nil
+	}
+	if g.journal, err = openJournal(g.StateDir, g.Plan.ID); err != nil {
+		return g.Refusal(err)
+	}
+	g.byNode, g.inFlight = map[string][]int{}, map[label][]int{}
+	for i, s := range g.Plan.Steps {
+		g.byNode[s.Node] = append(g.byNode[s.Node], i)
+	}
+	return nil
+}
+
+func (g *Guard) checkCluster(round Round) error {
+	want, found := g.Plan.Cluster, round.cluster(g.Plan.Cluster.Name)
+	bootstrap := slices.IndexFunc(g.Plan.Steps, func(s Step) bool { return s.Action == world.ClusterBootstrap })
+	if founded := g.journal.Founded; founded != nil && bootstrap >= 0 {
+		if founded.is(found) {
+			g.journal.Steps[bootstrap] = done
+			return nil
+		}
+		// Until the bootstrap is known to have been recorded, the world may still be as it was planned for.
+		if g.journal.Finished || g.journal.Steps[bootstrap] == done {
+			want = *founded
+		}
+	}
+	switch {
+	case want.is(found):
+		return nil
+	case want.ID == 0:
+		return g.Refusal(fmt.Errorf("it was made when there was no cluster, and %s is here, which it did not create", found))
+	}
+	return g.Refusal(fmt.Errorf("it is for %s, and %s is here", want, found))
+}
+
+func (g *Guard) find(s Step, matched map[int]bool, fits func(int, Step) bool) int {
+	for _, i := range g.byNode[s.Node] {
+		if !g.journal.Finished && !matched[i] && fits(i, s) {
+			return i
+		}
+	}
+	return -1
+}
+
+// allows lets a harmless step be repeated until the plan is finished, as the starts must be after a power cut.
+func (g *Guard) allows(i int, s Step) bool {
+	return g.Plan.covers(g.Plan.Steps[i], s) && (g.journal.Steps[i] != done || !s.Disruptive)
+}
+
+func (g *Guard) resumes(i int, s Step) bool {
+	return g.journal.Steps[i] == begun && g.Plan.continues(g.Plan.Steps[i], s)
+}
+
+func (g *Guard) begin(i int, s world.Step) {
+	if g.journal.Steps[i] != done {
+		g.journal.Steps[i] = begun
+	}
+	if l := (label{s.Action, s.Node}); !slices.Contains(g.inFlight[l], i) {
+		g.inFlight[l] = append(g.inFlight[l], i)
+		slices.Sort(g.inFlight[l])
+	}
+	if s.Action == world.ClusterBootstrap {
+		c := s.Memory.Cluster
+		g.journal.Founded = &Cluster{Name: c.Name, ID: c.ID, UID: c.UID}
+	}
+}
+
+// Done notes that a step has finished. That is written down with the next round.
+func (g *Guard) Done(action world.Action, node string) {
+	l := label{action, node}
+	if open := g.inFlight[l]; len(open) > 0 {
+		g.journal.Steps[open[0]], g.inFlight[l] = done, open[1:]
+	}
+}
+
+// Close writes down how the run ended. It is settled if it left no step, and blocked is what it left besides.
+// A blocker that the reviewer did not see may be hiding listed steps, so the plan then stays open.
+func (g *Guard) Close(settled bool, blocked []Blocker) error {
+	if !g.recognised {
+		return nil
+	}
+	seen := map[Blocker]bool{}
+	for _, b := range g.Plan.Blocked {
+		seen[b] = true
+	}
+	if settled && !slices.ContainsFunc(blocked, func(b Blocker) bool { return !seen[b] }) {
+		g.journal.Finished = true
+	}
+	return g.save()
+}
+
+func (g *Guard) save() error {
+	j, left := g.journal, len(g.Plan.Steps)
+	for _, s := range j.Steps {
+		if s == done {
+			left--
+		}
+	}
+	if j.Finished = j.Finished || left == 0; j.Finished {
+		clear(j.Steps)
+	}
+	return j.save()
+}
