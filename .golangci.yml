@@ -101,5 +101,7 @@ linters:
           deny:
             - pkg: github.com/quorate/quorate/reconciler/internal/etcdtest
               desc: it is for tests
+            - pkg: github.com/quorate/quorate/reconciler/internal/web/browsertest
+              desc: it is for tests
             - pkg: github.com/quorate/quorate/reconciler/internal/testhosts
               desc: it is for tests

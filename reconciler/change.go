@@ -3,11 +3,13 @@ package reconciler
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/loop"
 	"github.com/quorate/quorate/reconciler/internal/observe"
 	"github.com/quorate/quorate/reconciler/internal/planner"
+	"github.com/quorate/quorate/reconciler/internal/source"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
 )
@@ -35,14 +37,18 @@ func (r *Reconciler) Apply(ctx context.Context, opts RunOptions) (report.Outcome
 	return r.run(ctx, job)
 }
 
-// Stop stops every member, until the next Apply.
+// Stop stops every member, and holds the watchers, until the next Apply.
 func (r *Reconciler) Stop(ctx context.Context, opts RunOptions) (report.Outcome, error) {
-	return r.run(ctx, r.job("stop", planner.Stop, opts))
+	job := r.job("stop", planner.Stop, opts)
+	job.Holds = true
+	return r.run(ctx, job)
 }
 
 // Destroy stops every member, quarantines its data and forgets the cluster.
 func (r *Reconciler) Destroy(ctx context.Context, opts RunOptions) (report.Outcome, error) {
-	return r.run(ctx, r.job("destroy", planner.Destroy, opts))
+	job := r.job("destroy", planner.Destroy, opts)
+	job.Holds = true
+	return r.run(ctx, job)
 }
 
 // Purge deletes quarantined data.
@@ -57,7 +63,7 @@ func (r *Reconciler) AcceptCluster(ctx context.Context, clusterID string, opts R
 		return report.Outcome{}, fmt.Errorf("%q is not a cluster ID. Give the up to 16 hexadecimal digits that `quorate status` prints", clusterID)
 	}
 	job := r.job("accept", planner.Accept(id), opts)
-	job.Observer.Accepting = id
+	job.Accepting = id
 	return r.run(ctx, job)
 }
 
@@ -75,9 +81,9 @@ func (r *Reconciler) job(command string, goal planner.Goal, opts RunOptions) loo
 			}
 			return opts.Confirm(r.planOf(obs, res))
 		},
-		Progress: func(event report.Event) {
+		Progress: func(record report.Record) {
 			if opts.Progress != nil {
-				opts.Progress(event)
+				opts.Progress(record.Event)
 			}
 		},
 	}
@@ -89,11 +95,21 @@ func (r *Reconciler) run(ctx context.Context, job loop.Job) (report.Outcome, err
 		return report.Outcome{}, err
 	}
 	defer disconnect()
-	observer.Accepting = job.Observer.Accepting
-	job.Observer = observer
+	journal, progress := r.journal(job.Command), job.Progress
+	commit := sync.OnceValue(func() *source.Commit { return source.Describe(context.WithoutCancel(ctx), r.config.Files) })
+	job.Observer, job.By = observer, journal.by
+	job.Progress = func(record report.Record) {
+		if record.Result != report.Waiting {
+			journal.add(record, commit())
+		}
+		progress(record)
+	}
 	end, err := loop.Run(ctx, job)
+	unlogged := journal.warnings()
 	if err != nil {
 		return report.Outcome{Done: end.Done}, err
 	}
-	return report.Outcome{Done: end.Done, Remaining: r.planOf(end.Observation, end.Result)}, nil
+	outcome := report.Outcome{Done: end.Done, Remaining: r.planOf(end.Observation, end.Result)}
+	outcome.Remaining.Warnings = append(outcome.Remaining.Warnings, unlogged...)
+	return outcome, nil
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/quorate/quorate/reconciler/internal/memory"
 	"github.com/quorate/quorate/reconciler/internal/observe"
 	"github.com/quorate/quorate/reconciler/internal/planner"
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -50,19 +51,22 @@ func (r *Reconciler) warningsOf(res planner.Result) []report.Problem {
 func (r *Reconciler) planOf(obs *observe.Observation, res planner.Result) report.Plan {
 	return report.Plan{
 		Summary: r.summaryOf(obs, res.View), Adopts: res.Adopts,
-		Steps: convert(res.Steps, func(s world.Step) report.Step {
-			return report.Step{Action: string(s.Action), Node: s.Node, Reason: s.Reason, Disruptive: s.Disruptive, Downtime: s.Downtime}
-		}),
+		Steps:   convert(res.Steps, stepOf),
 		Blocked: convert(res.Blocked, problemOf), Warnings: r.warningsOf(res),
 	}
 }
 
-func (r *Reconciler) statusOf(obs *observe.Observation, res planner.Result) report.Status {
+func stepOf(s world.Step) report.Step {
+	return report.Step{Action: string(s.Action), Node: s.Node, Reason: s.Reason, Disruptive: s.Disruptive, Downtime: s.Downtime}
+}
+
+// statusOf gives each step that is due the same remedy.
+func (r *Reconciler) statusOf(obs *observe.Observation, res planner.Result, remedy string) report.Status {
 	v := res.View
 	status := report.Status{
 		Summary: r.summaryOf(obs, v), Health: report.Healthy,
 		Members: convert(v.Members, memberOf), DataDirs: convert(v.DataDirs, dataDirOf),
-		Problems: convert(r.problemsOf(res), problemOf), Warnings: r.warningsOf(res),
+		Problems: convert(problemsOf(res, remedy), problemOf), Warnings: r.warningsOf(res), Watchers: []report.Watcher{},
 	}
 	if use := v.Subnets; use != nil {
 		status.Subnets = &report.Subnets{Wanted: use.Wanted, Present: use.Present, Used: use.Used, Capacity: use.Capacity}
@@ -76,9 +80,8 @@ func (r *Reconciler) statusOf(obs *observe.Observation, res planner.Result) repo
 }
 
 // problemsOf is everything that stands between the cluster and the files: what is blocked, and what apply would do.
-func (r *Reconciler) problemsOf(res planner.Result) []world.Problem {
+func problemsOf(res planner.Result, apply string) []world.Problem {
 	v, problems := res.View, slices.Clone(res.Blocked)
-	apply := "Run " + world.Command("apply", r.target) + "."
 	switch {
 	case len(res.Steps) == 0:
 	case v.Cluster == 0:
@@ -133,4 +136,12 @@ func dataDirOf(d planner.DataDirView) report.DataDir {
 		MemberID: d.Member.String(), ClusterID: d.Cluster.String(),
 		Running: d.Running, CleanupOwed: d.Owed, Quarantined: list(d.Quarantined),
 	}
+}
+
+func watcherOf(p memory.Presence) report.Watcher {
+	return report.Watcher{Host: p.Host, PID: p.PID, StateDir: string(p.Folder), Since: p.Since, Role: report.Role(p.Role), Commit: p.Commit}
+}
+
+func holdOf(h world.Hold) report.Hold {
+	return report.Hold{Command: h.Command, Since: h.At, By: h.By, Reason: h.Reason}
 }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/quorate/quorate/reconciler/internal/loop"
 	"github.com/quorate/quorate/reconciler/internal/memory"
 	"github.com/quorate/quorate/reconciler/internal/observe"
 	"github.com/quorate/quorate/reconciler/internal/offline"
@@ -69,7 +71,16 @@ func (r *Reconciler) Status(ctx context.Context) (report.Status, error) {
 	if err != nil {
 		return report.Status{}, err
 	}
-	return r.statusOf(obs, res), nil
+	status := r.statusOf(obs, res, "Run "+world.Command("apply", r.target)+".")
+	for _, watcher := range loop.Watchers(obs) {
+		status.Watchers = append(status.Watchers, watcherOf(watcher))
+		if p := watcher.Trouble; p != nil {
+			status.Warnings = append(status.Warnings, report.Problem{
+				Code: string(p.Code), Message: fmt.Sprintf("the watcher on %s says: %s", watcher.Host, p.Message), Remedy: p.Remedy,
+			})
+		}
+	}
+	return status, nil
 }
 
 // Observe returns, as JSON, everything that a plan is made from. It takes no lock and writes nothing.
@@ -92,6 +103,10 @@ func (r *Reconciler) observe(ctx context.Context, budget time.Duration) (*observ
 		return nil, err
 	}
 	defer disconnect()
+	return r.observeWith(ctx, observer, budget)
+}
+
+func (r *Reconciler) observeWith(ctx context.Context, observer observe.Observer, budget time.Duration) (*observe.Observation, error) {
 	local, err := memory.Folder(r.stateDir).Load()
 	if err != nil {
 		return nil, err
@@ -116,5 +131,5 @@ func (r *Reconciler) forecast(ctx context.Context, budget time.Duration, prune b
 }
 
 func (r *Reconciler) plannerOptions(prune bool) planner.Options {
-	return planner.Options{Prune: prune, Nonce: strings.ToLower(rand.Text()), Target: r.target}
+	return planner.Options{Prune: prune, Nonce: strings.ToLower(rand.Text()), Token: strings.ToLower(rand.Text()), Target: r.target}
 }

@@ -15,6 +15,11 @@ import (
 	"github.com/quorate/quorate/schema"
 )
 
+const (
+	stateDirVariable = "QUORATE_STATE_DIR"
+	systemStateDirs  = "/var/lib/quorate"
+)
+
 // Options say where a Reconciler finds what is not in the files.
 type Options struct {
 	// StateDir is the state folder. If it is empty, the first of these is used: $QUORATE_STATE_DIR,
@@ -68,6 +73,64 @@ func Recall(name string, opts Options) (*Reconciler, error) {
 	return newReconciler(config, opts, stateDir, "--cluster "+name), nil
 }
 
+// RecallDir is Recall for a folder whose files do not load now. It finds the state folder that has their last
+// good version, if that is named by the options or the environment, is dir/.quorate, or is in a default place.
+func RecallDir(dir string, opts Options) (*Reconciler, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	var found *Reconciler
+	for _, stateDir := range likelyStateDirs(dir, opts) {
+		files, err := memory.Folder(stateDir).LoadFiles()
+		if err != nil || files.Dir != dir {
+			continue
+		}
+		config, err := schema.LoadFiles(files)
+		if err != nil {
+			continue
+		}
+		// Files that were once used with another state folder do not lead to this one.
+		r, err := New(config, opts)
+		if err != nil || r.stateDir != stateDir {
+			continue
+		}
+		if found != nil {
+			return nil, fmt.Errorf("both %s and %s keep files of %s. Name one with --state-dir", found.stateDir, stateDir, dir)
+		}
+		found = r
+	}
+	if found == nil {
+		return nil, fmt.Errorf("no state folder was found that keeps the files of %s. Name it with --state-dir", dir)
+	}
+	return found, nil
+}
+
+func likelyStateDirs(dir string, opts Options) []string {
+	if named := cmp.Or(opts.StateDir, os.Getenv(stateDirVariable)); named != "" {
+		named, _ = filepath.Abs(named)
+		return []string{named}
+	}
+	dirs := []string{filepath.Join(dir, ".quorate")}
+	user, _ := userStateDirs()
+	for _, parent := range []string{systemStateDirs, user} {
+		entries, _ := os.ReadDir(parent)
+		for _, entry := range entries {
+			dirs = append(dirs, filepath.Join(parent, entry.Name()))
+		}
+	}
+	return dirs
+}
+
+// keptTarget names the cluster in a remedy by the files in its state folder, for a person whose shell may find another.
+func (r *Reconciler) keptTarget() string {
+	name := r.config.Cluster.Name
+	if r.stateDir == filepath.Join(systemStateDirs, name) {
+		return "--cluster " + name
+	}
+	return "--cluster " + name + " --state-dir " + world.ShellWord(r.stateDir)
+}
+
 func newReconciler(config *schema.Config, opts Options, stateDir, target string) *Reconciler {
 	if opts.StateDir != "" {
 		target += " --state-dir " + world.ShellWord(stateDir)
@@ -76,21 +139,30 @@ func newReconciler(config *schema.Config, opts Options, stateDir, target string)
 }
 
 func findStateDir(opts Options, cluster schema.Cluster) (string, error) {
-	if dir := cmp.Or(opts.StateDir, os.Getenv("QUORATE_STATE_DIR"), cluster.StateDir); dir != "" {
+	if dir := cmp.Or(opts.StateDir, os.Getenv(stateDirVariable), cluster.StateDir); dir != "" {
 		return filepath.Abs(dir)
 	}
-	system := filepath.Join("/var/lib/quorate", cluster.Name)
+	system := filepath.Join(systemStateDirs, cluster.Name)
 	// One that exists but cannot be entered is still the one: a second state folder would not know the cluster.
 	if _, err := os.Lstat(system); err == nil || errors.Is(err, fs.ErrPermission) {
 		return system, nil
 	}
+	parent, err := userStateDirs()
+	if err != nil {
+		return "", fmt.Errorf("there is no place for the state folder: %w", err)
+	}
+	return filepath.Join(parent, cluster.Name), nil
+}
+
+// userStateDirs is the folder of this user's state folders.
+func userStateDirs() (string, error) {
 	base := os.Getenv("XDG_STATE_HOME")
 	if !filepath.IsAbs(base) {
 		home, err := os.UserHomeDir()
 		if err != nil {
-			return "", fmt.Errorf("there is no place for the state folder: %w. Name one with --state-dir", err)
+			return "", fmt.Errorf("%w. Name one with --state-dir", err)
 		}
 		base = filepath.Join(home, ".local", "state")
 	}
-	return filepath.Abs(filepath.Join(base, "quorate", cluster.Name))
+	return filepath.Abs(filepath.Join(base, "quorate"))
 }

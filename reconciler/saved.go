@@ -29,7 +29,7 @@ func (r *Reconciler) ApplySaved(ctx context.Context, path string, opts RunOption
 	job.Converges = true
 	job.Permit = func(obs *observe.Observation, res planner.Result) error { return guard.Permit(roundOf(obs, res)) }
 	progress := job.Progress
-	job.Progress = func(event report.Event) {
+	job.Progress = func(event report.Record) {
 		if event.Result == report.Done {
 			guard.Done(world.Action(event.Action), event.Node)
 		}

@@ -20,13 +20,6 @@ const defaultTimeout = 30 * time.Minute
 type verb func(*reconciler.Reconciler, context.Context, reconciler.RunOptions) (report.Outcome, error)
 
 func (c *cli) changeCommands() []*cobra.Command {
-	var clusterID string
-	accept := c.changeCommand("accept [DIR] --cluster-id ID", "Take a cluster that was restored by hand for the one that the files describe",
-		func(r *reconciler.Reconciler, ctx context.Context, opts reconciler.RunOptions) (report.Outcome, error) {
-			return r.AcceptCluster(ctx, clusterID, opts)
-		})
-	requiredFlag(accept, &clusterID, "cluster-id", "the cluster's `ID`, as status prints it")
-
 	var node string
 	forget := c.changeCommand("forget [DIR] --node NAME", "Forget a host that is gone for good, and the cleanup that is owed there",
 		func(r *reconciler.Reconciler, ctx context.Context, opts reconciler.RunOptions) (report.Outcome, error) {
@@ -35,11 +28,31 @@ func (c *cli) changeCommands() []*cobra.Command {
 	requiredFlag(forget, &node, "node", "the node's `name`")
 
 	return []*cobra.Command{
-		c.applyCommand(), accept, forget,
+		c.applyCommand(), c.acceptCommand(), forget,
 		c.changeCommand("stop [DIR]", "Stop every member until the next apply", (*reconciler.Reconciler).Stop),
 		c.changeCommand("destroy [DIR]", "Stop every member, quarantine its data and forget the cluster", (*reconciler.Reconciler).Destroy),
 		c.changeCommand("purge [DIR]", "Delete quarantined data for good", (*reconciler.Reconciler).Purge),
 	}
+}
+
+func (c *cli) acceptCommand() *cobra.Command {
+	var clusterID, commit string
+	accept := c.changeCommand("accept [DIR] --cluster-id ID | --commit SHA", "Take a cluster that was restored by hand, or a history that was rewritten, as it is",
+		func(r *reconciler.Reconciler, ctx context.Context, opts reconciler.RunOptions) (report.Outcome, error) {
+			if commit != "" {
+				return r.AcceptCommit(ctx, commit, opts)
+			}
+			return r.AcceptCluster(ctx, clusterID, opts)
+		})
+	accept.Flags().StringVar(&clusterID, "cluster-id", "", "the cluster's `ID`, as status prints it")
+	accept.Flags().StringVar(&commit, "commit", "", "the `SHA` of the commit that a watcher holds")
+	accept.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if (clusterID == "") == (commit == "") {
+			return usageError(cmd, errors.New("either --cluster-id or --commit is needed"))
+		}
+		return nil
+	}
+	return accept
 }
 
 func requiredFlag(cmd *cobra.Command, value *string, name, usage string) {
@@ -64,7 +77,7 @@ func (c *cli) changeCommand(use, short string, do verb) *cobra.Command {
 		}
 		surviveClosedPipe()
 		ctx := cmd.Context()
-		defer context.AfterFunc(ctx, func() { c.tell("Stopping once the steps in flight are over. Interrupt again to quit at once.") })()
+		defer c.explainInterrupt(ctx)()
 		outcome, err := do(r, ctx, reconciler.RunOptions{
 			Timeout: timeout, Progress: c.progress,
 			Confirm: func(plan report.Plan) error { return c.confirm(ctx, plan, yes) },

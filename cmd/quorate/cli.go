@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
@@ -21,6 +22,9 @@ type cli struct {
 
 	output            format
 	stateDir, cluster string
+
+	// outlivesHangup is set by a command that has its own use for SIGHUP.
+	outlivesHangup atomic.Bool
 }
 
 func usageError(cmd *cobra.Command, err error) error {
@@ -93,12 +97,16 @@ func (c *cli) outputFlag(cmd *cobra.Command) {
 	cmd.Flags().VarP(&c.output, "output", "o", "the format of the result")
 }
 
-// onCluster completes a command that works on a cluster.
-func (c *cli) onCluster(cmd *cobra.Command, run func(*cobra.Command, *reconciler.Reconciler) error) *cobra.Command {
+func (c *cli) clusterFlags(cmd *cobra.Command) {
 	c.outputFlag(cmd)
 	cmd.Flags().StringVar(&c.stateDir, "state-dir", "", "the state `folder` (default: $QUORATE_STATE_DIR, cluster.stateDir, /var/lib/quorate/<name>, $XDG_STATE_HOME/quorate/<name>)")
 	cmd.Flags().StringVar(&c.cluster, "cluster", "", "in place of DIR, use the files kept in the state folder of the cluster with this `name`")
 	cmd.Args = atMost(1)
+}
+
+// onCluster completes a command that works on a cluster.
+func (c *cli) onCluster(cmd *cobra.Command, run func(*cobra.Command, *reconciler.Reconciler) error) *cobra.Command {
+	c.clusterFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := notEmpty(cmd, "state-dir", "cluster"); err != nil {
 			return err
@@ -112,12 +120,19 @@ func (c *cli) onCluster(cmd *cobra.Command, run func(*cobra.Command, *reconciler
 	return cmd
 }
 
-func (c *cli) open(args []string) (*reconciler.Reconciler, error) {
+func (c *cli) options() (reconciler.Options, error) {
 	self, err := os.Executable()
 	if err != nil {
-		return nil, fmt.Errorf("cannot find this program, which has the builtin etcd: %w", err)
+		err = fmt.Errorf("cannot find this program, which has the builtin etcd: %w", err)
 	}
-	opts := reconciler.Options{StateDir: c.stateDir, BuiltinEtcd: self}
+	return reconciler.Options{StateDir: c.stateDir, BuiltinEtcd: self}, err
+}
+
+func (c *cli) open(args []string) (*reconciler.Reconciler, error) {
+	opts, err := c.options()
+	if err != nil {
+		return nil, err
+	}
 	if c.cluster != "" {
 		if len(args) > 0 {
 			return nil, errors.New("DIR and --cluster both name the files to use. Give one of them")

@@ -33,7 +33,7 @@ func main() {
 		return
 	}
 	c := &cli{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
-	if err := c.root().ExecuteContext(interruptible()); err != nil {
+	if err := c.root().ExecuteContext(c.interruptible()); err != nil {
 		c.tell("quorate: " + err.Error())
 		c.exit = exitError
 	}
@@ -41,17 +41,24 @@ func main() {
 }
 
 // interruptible returns a context that the first signal ends. The second one ends the process.
-func interruptible() context.Context {
+func (c *cli) interruptible() context.Context {
 	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	if !signal.Ignored(syscall.SIGHUP) {
 		signals = append(signals, syscall.SIGHUP)
 	}
-	received := make(chan os.Signal, 1)
+	received := make(chan os.Signal, len(signals))
 	signal.Notify(received, signals...)
 	ctx, cancel := context.WithCancelCause(context.Background())
+	next := func() os.Signal {
+		for {
+			if s := <-received; s != syscall.SIGHUP || !c.outlivesHangup.Load() {
+				return s
+			}
+		}
+	}
 	go func() {
-		cancel(fmt.Errorf("signal: %s", <-received))
-		<-received
+		cancel(fmt.Errorf("signal: %s", next()))
+		next()
 		os.Exit(int(exitError))
 	}()
 	return ctx
@@ -59,3 +66,8 @@ func interruptible() context.Context {
 
 // surviveClosedPipe keeps a reader that goes away, such as head, from killing a run in the middle of a step.
 func surviveClosedPipe() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
+
+// explainInterrupt says why a signal does not end the command at once, until stop is called.
+func (c *cli) explainInterrupt(ctx context.Context) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { c.tell("Stopping once the steps in flight are over. Interrupt again to quit at once.") })
+}

@@ -111,7 +111,9 @@ type Status struct {
 	Members  []Member  `json:"members"`
 	DataDirs []DataDir `json:"dataDirs"`
 	// Subnets is nil when they are not managed, or cannot be read.
-	Subnets  *Subnets  `json:"subnets,omitempty"`
+	Subnets *Subnets `json:"subnets,omitempty"`
+	// Watchers are the one on this state folder, and those that etcd lists.
+	Watchers []Watcher `json:"watchers"`
 	Problems []Problem `json:"problems"`
 	Warnings []Problem `json:"warnings"`
 }

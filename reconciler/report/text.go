@@ -136,6 +136,9 @@ func (e Event) String() string {
 	if e.Message != "" {
 		line += ": " + e.Message
 	}
+	if e.Code != "" {
+		line += " [" + e.Code + "]. " + e.Remedy
+	}
 	return visible(line)
 }
 
@@ -160,6 +163,11 @@ func (s Status) String() string {
 	if n := s.Subnets; n != nil {
 		out.paragraph(fmt.Sprintf("Subnets: %d of %s have theirs; %d of %d are in use", n.Present, world.Count(n.Wanted, "node"), n.Used, n.Capacity))
 	}
+	var watchers [][]string
+	for _, w := range s.Watchers {
+		watchers = append(watchers, append(w.cells(), strings.TrimSpace(fmt.Sprintf("%s %.12s", w.Role, w.Commit))))
+	}
+	out.table("Watchers", watchers)
 	out.problems("Problems", s.Problems)
 	out.problems("Warnings", s.Warnings)
 	return out.text()

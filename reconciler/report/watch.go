@@ -17,8 +17,6 @@ type WatchStatus struct {
 	Source Source `json:"source"`
 	// Hold is set while `pause` or `stop` keeps watchers from acting.
 	Hold *Hold `json:"hold,omitempty"`
-	// Watchers are all that etcd listed when it last served.
-	Watchers []Watcher `json:"watchers"`
 	// Steps is the pending plan.
 	Steps []Step `json:"steps"`
 	// History is the end of the audit log, oldest first.
@@ -81,6 +79,8 @@ type Watcher struct {
 	StateDir string    `json:"stateDir"`
 	Since    time.Time `json:"since"`
 	Role     Role      `json:"role"`
+	// Commit is that of its files, if they are a commit's.
+	Commit string `json:"commit,omitempty"`
 }
 
 // Record is one line of the audit log.

@@ -42,6 +42,15 @@ func NewClient(settings schema.Client, stateDir string) (*Client, error) {
 	return c, nil
 }
 
+// Reload is NewClient for a run that outlives its certificates. It keeps the login's token, which cannot be had again without a quorum.
+func (c *Client) Reload(settings schema.Client, stateDir string) (*Client, error) {
+	fresh, err := NewClient(settings, stateDir)
+	if err == nil && c.login != nil && fresh.login != nil && c.login.user == fresh.login.user && c.login.password == fresh.login.password {
+		fresh.login.token, fresh.login.voter = c.login.current()
+	}
+	return fresh, err
+}
+
 // With calls use with a new connection, so that no answer rests on the state of an old one.
 // The URL alone decides whether there is TLS: nothing falls back from one scheme to the other.
 func (c *Client) With(clientURL string, use func(Endpoint) error) error {
@@ -56,7 +65,7 @@ func (c *Client) With(clientURL string, use func(Endpoint) error) error {
 	defer func() { _ = conn.Close() }()
 	return use(Endpoint{
 		KV: pb.NewKVClient(conn), Cluster: pb.NewClusterClient(conn),
-		Lease: pb.NewLeaseClient(conn), Maintenance: pb.NewMaintenanceClient(conn),
+		Lease: pb.NewLeaseClient(conn), Watch: pb.NewWatchClient(conn), Maintenance: pb.NewMaintenanceClient(conn),
 	})
 }
 

@@ -23,6 +23,7 @@ type Endpoint struct {
 	KV          pb.KVClient
 	Cluster     pb.ClusterClient
 	Lease       pb.LeaseClient
+	Watch       pb.WatchClient
 	Maintenance pb.MaintenanceClient
 }
 

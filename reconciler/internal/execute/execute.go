@@ -22,6 +22,8 @@ type Executor struct {
 	Sites site.Driver
 	// Guards hold while the run has the lock in etcd. There are none where no lock can be had.
 	Guards []*pb.Compare
+	// Advance is told how far a step has come, each time that it has come further. That renews the step's deadline.
+	Advance func(progress string)
 }
 
 // NotYetError means that the step may succeed after another look at the world, or may already have.

@@ -41,6 +41,26 @@ func (x Executor) Mark(ctx context.Context, change world.HostChange) error {
 	return x.onHost(ctx, &change, func(s site.Session) error { return s.Mark(ctx, change.Marker) })
 }
 
+// Hold adds to the watchers' orders on a host. It rests on no observation, so it is tried again if another run comes between.
+func (x Executor) Hold(ctx context.Context, at world.Site, seen world.Host, control world.Control) error {
+	for {
+		if seen.Unreachable != "" {
+			return errors.New(seen.Unreachable)
+		}
+		if seen.Control != nil {
+			control = control.Merge(*seen.Control)
+		}
+		session, err := x.Sites.Open(ctx, at, seen.Fence)
+		if err == nil {
+			err = errors.Join(session.Hold(ctx, control), session.Close())
+		}
+		if !errors.Is(err, site.ErrSuperseded) || ctx.Err() != nil {
+			return err
+		}
+		seen = x.Sites.Inspect(ctx, at)
+	}
+}
+
 func (x Executor) start(ctx context.Context, step world.Step) error {
 	return x.onHost(ctx, step.Host, func(s site.Session) error { return launch(ctx, s, step.Host) })
 }

@@ -37,10 +37,11 @@ func (f Folder) path(name string) string { return filepath.Join(string(f), name)
 
 // Records is what a folder holds. A folder that does not exist holds the zero value.
 type Records struct {
-	Fence  uint64
-	Marker *world.HostMarker
-	Config *world.MemberConfig
-	Launch *Launch
+	Fence   uint64
+	Marker  *world.HostMarker
+	Config  *world.MemberConfig
+	Launch  *Launch
+	Control *world.Control
 }
 
 // Launch tells an etcd that systemd or a kubelet runs as Quorate configured it from one that someone has configured since.
@@ -84,6 +85,9 @@ func (f Folder) ReadWith(readFile func(path string) ([]byte, error)) (Records, e
 		return Records{}, err
 	}
 	if r.Launch, err = launchRecord.read(f, readFile); err != nil {
+		return Records{}, err
+	}
+	if r.Control, err = controlRecord.read(f, readFile); err != nil {
 		return Records{}, err
 	}
 	return r, nil
@@ -130,4 +134,9 @@ func (l *Lock) SetMarker(marker *world.HostMarker) error { return markerRecord.w
 // SetConfig stores the member's configuration. Nil removes it.
 func (l *Lock) SetConfig(config *world.MemberConfig) error {
 	return configRecord.write(l.folder, config)
+}
+
+// SetControl stores a pause or a stop.
+func (l *Lock) SetControl(control world.Control) error {
+	return controlRecord.write(l.folder, &control)
 }

@@ -15,7 +15,7 @@ import (
 const formatVersion = 1
 
 type storable interface {
-	uint64 | world.HostMarker | world.MemberConfig | Launch
+	uint64 | world.HostMarker | world.MemberConfig | Launch | world.Control
 }
 
 // record is one file of a folder: {"formatVersion": 1, "<key>": <value>} in <key>.json.
@@ -26,10 +26,11 @@ type record[T storable] struct {
 }
 
 var (
-	fenceRecord  = record[uint64]{"fence", "the count of changes then starts again"}
-	markerRecord = record[world.HostMarker]{"marker", "the host then no longer says which cluster it belonged to"}
-	configRecord = record[world.MemberConfig]{"config", "it is written again when etcd is next started"}
-	launchRecord = record[Launch]{"launch", "a running etcd then counts as started by hand"}
+	fenceRecord   = record[uint64]{"fence", "the count of changes then starts again"}
+	markerRecord  = record[world.HostMarker]{"marker", "the host then no longer says which cluster it belonged to"}
+	configRecord  = record[world.MemberConfig]{"config", "it is written again when etcd is next started"}
+	launchRecord  = record[Launch]{"launch", "a running etcd then counts as started by hand"}
+	controlRecord = record[world.Control]{"control", "a watcher that cannot reach etcd then misses a pause or a stop"}
 )
 
 func (r record[T]) path(f Folder) string { return f.path(r.key + ".json") }
@@ -118,3 +119,8 @@ func (f Folder) ConfigFile(config *world.MemberConfig) world.File {
 
 // LaunchFile is the same for a Launch.
 func (f Folder) LaunchFile(launch *Launch) world.File { return launchRecord.encode(f, launch) }
+
+// ControlFile is the same for a pause or a stop.
+func (f Folder) ControlFile(control *world.Control) world.File {
+	return controlRecord.encode(f, control)
+}

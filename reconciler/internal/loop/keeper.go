@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/etcd"
@@ -20,8 +23,12 @@ import (
 const (
 	// rivalPatience outlasts the lease of a run that was killed, even if an election renews it.
 	rivalPatience = memory.LeaseTTL + 5*time.Second
-	leaseTimeout  = 10 * time.Second
-	mirrorTimeout = time.Minute
+	// watcherPatience outlasts a watcher's step.
+	watcherPatience = stepTimeout + rivalPatience
+	leaseTimeout    = 10 * time.Second
+	// mirrorTimeout and markTimeout keep a watcher's turn below StallAfter. A mirror that is cut short is taken up again.
+	mirrorTimeout = 15 * time.Second
+	markTimeout   = 10 * time.Second
 )
 
 // keeper is the writer of the memory, in all the places where it is kept.
@@ -34,10 +41,13 @@ type keeper struct {
 	// local is what the state folder has, and records are those of the last save.
 	local   world.Memory
 	records memory.Records
-	lease   *memory.Lease
+	// lease is the lock in etcd, which a watcher's healer reads too. yield asks watchers to give that up.
+	lease atomic.Pointer[memory.Lease]
+	yield *memory.Lease
 	// mirrorFault is why etcd's copy is behind. That holds no step up.
 	mirrorFault error
-	filesKept   bool
+	// saved and filesKept are true once this run has written the memory and the configuration.
+	saved, filesKept bool
 
 	// marked are the sites that this run has tried to mark, and warnings say where that failed.
 	marked   []world.SiteKey
@@ -54,7 +64,7 @@ func (k *keeper) keep(ctx context.Context, obs *observe.Observation, res planner
 	behind := mirrored && !obs.Mirror.Holds(records, remembered.Generation)
 
 	// The lock is itself a write, so a run with nothing to do leaves etcd as it is.
-	if mirrored && (behind || len(res.Steps) > 0 || len(res.Unmarked) > 0) && !k.lease.HeldIn(obs.Mirror) {
+	if mirrored && (behind || len(res.Steps) > 0 || len(res.Unmarked) > 0) && !k.lease.Load().HeldIn(obs.Mirror) {
 		next, err := k.lock(ctx, obs)
 		return next, false, err
 	}
@@ -74,7 +84,7 @@ func (k *keeper) keep(ctx context.Context, obs *observe.Observation, res planner
 
 // stamp gives a memory the generation that makes it the newest copy.
 func (k *keeper) stamp(obs *observe.Observation, next world.Memory) (world.Memory, memory.Records) {
-	records := memory.RecordsOf(next)
+	records := k.recordsOf(next)
 	next.Generation = max(obs.Memory.Generation, k.local.Generation)
 	mirror := obs.Mirror
 	switch {
@@ -86,6 +96,15 @@ func (k *keeper) stamp(obs *observe.Observation, next world.Memory) (world.Memor
 		next.Generation++
 	}
 	return next, records
+}
+
+// recordsOf spares a large memory its encoding while it is unchanged.
+func (k *keeper) recordsOf(next world.Memory) memory.Records {
+	next.Generation, next.Marks = k.local.Generation, k.local.Marks
+	if reflect.DeepEqual(next, k.local) {
+		return k.storedRecords()
+	}
+	return memory.RecordsOf(next)
 }
 
 func (k *keeper) storedRecords() memory.Records {
@@ -104,11 +123,33 @@ func (k *keeper) store(next world.Memory, records memory.Records) error {
 	if next.Cluster == nil && len(records) == 0 && len(k.storedRecords()) == 0 {
 		return nil
 	}
-	if err := k.folder.Save(next); err != nil {
+	if err := k.write(next, records); err != nil {
 		return err
 	}
 	k.local, k.records = next, records
-	if k.filesKept || next.Cluster == nil || next.Cluster.Name != k.config.Cluster.Name {
+	if next.Cluster == nil {
+		return nil
+	}
+	return k.keepFiles()
+}
+
+func (k *keeper) write(next world.Memory, records memory.Records) error {
+	onlyMarks := k.saved && next.Cluster != nil && next.Generation == k.local.Generation &&
+		next.Marks.Revision >= k.local.Marks.Revision && records.Equal(k.storedRecords())
+	switch {
+	case !onlyMarks:
+		err := k.folder.Save(next)
+		k.saved = err == nil
+		return err
+	case reflect.DeepEqual(next.Marks, k.local.Marks):
+		return nil
+	}
+	return k.folder.SaveMarks(next)
+}
+
+// keepFiles saves the configuration, once, unless it names another cluster than the memory does.
+func (k *keeper) keepFiles() error {
+	if ours := k.local.Cluster; k.filesKept || ours != nil && ours.Name != k.config.Cluster.Name {
 		return nil
 	}
 	k.filesKept = true
@@ -119,7 +160,7 @@ func (k *keeper) mirror(ctx context.Context, obs *observe.Observation) error {
 	ctx, cancel := context.WithTimeout(ctx, mirrorTimeout)
 	defer cancel()
 	err := k.client.With(obs.Endpoints()[0], func(e etcd.Endpoint) error {
-		return obs.Mirror.Write(ctx, e.KV, k.records, k.local.Generation, k.lease.Guards())
+		return obs.Mirror.Write(ctx, e.KV, k.records, k.local.Generation, k.lease.Load().Guards())
 	})
 	if err != nil {
 		return errors.New(etcd.Explain(err))
@@ -141,14 +182,18 @@ func (k *keeper) mirrorOnce(ctx context.Context, obs *observe.Observation, next 
 	return k.mirror(ctx, obs)
 }
 
-// awaitRival reports whether the lock in etcd is free, and fails if its holder proves to be alive.
-func (k *keeper) awaitRival(obs *observe.Observation) (free bool, err error) {
+// awaitRival reports whether the lock in etcd is free. It asks a watcher to yield, and fails if the holder proves to be alive and does not.
+func (k *keeper) awaitRival(ctx context.Context, obs *observe.Observation) (free bool, err error) {
 	var holder memory.Holder
-	held := false
+	held, limit := false, rivalPatience
 	if obs.Mirror != nil {
 		holder, held = obs.Mirror.Rival(k.holder)
 	}
-	if waited := k.rival.during(held); waited > rivalPatience {
+	if held && holder.Command == memory.WatchCommand {
+		limit = watcherPatience
+		k.askToYield(ctx, obs)
+	}
+	if waited := k.rival.during(held); waited > limit {
 		return false, fmt.Errorf("the cluster is locked by %s. Wait for it to finish, or end it: its lock expires %s later", holder, memory.LeaseTTL)
 	}
 	if held {
@@ -157,9 +202,20 @@ func (k *keeper) awaitRival(obs *observe.Observation) (free bool, err error) {
 	return !held, nil
 }
 
+// askToYield leaves a failure to the next round.
+func (k *keeper) askToYield(ctx context.Context, obs *observe.Observation) {
+	if obs.Mirror.Yield != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaseTimeout)
+	defer cancel()
+	k.yield.Release(ctx)
+	k.yield, _ = memory.AskToYield(ctx, k.client, obs.Endpoints(), k.holder)
+}
+
 // lock tries to take the lock in etcd. What was observed before that is not acted on.
 func (k *keeper) lock(ctx context.Context, obs *observe.Observation) (verdict, error) {
-	if free, err := k.awaitRival(obs); !free {
+	if free, err := k.awaitRival(ctx, obs); !free {
 		return pause, err
 	}
 	tried := k.locking.during(true)
@@ -182,17 +238,34 @@ func (k *keeper) acquire(ctx context.Context, obs *observe.Observation) error {
 	if err != nil {
 		return errors.New(etcd.Explain(err))
 	}
-	k.lease.Release(ctx)
-	k.lease = lease
+	k.lease.Swap(lease).Release(ctx)
 	return nil
+}
+
+func (k *keeper) follow(obs *observe.Observation) {
+	k.lease.Load().Follow(k.client, obs.Endpoints())
+	k.yield.Follow(k.client, obs.Endpoints())
+}
+
+// release gives up all that the run holds in etcd.
+func (k *keeper) release(ctx context.Context) {
+	k.lease.Swap(nil).Release(ctx)
+	k.yield.Release(ctx)
+	k.yield = nil
 }
 
 // mark gives each site one try. A marker is only a second line of defence, so no repair waits for it.
 func (k *keeper) mark(ctx context.Context, x execute.Executor, changes []world.HostChange) error {
-	for _, change := range changes {
-		marking, cancel := context.WithTimeout(ctx, stepTimeout)
-		err := x.Mark(marking, change)
-		cancel()
+	ctx, cancel := context.WithTimeout(ctx, markTimeout)
+	defer cancel()
+	results := make([]error, len(changes))
+	var marking sync.WaitGroup
+	for i, change := range changes {
+		marking.Go(func() { results[i] = x.Mark(ctx, change) })
+	}
+	marking.Wait()
+	for i, change := range changes {
+		err := results[i]
 		if errors.Is(err, site.ErrSuperseded) {
 			return err
 		}

@@ -20,19 +20,25 @@ import (
 // Job is one run of a command that changes something.
 type Job struct {
 	// Command names the run to whoever finds its locks taken.
-	Command  string
+	Command string
+	// By is user@host.
+	By       string
 	Goal     planner.Goal
 	Options  planner.Options
 	Observer observe.Observer
+	// Accepting is the cluster that a person has named, if one has.
+	Accepting world.ClusterID
 	// Converges is true for apply. Other goals have no need of a lease, and some stop the cluster that would hold it.
 	Converges bool
-	Timeout   time.Duration
+	// Holds is true for a goal that watchers would undo. They are held until the next apply.
+	Holds   bool
+	Timeout time.Duration
 	// Confirm is shown the plan before the first change, and again before a disruptive step that was not in it.
 	Confirm func(*observe.Observation, planner.Result) error
 	// Permit, if set, is shown the plan of every round before anything is written. An error from it ends the run.
 	Permit func(*observe.Observation, planner.Result) error
 	// Progress is never called concurrently.
-	Progress func(report.Event)
+	Progress func(report.Record)
 }
 
 // End is the last thing that a run saw, and the number of steps that it did.
@@ -65,6 +71,8 @@ type run struct {
 	unsettled, idle wait
 	// concluded is true after a step that records a decision, which is the last of its goal.
 	concluded bool
+	// switched is true once the watchers' hold has been put on or taken off.
+	switched bool
 }
 
 // verdict is what follows a round.
@@ -80,7 +88,8 @@ const (
 // ctx ends, the steps in flight are finished and no other is begun.
 func Run(ctx context.Context, job Job) (End, error) {
 	folder := memory.Folder(job.Observer.StateDir)
-	lock, err := folder.Lock(job.Command)
+	tracker := newTracker(job.Progress, job.Observer.Config.Policy.JoinTimeout)
+	lock, err := lockFolder(ctx, folder, job.Command, tracker)
 	if err != nil {
 		return End{}, err
 	}
@@ -89,16 +98,31 @@ func Run(ctx context.Context, job Job) (End, error) {
 	if err != nil {
 		return End{}, err
 	}
+	job.Observer.Accepting, job.Options.Began = job.Accepting, time.Now()
 	job.Observer.Connect(ctx, local)
-	tracker := newTracker(job.Progress, job.Observer.Config.Policy.JoinTimeout)
 	r := &run{
 		Job: job, tracker: tracker, deadline: time.Now().Add(job.Timeout),
 		keeper: &keeper{folder: folder, holder: lock.Holder, local: local, tracker: tracker, config: job.Observer.Config, client: job.Observer.Etcd},
 	}
-	defer func() { r.keeper.lease.Release(ctx) }()
+	defer r.keeper.release(ctx)
 	err = r.rounds(ctx)
 	r.end.Done, r.end.Result.Warnings = tracker.done, append(r.end.Result.Warnings, r.keeper.warnings...)
 	return r.end, err
+}
+
+func lockFolder(ctx context.Context, folder memory.Folder, command string, t *tracker) (*memory.Lock, error) {
+	ctx, cancel := context.WithTimeout(ctx, watcherPatience)
+	defer cancel()
+	var yielding wait
+	return folder.Lock(ctx, command, func(watcher memory.Holder) {
+		yielding.during(true)
+		t.note(&yielding, "cluster.lock", fmt.Sprintf("for %s to finish its step", watcher))
+	})
+}
+
+// pauseAfter is the time between two rounds of a wait. The longer that has lasted, the less is lost by looking less often.
+func pauseAfter(progress time.Time) time.Duration {
+	return min(max(time.Since(progress)/10, minPause), maxPause)
 }
 
 func (r *run) rounds(ctx context.Context) error {
@@ -116,10 +140,9 @@ func (r *run) rounds(ctx context.Context) error {
 		case next == goOn:
 			busy = time.Now()
 		default:
-			// The longer a wait has lasted, the less is lost by looking less often.
 			select {
 			case <-ctx.Done():
-			case <-time.After(min(max(time.Since(busy)/10, minPause), maxPause)):
+			case <-time.After(pauseAfter(busy)):
 			}
 		}
 	}
@@ -131,7 +154,7 @@ func (r *run) round(ctx context.Context) (verdict, error) {
 	if err = errors.Join(err, ctx.Err()); err != nil {
 		return pause, err
 	}
-	r.keeper.lease.Follow(obs.Endpoints())
+	r.keeper.follow(obs)
 	r.tracker.review(&obs.Observed)
 	r.Options.Failed = r.tracker.failed
 	if r.concluded {
@@ -164,26 +187,39 @@ func (r *run) round(ctx context.Context) (verdict, error) {
 
 // record takes the locks and writes down the observation, which must come before any step.
 func (r *run) record(ctx context.Context, obs *observe.Observation, res planner.Result) (next verdict, ready bool, err error) {
-	if r.Converges {
+	if !r.Converges && len(res.Steps) > 0 {
+		if free, err := r.keeper.awaitRival(ctx, obs); !free {
+			return pause, false, err
+		}
+	}
+	if !r.switched && r.switchesHold(obs, res) {
+		// That raises the hosts' fences, which the steps of this round would run into.
+		return goOn, false, r.switchHold(ctx, obs, res)
+	}
+	switch {
+	case r.Converges:
 		return r.keeper.keep(ctx, obs, res, r.executor())
-	}
-	if len(res.Steps) == 0 {
+	case len(res.Steps) == 0:
 		return goOn, true, nil
-	}
-	if free, err := r.keeper.awaitRival(obs); !free {
-		return pause, false, err
 	}
 	return goOn, true, r.keeper.save(obs, res.Memory)
 }
 
+// due returns the steps that can begin now. settling is true while a member is given time to serve.
+func (r *run) due(res planner.Result) (due []world.Step, settling bool) {
+	settling = r.unsettled.during(res.Unsettled != "") < settleTime && res.Unsettled != ""
+	booting := r.tracker.booting()
+	return slices.DeleteFunc(slices.Clone(res.Steps), func(s world.Step) bool {
+		// A start spends nothing, and may be just what the awaited member lacks.
+		starts := s.Action == world.EtcdStart && !r.tracker.launched(s.Member)
+		return !s.Due || s.Lane == world.LaneMembership && (booting || settling) && !starts
+	}), settling
+}
+
 // act does what is due, and says whether anything is left.
 func (r *run) act(ctx context.Context, obs *observe.Observation, res planner.Result) (verdict, error) {
-	settling := r.unsettled.during(res.Unsettled != "") < settleTime && res.Unsettled != ""
+	due, settling := r.due(res)
 	booting := r.tracker.booting()
-	due := slices.DeleteFunc(slices.Clone(res.Steps), func(s world.Step) bool {
-		// A start may be just what the unsettled member lacks.
-		return !s.Due || s.Lane == world.LaneMembership && (booting || settling && s.Action != world.EtcdStart)
-	})
 	stalled := r.idle.during(len(due) == 0 && !booting && !settling)
 	switch {
 	case len(due) > 0:

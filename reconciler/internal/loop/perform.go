@@ -3,7 +3,9 @@ package loop
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/execute"
@@ -13,21 +15,40 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
-// stepTimeout bounds one attempt at a step. Waits that take longer happen between rounds.
+// stepTimeout bounds one attempt at a step, from its last advance. Waits that take longer happen between rounds.
 const stepTimeout = 2 * time.Minute
 
 func (r *run) executor() execute.Executor {
-	return execute.Executor{Etcd: r.Observer.Etcd, Sites: r.Observer.Sites, Guards: r.keeper.lease.Guards()}
+	return execute.Executor{Etcd: r.Observer.Etcd, Sites: r.Observer.Sites, Guards: r.keeper.lease.Load().Guards()}
 }
 
-// uncut lets a step that has begun run to its end: a restart that was cut short would leave its member down.
-func uncut(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), stepTimeout)
+// flight is one lane at work. A step that has begun runs to its end, even if the
+// run is interrupted: a restart that was cut short would leave its member down.
+type flight struct {
+	steps []world.Step
+	began time.Time
+	// landed is closed when the work is over, and abort cuts that short.
+	landed chan struct{}
+	abort  context.CancelFunc
+	// settle awaits the work and tells the tracker of it. It must be called once.
+	settle func() (advanced bool, err error)
 }
 
-// perform runs the lanes of one round side by side, and reports on them in the order of the plan.
-func (r *run) perform(ctx context.Context, obs *observe.Observation, due []world.Step) (verdict, error) {
-	var reports []func() (advanced bool, err error)
+// takeOff starts work, whose context outlasts the run's.
+func takeOff(ctx context.Context, steps []world.Step, work func(uncut context.Context)) *flight {
+	uncut, abort := context.WithCancel(context.WithoutCancel(ctx))
+	f := &flight{steps: steps, began: time.Now(), landed: make(chan struct{}), abort: abort}
+	go func() {
+		defer close(f.landed)
+		defer abort()
+		work(uncut)
+	}()
+	return f
+}
+
+// launch starts the lanes of one round side by side, in the order of the plan.
+func (r *run) launch(ctx context.Context, obs *observe.Observation, due []world.Step) []*flight {
+	var flights []*flight
 	for len(due) > 0 {
 		// Each cleanup is on a host of its own, and so is a lane of its own.
 		n := 1
@@ -35,15 +56,20 @@ func (r *run) perform(ctx context.Context, obs *observe.Observation, due []world
 			n++
 		}
 		if due[0].Lane == world.LaneSubnets {
-			reports = append(reports, r.writeSubnets(ctx, obs, due[:n]))
+			flights = append(flights, r.writeSubnets(ctx, obs, due[:n]))
 		} else {
-			reports = append(reports, r.runLane(ctx, obs, due[:n]))
+			flights = append(flights, r.runLane(ctx, obs, due[:n]))
 		}
 		due = due[n:]
 	}
+	return flights
+}
+
+// perform awaits all the lanes, so that their steps are reported in the order in which they were printed.
+func (r *run) perform(ctx context.Context, obs *observe.Observation, due []world.Step) (verdict, error) {
 	next, fatal := pause, error(nil)
-	for _, report := range reports {
-		advanced, err := report()
+	for _, f := range r.launch(ctx, obs, due) {
+		advanced, err := f.settle()
 		if fatal = errors.Join(fatal, err); advanced {
 			next = goOn
 		}
@@ -53,32 +79,35 @@ func (r *run) perform(ctx context.Context, obs *observe.Observation, due []world
 
 var errNotBegun = errors.New("the run was interrupted")
 
-// runLane starts on the steps, one after another, and returns the function that awaits them.
-func (r *run) runLane(ctx context.Context, obs *observe.Observation, steps []world.Step) func() (bool, error) {
+// runLane starts on the steps, one after another.
+func (r *run) runLane(ctx context.Context, obs *observe.Observation, steps []world.Step) *flight {
 	x := r.executor()
 	results := make(chan error, len(steps))
-	r.tracker.begin(steps[0])
-	go func() {
+	progress := new(atomic.Pointer[string])
+	first := r.tracker.begin(steps[0])
+	first.flying, first.progress = true, progress
+	f := takeOff(ctx, steps, func(uncut context.Context) {
 		var superseded error
 		for _, step := range steps {
 			err := superseded
 			if err == nil {
-				err = attemptStep(ctx, x, step)
+				err = attemptStep(ctx, uncut, x, step, progress)
 			}
 			if errors.Is(err, site.ErrSuperseded) {
 				superseded = errNotBegun
 			}
 			results <- err
 		}
-	}()
-	return func() (advanced bool, fatal error) {
+	})
+	f.settle = func() (advanced bool, fatal error) {
 		for _, step := range steps {
 			a := r.tracker.begin(step)
+			a.progress = progress
 			err := r.tracker.await(a, results)
-			switch {
+			switch a.flying = false; {
 			case errors.Is(err, errNotBegun):
 			case errors.Is(err, site.ErrSuperseded):
-				fatal = err
+				a.cause, fatal = err.Error(), err
 			case step.Memory != nil:
 				if fatal = r.keeper.save(obs, *step.Memory); fatal == nil {
 					r.tracker.finish(a)
@@ -90,9 +119,10 @@ func (r *run) runLane(ctx context.Context, obs *observe.Observation, steps []wor
 		}
 		return advanced, fatal
 	}
+	return f
 }
 
-func attemptStep(ctx context.Context, x execute.Executor, step world.Step) error {
+func attemptStep(ctx, uncut context.Context, x execute.Executor, step world.Step, progress *atomic.Pointer[string]) error {
 	switch {
 	case ctx.Err() != nil:
 		return errNotBegun
@@ -101,30 +131,47 @@ func attemptStep(ctx context.Context, x execute.Executor, step world.Step) error
 	case step.Memory != nil:
 		return nil
 	}
-	ctx, cancel := uncut(ctx)
-	defer cancel()
-	return x.Do(ctx, step)
+	bounded, cancel := context.WithCancelCause(uncut)
+	defer cancel(nil)
+	if step.Long {
+		defer context.AfterFunc(ctx, func() { cancel(errNotBegun) })()
+	}
+	deadline := time.AfterFunc(stepTimeout, func() { cancel(context.DeadlineExceeded) })
+	defer deadline.Stop()
+	progress.Store(nil)
+	x.Advance = func(text string) {
+		progress.Store(&text)
+		deadline.Reset(stepTimeout)
+	}
+	switch err, cause := x.Do(bounded, step), context.Cause(bounded); {
+	case err == nil || cause == nil:
+		return err
+	case errors.Is(cause, context.DeadlineExceeded):
+		return fmt.Errorf("no progress for %s: %s", stepTimeout, err.Error())
+	}
+	return errNotBegun
 }
 
-// writeSubnets starts on the batch, and returns the function that awaits it.
-func (r *run) writeSubnets(ctx context.Context, obs *observe.Observation, steps []world.Step) func() (bool, error) {
-	x, began := r.executor(), time.Now()
+// writeSubnets starts on the batch.
+func (r *run) writeSubnets(ctx context.Context, obs *observe.Observation, steps []world.Step) *flight {
+	x, network := r.executor(), *r.Observer.Config.Network
 	result := make(chan error, 1)
 	var written []world.Step
 	var unsure bool
-	go func() {
-		ctx, cancel := uncut(ctx)
+	f := takeOff(ctx, steps, func(uncut context.Context) {
+		bounded, cancel := context.WithTimeout(uncut, stepTimeout)
 		defer cancel()
 		var err error
-		unsure, err = x.WriteSubnets(ctx, obs.Endpoints()[0], subnet.Batch{
-			Network: *r.Observer.Config.Network, Store: *obs.Subnets, Steps: steps, Now: obs.At,
+		unsure, err = x.WriteSubnets(bounded, obs.Endpoints()[0], subnet.Batch{
+			Network: network, Store: *obs.Subnets, Steps: steps, Now: obs.At,
 			Done: func(done []world.Step) { written = append(written, done...) },
 		})
 		result <- err
-	}()
-	return func() (bool, error) {
-		err := r.tracker.await(&attempt{step: steps[0], wait: wait{since: began}}, result)
+	})
+	f.settle = func() (bool, error) {
+		err := r.tracker.await(&attempt{step: steps[0], wait: wait{since: f.began}}, result)
 		r.tracker.wrote(written, slices.Clone(steps[len(written):]), unsure, err)
 		return len(written) > 0, nil
 	}
+	return f
 }

@@ -3,6 +3,7 @@ package loop
 import (
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/execute"
@@ -47,32 +48,42 @@ type attempt struct {
 	advanced time.Time
 	// launched: its etcd has been started, and is awaited. refused: cause is final, unless the step turns out to have worked.
 	launched, refused bool
+	// flying is true while a lane is at work on it. No observation says anything of it until then.
+	flying bool
+	// progress is the lane's, and has what its step last said of itself, if anything.
+	progress *atomic.Pointer[string]
 }
 
 // tracker follows steps across rounds, gives each its deadline, and reports on them.
 type tracker struct {
-	progress    func(report.Event)
+	progress    func(report.Record)
 	joinTimeout time.Duration
 
 	open    []*attempt
 	failed  []planner.Failure
 	done    int
 	repeats map[world.StepKey]int
+	// backoff takes the place of repeats in a watcher, which never gives up.
+	backoff *backoff
 	// unsure are subnet steps whose write went unanswered.
 	unsure         []world.Step
 	subnets, alone wait
 }
 
-func newTracker(progress func(report.Event), joinTimeout time.Duration) *tracker {
+func newTracker(progress func(report.Record), joinTimeout time.Duration) *tracker {
 	return &tracker{progress: progress, joinTimeout: joinTimeout, repeats: map[world.StepKey]int{}}
 }
 
-func (t *tracker) emit(step world.Step, since time.Time, result report.Result, message string) {
+func recordOf(step world.Step, since time.Time, result report.Result, message string) report.Record {
 	now := time.Now()
-	t.progress(report.Event{
+	return report.Record{Reason: step.Reason, Event: report.Event{
 		FormatVersion: report.FormatVersion, Time: now.UTC(), Action: string(step.Action), Node: step.Node,
 		Result: result, Message: message, Seconds: float64(now.Sub(since).Milliseconds()) / 1000,
-	})
+	}}
+}
+
+func (t *tracker) emit(step world.Step, since time.Time, result report.Result, message string) {
+	t.progress(recordOf(step, since, result, message))
 }
 
 func (t *tracker) remind(w *wait, step world.Step, cause string) {
@@ -119,16 +130,21 @@ func (t *tracker) await(a *attempt, results <-chan error) error {
 		case err := <-results:
 			return err
 		case <-ticks:
-			t.remind(&a.wait, a.step, "for "+awaited(a.step))
+			t.remind(&a.wait, a.step, a.awaited())
 		}
 	}
 }
 
-func awaited(step world.Step) string {
-	if step.Host != nil {
-		return "its host and its etcd process, at " + step.Host.Site.DataDir
+func (a *attempt) awaited() string {
+	if a.progress != nil {
+		if text := a.progress.Load(); text != nil {
+			return *text
+		}
 	}
-	return "etcd to answer"
+	if host := a.step.Host; host != nil {
+		return "for its host and its etcd process, at " + host.Site.DataDir
+	}
+	return "for etcd to answer"
 }
 
 // attempted takes the result of carrying a step out, and reports whether the world has moved on.
@@ -156,6 +172,10 @@ func (t *tracker) finish(a *attempt) {
 	t.close(a)
 	t.emit(a.step, a.since, report.Done, "")
 	t.done++
+	if t.backoff != nil {
+		t.backoff.done(a.step)
+		return
+	}
 	key := a.step.Key()
 	if t.repeats[key]++; t.repeats[key] == maxRepeats {
 		t.failed = append(t.failed, planner.Failure{Step: a.step, Cause: fmt.Sprintf("it was done %d times, and something undid it each time", maxRepeats)})
@@ -165,19 +185,34 @@ func (t *tracker) finish(a *attempt) {
 func (t *tracker) fail(a *attempt, cause string) {
 	t.close(a)
 	t.emit(a.step, a.since, report.Failed, cause)
-	t.failed = append(t.failed, planner.Failure{Step: a.step, Cause: cause})
+	failure := planner.Failure{Step: a.step, Cause: cause}
+	if t.backoff != nil {
+		failure.Retry = t.backoff.failed(a.step)
+	}
+	t.failed = append(t.failed, failure)
 }
 
 // abandon reports that the run ends with steps unfinished.
 func (t *tracker) abandon(why string) {
-	for _, a := range t.open {
-		t.emit(a.step, a.since, report.Failed, "no longer awaited: "+why)
+	t.drop(func(*attempt) bool { return true }, func(*attempt) string { return "no longer awaited: " + why })
+}
+
+// drop gives up on attempts that are not in flight, and holds nothing against their steps.
+func (t *tracker) drop(which func(*attempt) bool, why func(*attempt) string) {
+	for _, a := range slices.Clone(t.open) {
+		if !a.flying && which(a) {
+			t.close(a)
+			t.emit(a.step, a.since, report.Failed, why(a))
+		}
 	}
-	t.open = nil
 }
 
 func (t *tracker) booting() bool {
 	return slices.ContainsFunc(t.open, func(a *attempt) bool { return a.launched })
+}
+
+func (t *tracker) launched(id world.MemberID) bool {
+	return slices.ContainsFunc(t.open, func(a *attempt) bool { return a.launched && a.step.Member == id })
 }
 
 // review settles the open steps by what is observed, before the next plan is made.
@@ -188,7 +223,7 @@ func (t *tracker) review(obs *world.Observed) {
 			limit = t.joinTimeout
 		}
 		switch {
-		case a.launched:
+		case a.launched, a.flying:
 		case planner.Achieved(a.step, obs):
 			t.finish(a)
 		case a.refused:
@@ -197,15 +232,16 @@ func (t *tracker) review(obs *world.Observed) {
 			t.fail(a, fmt.Sprintf("no progress for %s: %s", limit, a.cause))
 		}
 	}
-	t.reviewLaunches(obs)
+	t.reviewLaunches(obs, false, &t.alone)
+	t.reviewLaunches(obs, true, &wait{})
 }
 
-// reviewLaunches finishes the starts of one round together, since a member may need the others to serve.
-func (t *tracker) reviewLaunches(obs *world.Observed) {
+// reviewLaunches finishes the starts of voters together, since one may need the others to serve. None needs a learner.
+func (t *tracker) reviewLaunches(obs *world.Observed, joins bool, lonely *wait) {
 	var launched, pending []*attempt
 	alone := true
 	for _, a := range slices.Clone(t.open) {
-		if !a.launched {
+		if !a.launched || a.step.Join != joins {
 			continue
 		}
 		boot := planner.Booted(a.step, obs)
@@ -227,7 +263,7 @@ func (t *tracker) reviewLaunches(obs *world.Observed) {
 	if slices.ContainsFunc(t.failed, func(f planner.Failure) bool { return f.Step.Action == world.EtcdStart }) {
 		limit = settleTime
 	}
-	if t.alone.during(len(pending) > 0 && alone) < limit && len(pending) > 0 {
+	if lonely.during(len(pending) > 0 && alone) < limit && len(pending) > 0 {
 		t.remind(&pending[0].wait, pending[0].step, pending[0].cause)
 		return
 	}
@@ -246,17 +282,22 @@ func (t *tracker) reconcile(obs *world.Observed, steps []world.Step) {
 	for _, s := range steps {
 		planned[s.Key()] = true
 	}
-	for _, a := range slices.Clone(t.open) {
-		// A membership change that went unanswered can be judged only once a member serves again.
-		if !a.launched && !planned[a.step.Key()] && (a.step.Proof == nil || len(obs.Serving(a.step.Cluster)) > 0) {
-			t.close(a)
-			t.emit(a.step, a.since, report.Failed, "dropped, since the plan has changed; it was waiting: "+a.cause)
+	t.drop(func(a *attempt) bool {
+		if a.launched {
+			return removes(steps, a.step)
 		}
-	}
+		// A membership change that went unanswered can be judged only once a member serves again.
+		return !planned[a.step.Key()] && (a.step.Proof == nil || len(obs.Serving(a.step.Cluster)) > 0)
+	}, func(a *attempt) string { return "dropped, since the plan has changed; it was waiting: " + a.cause })
 	if obs.Subnets != nil && obs.Subnets.Unknown == "" {
 		t.wroteEach(slices.DeleteFunc(t.unsure, func(s world.Step) bool { return planned[s.Key()] }))
 		t.unsure = nil
 	}
+}
+
+// removes reports whether the plan is to remove, next, the member that the step works on.
+func removes(plan []world.Step, step world.Step) bool {
+	return slices.ContainsFunc(plan, func(s world.Step) bool { return s.Action == world.MemberRemove && s.Due && s.Member == step.Member })
 }
 
 // wrote takes the result of a batch of subnet steps.

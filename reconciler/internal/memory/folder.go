@@ -1,5 +1,5 @@
 // Package memory keeps what Quorate remembers, in the state folder and mirrored
-// in etcd, and the two locks that make one run its only writer.
+// in etcd, and the locks through which runs take turns to write it.
 package memory
 
 import (
@@ -49,12 +49,26 @@ func (f Folder) file(name string) string { return filepath.Join(string(f), name)
 
 const (
 	memoryFile = "memory.json"
+	marksFile  = "marks.json"
 	filesFile  = "files.json"
 )
 
 type storedMemory struct {
 	versioned
 	world.Memory
+}
+
+// storedMarks supersede those in the memory of the same generation. They move
+// with every write to the cluster, and the rest can be megabytes.
+type storedMarks struct {
+	versioned
+	Generation uint64          `json:"generation"`
+	Cluster    world.ClusterID `json:"clusterID"`
+	Marks      world.Marks     `json:"marks"`
+}
+
+type storable interface {
+	storedMemory | storedMarks | storedFiles | storedControl | storedRoll
 }
 
 type storedFiles struct {
@@ -70,7 +84,23 @@ func (f Folder) Load() (world.Memory, error) {
 		return world.Memory{}, err
 	}
 	f.followMove(stored.Sites)
+	var later storedMarks
+	if err := read(f.file(marksFile), &later, "Delete it: the next run writes it again"); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return world.Memory{}, err
+	}
+	if stored.Cluster != nil && later.Cluster == stored.Cluster.ID && later.Generation == stored.Generation && later.Marks.Revision >= stored.Marks.Revision {
+		stored.Marks = later.Marks
+	}
 	return stored.Memory, nil
+}
+
+// Stamp changes whenever the folder's memory does, but for SaveMarks.
+func (f Folder) Stamp() host.Stamp { return f.stamp(memoryFile) }
+
+// stamp is the zero value for a file that is not there.
+func (f Folder) stamp(name string) host.Stamp {
+	stamp, _ := host.StampOf(f.file(name))
+	return stamp
 }
 
 // followMove finds the data dirs that were moved along with the state folder.
@@ -91,7 +121,18 @@ func (f Folder) followMove(sites map[world.SiteKey]world.SiteRecord) {
 
 // Save replaces the folder's memory. The caller holds the folder's lock.
 func (f Folder) Save(memory world.Memory) error {
-	return write(f.file(memoryFile), storedMemory{versioned{formatVersion}, memory})
+	if err := write(f.file(memoryFile), storedMemory{versioned{formatVersion}, memory}); err != nil {
+		return err
+	}
+	if err := os.Remove(f.file(marksFile)); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("%w. Mend the state folder's permissions", err)
+	}
+	return nil
+}
+
+// SaveMarks is Save for the memory of a cluster, in which nothing but the marks has changed, and they have risen.
+func (f Folder) SaveMarks(memory world.Memory) error {
+	return write(f.file(marksFile), storedMarks{versioned{formatVersion}, memory.Generation, memory.Cluster.ID, memory.Marks})
 }
 
 // LoadFiles returns the configuration that was last applied.
@@ -109,7 +150,7 @@ func (f Folder) SaveFiles(files schema.Files) error {
 	return write(f.file(filesFile), storedFiles{versioned{formatVersion}, files.Dir, files.Content})
 }
 
-func read[T storedMemory | storedFiles](path string, into *T, ifDamaged string) error {
+func read[T storable](path string, into *T, ifDamaged string) error {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return fmt.Errorf("cannot read the state folder: %w. Run as its owner, or name another with --state-dir", err)
@@ -130,7 +171,7 @@ func read[T storedMemory | storedFiles](path string, into *T, ifDamaged string) 
 }
 
 // write leaves a file that already has the content as it is.
-func write[T storedMemory | storedFiles](path string, value T) error {
+func write[T storable](path string, value T) error {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -20,8 +21,10 @@ const (
 	maxBytes      = 1 << 20
 )
 
-// Mirror is etcd's copy of the memory, and its lock, at one revision.
+// Mirror is etcd's copy of the memory, its lock and the watchers' keys, at one revision.
 type Mirror struct {
+	Board
+	Revision   int64
 	Generation uint64
 	Records    Records
 	// lock is the lock key's value, and lockRevision is 0 when there is none.
@@ -39,7 +42,8 @@ func ReadMirror(ctx context.Context, kv pb.KVClient) (*Mirror, error) {
 			return nil, err
 		}
 		if request.Revision == 0 {
-			request.Revision = page.GetHeader().GetRevision()
+			m.Revision = page.GetHeader().GetRevision()
+			request.Revision = m.Revision
 		}
 		for _, pair := range page.Kvs {
 			switch key := string(pair.Key); {
@@ -50,6 +54,10 @@ func ReadMirror(ctx context.Context, kv pb.KVClient) (*Mirror, error) {
 				m.lock, m.lockRevision = holderIn(pair.Value), pair.ModRevision
 			case isRecord(key):
 				m.Records[key] = pair.Value
+			case strings.HasPrefix(key, boardPrefix):
+				if err := m.add(pair); err != nil {
+					return nil, err
+				}
 			}
 			request.Key = slices.Concat(pair.Key, []byte{0})
 		}
@@ -104,7 +112,7 @@ func (m *Mirror) Write(ctx context.Context, kv pb.KVClient, records Records, gen
 	}
 	for key := range m.Records {
 		if _, kept := records[key]; !kept {
-			operations = append(operations, &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: &pb.DeleteRangeRequest{Key: []byte(key)}}})
+			operations = append(operations, deleteOperation(key))
 		}
 	}
 	operations = append(operations, putOperation(generationKey, strconv.AppendUint(nil, generation, 10), 0))
@@ -128,4 +136,8 @@ func (m *Mirror) Write(ctx context.Context, kv pb.KVClient, records Records, gen
 
 func putOperation(key string, value []byte, lease int64) *pb.RequestOp {
 	return &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(key), Value: value, Lease: lease}}}
+}
+
+func deleteOperation(key string) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: &pb.DeleteRangeRequest{Key: []byte(key)}}}
 }

@@ -28,7 +28,7 @@ const (
 	NoKey = prefix + "none"
 )
 
-// isRecord leaves out the generation, the lock, and whatever a later release keeps beside them.
+// isRecord leaves out the generation, the lock, the watchers' keys, and whatever a later release keeps beside them.
 func isRecord(key string) bool {
 	return key == MarkerKey || key == membersKey || key == operationKey ||
 		strings.HasPrefix(key, hostPrefix) || strings.HasPrefix(key, subnetPrefix) || strings.HasPrefix(key, freedPrefix)

@@ -24,6 +24,7 @@ const (
 // census asks every URL at which a member may be, all at once, each once.
 type census struct {
 	client *etcd.Client
+	recent *Recent
 	// plain are the client URLs that may be used without TLS: those that the files have, or had before an edit that is still to be applied.
 	plain []string
 	// follows says whether the members that a cluster lists are asked too.
@@ -35,9 +36,10 @@ type census struct {
 	peers   map[string]world.PeerAnswer
 }
 
-func takeCensus(ctx context.Context, client *etcd.Client, cfg *schema.Config, local world.Memory) ([]world.ClientAnswer, []world.PeerAnswer) {
+func (o Observer) takeCensus(ctx context.Context, local world.Memory) ([]world.ClientAnswer, []world.PeerAnswer) {
+	cfg := o.Config
 	c := &census{
-		client:  client,
+		client: o.Etcd, recent: o.Recent,
 		clients: map[string]world.ClientAnswer{}, peers: map[string]world.PeerAnswer{},
 		follows: func(id world.ClusterID) bool { return local.Cluster == nil || local.Cluster.ID == id },
 	}
@@ -51,7 +53,7 @@ func takeCensus(ctx context.Context, client *etcd.Client, cfg *schema.Config, lo
 	}
 	for _, n := range cfg.Nodes {
 		// A retired node's address may be someone else's by now. If it still has a member, the roster leads there.
-		if n.Role == schema.RoleEtcd && (n.State == schema.StatePresent || local.Cluster == nil) {
+		if n.Role == schema.RoleEtcd && (n.State != schema.StateAbsent || local.Cluster == nil) {
 			c.ask(ctx, world.Member{ClientURLs: n.Etcd.ClientURLs, PeerURLs: n.Etcd.PeerURLs})
 		}
 	}
@@ -59,35 +61,44 @@ func takeCensus(ctx context.Context, client *etcd.Client, cfg *schema.Config, lo
 	c.asking.Wait()
 
 	for range rechecks {
-		disputed := c.disputed()
-		for _, url := range disputed {
-			delete(c.clients, url)
-		}
-		c.ask(ctx, world.Member{ClientURLs: disputed})
-		c.asking.Wait()
+		c.askAgain(ctx, c.disputed(), nil)
 	}
-	early := c.askedTooEarly()
-	for _, url := range early {
+	c.askAgain(ctx, nil, c.askedTooEarly())
+	return byURL(c.clients), byURL(c.peers)
+}
+
+func (c *census) askAgain(ctx context.Context, clientURLs, peerURLs []string) {
+	for _, url := range clientURLs {
+		delete(c.clients, url)
+	}
+	for _, url := range peerURLs {
 		delete(c.peers, url)
 	}
-	c.ask(ctx, world.Member{PeerURLs: early})
+	c.ask(ctx, world.Member{ClientURLs: clientURLs, PeerURLs: peerURLs})
 	c.asking.Wait()
-	return byURL(c.clients), byURL(c.peers)
 }
 
 func (c *census) ask(ctx context.Context, members ...world.Member) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, x := range members {
-		askNew(ctx, c, c.clients, x.ClientURLs, func(ctx context.Context, url string) (world.ClientAnswer, world.ClusterID, []world.Member) {
-			if c.client.Certificates != nil && strings.HasPrefix(url, "http://") && !slices.Contains(c.plain, url) {
-				return refusePlain(ctx, url), 0, nil
-			}
-			a := askClient(ctx, c.client, url)
+		askNew(ctx, c, c.clients, x.ClientURLs, func(url string) (world.ClientAnswer, world.ClusterID, []world.Member) {
+			a := c.recent.askClient(ctx, url, func(ctx context.Context) world.ClientAnswer {
+				ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+				defer cancel()
+				if c.client.Certificates != nil && strings.HasPrefix(url, "http://") && !slices.Contains(c.plain, url) {
+					return refusePlain(ctx, url)
+				}
+				return askClient(ctx, c.client, url)
+			})
 			return a, a.Cluster, a.Members
 		})
-		askNew(ctx, c, c.peers, x.PeerURLs, func(ctx context.Context, url string) (world.PeerAnswer, world.ClusterID, []world.Member) {
-			a := askPeer(ctx, c.client, url)
+		askNew(ctx, c, c.peers, x.PeerURLs, func(url string) (world.PeerAnswer, world.ClusterID, []world.Member) {
+			a := c.recent.askPeer(ctx, url, func(ctx context.Context) world.PeerAnswer {
+				ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+				defer cancel()
+				return askPeer(ctx, c.client, url)
+			})
 			return a, a.Cluster, a.Members
 		})
 	}
@@ -99,7 +110,7 @@ type answer interface {
 
 // askNew is called with the census locked.
 func askNew[A answer](ctx context.Context, c *census, answers map[string]A, urls []string,
-	ask func(context.Context, string) (A, world.ClusterID, []world.Member),
+	ask func(url string) (A, world.ClusterID, []world.Member),
 ) {
 	for _, url := range urls {
 		if _, asked := answers[url]; asked {
@@ -108,9 +119,7 @@ func askNew[A answer](ctx context.Context, c *census, answers map[string]A, urls
 		var pending A
 		answers[url] = pending
 		c.asking.Go(func() {
-			probe, cancel := context.WithTimeout(ctx, probeTimeout)
-			defer cancel()
-			a, cluster, members := ask(probe, url)
+			a, cluster, members := ask(url)
 			c.mu.Lock()
 			answers[url] = a
 			c.mu.Unlock()

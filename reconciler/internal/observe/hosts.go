@@ -18,34 +18,48 @@ const (
 	listenFor = 600 * time.Millisecond
 )
 
+// finding is all that is learnt at one site. binary is nil if no program was asked about.
+type finding struct {
+	host   world.Host
+	binary *world.Binary
+}
+
 func (o Observer) inspectHosts(ctx context.Context, obs *world.Observed) {
-	ctx, cancel := context.WithTimeout(ctx, hostTimeout)
-	defer cancel()
 	obs.Hosts, obs.Binaries = map[world.SiteKey]world.Host{}, map[world.SiteKey]world.Binary{}
-	var mu sync.Mutex
-	var looking sync.WaitGroup
 	seats := world.Seats(o.Config, obs.Memory, o.StateDir)
 	sites := world.Sites(seats, obs)
-	for key, s := range sites {
-		looking.Go(func() {
-			host := o.Sites.Inspect(ctx, s)
-			mu.Lock()
-			defer mu.Unlock()
-			obs.Hosts[key] = host
-		})
-	}
+	programs := map[world.SiteKey]*string{}
 	for _, s := range seats {
 		if s.Wanted && s.Site.Runner != schema.RunnerExternal {
-			looking.Go(func() {
-				binary := o.Sites.Binary(ctx, s.Site, s.Program())
-				mu.Lock()
-				defer mu.Unlock()
-				obs.Binaries[s.Site.Key()] = binary
-			})
+			programs[s.Site.Key()] = new(s.Program())
 		}
+	}
+	var mu sync.Mutex
+	var looking sync.WaitGroup
+	for key, s := range sites {
+		looking.Go(func() {
+			found := o.Recent.inspect(ctx, s, programs[key], func(ctx context.Context) finding { return o.inspect(ctx, s, programs[key]) })
+			mu.Lock()
+			defer mu.Unlock()
+			if obs.Hosts[key] = found.host; found.binary != nil {
+				obs.Binaries[key] = *found.binary
+			}
+		})
 	}
 	looking.Wait()
 	obs.Certificates = pki.Survey(o.Etcd.Certificates, sites, obs.Hosts)
+}
+
+func (o Observer) inspect(ctx context.Context, s world.Site, program *string) (found finding) {
+	ctx, cancel := context.WithTimeout(ctx, hostTimeout)
+	defer cancel()
+	var asking sync.WaitGroup
+	if program != nil {
+		asking.Go(func() { found.binary = new(o.Sites.Binary(ctx, s, *program)) })
+	}
+	found.host = o.Sites.Inspect(ctx, s)
+	asking.Wait()
+	return found
 }
 
 // Connect begins to reach the hosts, so that this does not have to wait until the members have been asked.
@@ -69,12 +83,18 @@ func (o Observer) overhear(ctx context.Context, serving, answers []world.ClientA
 			return a.Member == x.ID || slices.Contains(x.ClientURLs, a.URL) && a.Silent == etcd.Closed
 		})
 	})
+	return o.Recent.overhear(ctx, world.IDs(silent), func(ctx context.Context) []world.MemberID {
+		return o.listen(ctx, leader.URL, world.IDs(silent))
+	})
+}
+
+func (o Observer) listen(ctx context.Context, leaderURL string, silent []world.MemberID) []world.MemberID {
 	if len(silent) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	before, err := o.Etcd.Received(ctx, leader.URL)
+	before, err := o.Etcd.Received(ctx, leaderURL)
 	if err != nil {
 		return nil
 	}
@@ -82,6 +102,6 @@ func (o Observer) overhear(ctx context.Context, serving, answers []world.ClientA
 	case <-ctx.Done():
 	case <-time.After(listenFor):
 	}
-	after, _ := o.Etcd.Received(ctx, leader.URL)
-	return slices.DeleteFunc(world.IDs(silent), func(id world.MemberID) bool { return after[id] <= before[id] })
+	after, _ := o.Etcd.Received(ctx, leaderURL)
+	return slices.DeleteFunc(silent, func(id world.MemberID) bool { return after[id] <= before[id] })
 }

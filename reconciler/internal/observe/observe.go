@@ -12,7 +12,6 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/memory"
 	"github.com/quorate/quorate/reconciler/internal/shell"
 	"github.com/quorate/quorate/reconciler/internal/site"
-	"github.com/quorate/quorate/reconciler/internal/subnet"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
 )
@@ -28,6 +27,8 @@ type Observer struct {
 	Sites    site.Driver
 	// Accepting is the cluster that a person has named, for when none is remembered.
 	Accepting world.ClusterID
+	// Recent is nil unless the caller observes again and again.
+	Recent *Recent
 }
 
 // Observation is Observed, with what only a writer needs.
@@ -48,15 +49,15 @@ func (o *Observation) Endpoints() []string {
 }
 
 // Observe returns what it has when ctx ends, with the rest unknown. It fails
-// only if etcd's copy of the memory is needed and cannot be understood.
+// only if something that Quorate has stored is needed and cannot be understood.
 func (o Observer) Observe(ctx context.Context, local world.Memory) (*Observation, error) {
 	obs := &Observation{Observed: world.Observed{At: time.Now().UTC(), StateDir: o.StateDir, Memory: local}}
 	var resolved map[string]world.Resolution
 	var aside sync.WaitGroup
-	aside.Go(func() { resolved = resolveNodes(ctx, o.Config) })
+	aside.Go(func() { resolved = o.resolveNodes(ctx) })
 	defer aside.Wait()
 
-	obs.Clients, obs.Peers = takeCensus(ctx, o.Etcd, o.Config, local)
+	obs.Clients, obs.Peers = o.takeCensus(ctx, local)
 	obs.Cluster = o.subject(&obs.Observed)
 	if err := o.readCluster(ctx, obs); err != nil {
 		return nil, err
@@ -67,7 +68,22 @@ func (o Observer) Observe(ctx context.Context, local world.Memory) (*Observation
 	o.inspectHosts(ctx, &obs.Observed)
 	aside.Wait()
 	obs.Resolved, obs.Heard = resolved, heard
-	return obs, nil
+	o.Recent.tidy(obs)
+	return obs, o.gatherControl(obs)
+}
+
+// gatherControl reads the state folder's copy last, so that a pause that came during the observation counts.
+func (o Observer) gatherControl(obs *Observation) (err error) {
+	obs.Control, err = memory.Folder(o.StateDir).LoadControl(o.Config.Cluster.Name)
+	if obs.Mirror != nil {
+		obs.Control = obs.Control.Merge(obs.Mirror.Control)
+	}
+	for _, host := range obs.Hosts {
+		if host.Control != nil {
+			obs.Control = obs.Control.Merge(*host.Control)
+		}
+	}
+	return err
 }
 
 // subject is the cluster to read from, or 0 if that is not clear.
@@ -130,12 +146,12 @@ func (o Observer) readCluster(ctx context.Context, obs *Observation) error {
 func (o Observer) readFrom(ctx context.Context, e etcd.Endpoint, obs *Observation) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	mirror, err := memory.ReadMirror(ctx, e.KV)
+	mirror, err := o.Recent.readMirror(ctx, e.KV)
 	if err != nil {
 		return err
 	}
 	if network := o.Config.Network; network != nil {
-		store, err := subnet.Read(ctx, e.KV, *network)
+		store, err := o.Recent.readSubnets(ctx, e.KV, network)
 		if err != nil && etcd.Transient(err) {
 			return err
 		}

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
-	"github.com/quorate/quorate/schema"
 )
 
 const (
@@ -19,19 +18,22 @@ const (
 )
 
 // resolveNodes looks up the nodes that are given by name, since a subnet record holds an IP address.
-func resolveNodes(ctx context.Context, cfg *schema.Config) map[string]world.Resolution {
-	if cfg.Network == nil {
+func (o Observer) resolveNodes(ctx context.Context) map[string]world.Resolution {
+	if o.Config.Network == nil {
 		return nil
 	}
 	var names []string
-	for _, n := range cfg.Nodes {
+	for _, n := range o.Config.Nodes {
 		if _, err := netip.ParseAddr(n.Address); err != nil {
 			names = append(names, n.Address)
 		}
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
+	return o.Recent.resolve(ctx, names, func(ctx context.Context) map[string]world.Resolution { return resolveAll(ctx, names) })
+}
 
+func resolveAll(ctx context.Context, names []string) map[string]world.Resolution {
 	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
 	defer cancel()
 	results := make([]world.Resolution, len(names))

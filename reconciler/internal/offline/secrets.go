@@ -2,7 +2,6 @@ package offline
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -17,18 +16,6 @@ const (
 	// minSecret keeps a value such as "true" from being struck out of a log line.
 	minSecret = 8
 )
-
-var (
-	// secretFlag goes by the name, since a vendor's or a later etcd has flags that are not known here.
-	// auth-token and auth-token-ttl name a method, its files and a duration.
-	secretFlag = regexp.MustCompile(`^discovery|passw|passphrase|secret|credential|-key$|token$`)
-	// login is the user and password of a URL.
-	login = regexp.MustCompile(`://[^/\s]*@`)
-)
-
-func isSecret(flag, value string) bool {
-	return secretFlag.MatchString(flag) && flag != "auth-token" || login.MatchString(value)
-}
 
 // withoutSecrets copies whatever it changes. No step depends on a value that it drops.
 func withoutSecrets(obs world.Observed, seats []world.Seat, store schema.Store) world.Observed {
@@ -62,7 +49,7 @@ func hostWithoutSecrets(host world.Host, declared map[string]string, secrets []s
 	hide := func(flags map[string]string) map[string]string {
 		flags = maps.Clone(flags)
 		for flag, value := range flags {
-			if !isSecret(flag, value) {
+			if !world.IsSecret(flag, value) {
 				continue
 			}
 			secrets, flags[flag] = append(secrets, value), hidden
@@ -86,7 +73,7 @@ func hostWithoutSecrets(host world.Host, declared map[string]string, secrets []s
 			host.Process.LastWords = strings.ReplaceAll(host.Process.LastWords, secret, hidden)
 		}
 	}
-	host.Process.LastWords = login.ReplaceAllString(host.Process.LastWords, "://"+hidden+"@")
+	host.Process.LastWords = world.URLLogin.ReplaceAllString(host.Process.LastWords, "://"+hidden+"@")
 	return host
 }
 

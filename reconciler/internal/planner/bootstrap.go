@@ -18,7 +18,7 @@ func (m *model) bootstrap() {
 	wanted := m.wanted()
 	ready := true
 	for _, s := range wanted {
-		ready = m.mayFound(s) && m.unclaimed(s) && m.seatReady(s) && ready
+		ready = m.allows(world.EtcdStart, s.Node) && m.mayFound(s) && m.unclaimed(s) && m.seatReady(s) && ready
 	}
 	for _, s := range m.seats {
 		if s.Declared && !s.Wanted && s.place != nil {
@@ -33,7 +33,7 @@ func (m *model) bootstrap() {
 		return
 	}
 
-	op := &world.Operation{Kind: world.Bootstrapping, Token: "quorate-" + m.opts.Nonce}
+	op := &world.Operation{Kind: world.Bootstrapping, Token: "quorate-" + m.opts.Token}
 	memory := world.Memory{Generation: m.obs.Memory.Generation, Operation: op, Sites: map[world.SiteKey]world.SiteRecord{}}
 	maps.Copy(memory.Sites, withoutMembers(m.obs.Memory.Sites))
 	var members []*member

@@ -84,7 +84,11 @@ func (d *differences) settings(has, want map[string]string, extrasCount bool) {
 	for _, name := range slices.Compact(names) {
 		had, was := has[name]
 		wanted, is := want[name]
-		d.note(fmt.Sprintf("etcd.settings.%s (%s, which the files lack)", name, had), was && !is && extrasCount)
+		shown := had
+		if world.IsSecret(name, had) {
+			shown = "a secret"
+		}
+		d.note(fmt.Sprintf("etcd.settings.%s (%s, which the files lack)", name, shown), was && !is && extrasCount)
 		d.note("etcd.settings."+name, is && (!was || had != wanted))
 	}
 }

@@ -63,6 +63,11 @@ func (m *model) explainHeld(x *member, missing int) {
 			fmt.Sprintf(`Check that the files are complete. To remove them, list each with state: "absent", or raise the limit to %d.`, missing))
 		return
 	}
+	if m.prune() && x.problem == nil {
+		if when := m.pruneAt(Concern{MemberMissing, x.ID.String()}); when != "" {
+			message += "; " + when
+		}
+	}
 	remedy := `To keep it, declare it with role: "etcd". To remove it, list it with state: "absent"`
 	if missing <= m.cfg.Policy.MaxPrune.Members {
 		remedy += ", or run " + m.command("apply", "--prune")

@@ -176,7 +176,7 @@ func (m *model) proof(target *member, need int) *world.Proof {
 		proof.Target = target.answer.URL
 	}
 	witnesses := filter(m.servingVoters(), func(x *member) bool { return x != target && x.answer != nil })
-	stays := func(x *member) bool { return x.fate == kept && x.condition != lost }
+	stays := func(x *member) bool { return x.fate == kept && x.condition != lost && !m.inMaintenance[x.node] }
 	for _, x := range slices.Concat(filter(witnesses, stays), filter(witnesses, func(x *member) bool { return !stays(x) })) {
 		proof.Witnesses = append(proof.Witnesses, world.Witness{ID: x.ID, URL: x.answer.URL})
 	}

@@ -161,7 +161,9 @@ func (m *model) decideFates() {
 	}
 	if m.prune() && len(missing) <= m.cfg.Policy.MaxPrune.Members {
 		for _, x := range missing {
-			x.fate = retired
+			if m.pruneAt(Concern{MemberMissing, x.ID.String()}) == "" {
+				x.fate = retired
+			}
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
@@ -32,6 +33,12 @@ type model struct {
 	seats   []*seat
 	places  []*place
 	members []*member
+
+	// inMaintenance and broken are the nodes that are left alone, the latter until policy.repairAfter has passed.
+	inMaintenance map[string]bool
+	broken        map[string]world.Problem
+	concerns      map[Concern]time.Time
+	wake          time.Time
 
 	// predicted is true once the model holds the effect of a round that has not happened.
 	predicted bool
@@ -83,7 +90,15 @@ const (
 )
 
 func newModel(cfg *schema.Config, obs *world.Observed, opts Options) *model {
-	m := &model{cfg: cfg, obs: obs, opts: opts, op: obs.Memory.Operation, client: obs.Certificates.Client}
+	m := &model{
+		cfg: cfg, obs: obs, opts: opts, op: obs.Memory.Operation, client: obs.Certificates.Client,
+		inMaintenance: map[string]bool{}, broken: map[string]world.Problem{}, concerns: map[Concern]time.Time{},
+	}
+	for i := range cfg.Nodes {
+		if n := &cfg.Nodes[i]; n.State == schema.StateMaintenance {
+			m.inMaintenance[n.Name] = true
+		}
+	}
 	m.survey()
 	m.identify()
 	if m.identity != nil {
@@ -162,8 +177,11 @@ func (m *model) writable() bool { return m.quorum && len(m.alarms) == 0 }
 
 func (m *model) prune() bool { return m.opts.Prune || m.cfg.Policy.Prune }
 
-// add appends a step, unless it has failed in this run. The caller then predicts its effect.
+// add appends a step, unless it is withheld or has failed in this run. The caller then predicts its effect.
 func (m *model) add(s world.Step) bool {
+	if s.Memory == nil && !m.allows(s.Action, s.Node) {
+		return false
+	}
 	if f := m.failure(func(f world.Step) bool { return f.Key() == s.Key() }); f != nil {
 		m.report(m.failed(f))
 		return false
@@ -194,6 +212,10 @@ func (m *model) failed(f *Failure) world.Problem {
 	remedy := "Mend the cause, then run the command again."
 	if f.Step.Action == world.MemberAwait {
 		remedy = "Have the node join by its own means, such as `kubeadm join`. The next apply adopts it."
+	}
+	if !f.Retry.IsZero() {
+		m.wakeAt(f.Retry)
+		remedy = fmt.Sprintf("Mend the cause. watch tries again at %s, or as soon as the files change.", clock(f.Retry))
 	}
 	return world.Problem{Code: world.StepFailed, Node: f.Step.Node, Message: fmt.Sprintf("%s failed: %s", f.Step.Action, f.Cause), Remedy: remedy}
 }

@@ -142,7 +142,13 @@ func (x *member) lacksProbe() bool {
 func (m *model) restartMeansDowntime() bool { return len(m.voters()) <= 2 }
 
 func (m *model) restartIsSafe(x *member) bool {
-	return m.binaryFits(x.seat) && (m.restartMeansDowntime() || m.restHoldsQuorum(x, "restarting", len(m.voters())))
+	switch {
+	case !m.binaryFits(x.seat):
+		return false
+	case m.restartMeansDowntime():
+		return x.Learner || m.mayCauseDowntime(x)
+	}
+	return m.restHoldsQuorum(x, "restarting", len(m.voters()))
 }
 
 func (m *model) updatePeerURLs(x *member) bool {

@@ -4,7 +4,9 @@
 package planner
 
 import (
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/planner/subnets"
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -14,18 +16,24 @@ import (
 // Options are the inputs that come from the run, not from the world.
 type Options struct {
 	Prune bool
-	// Nonce is random. It becomes the UID and the token of a cluster that has none.
-	Nonce string
+	// Nonce and Token are random. They become the UID of a cluster that has none, and the secret that a new one is founded with.
+	Nonce, Token string
 	// Target is the shell words that name this cluster in the commands of a remedy.
 	Target string
 	// Failed are the steps that failed earlier in this run. They are not tried again.
 	Failed []Failure
+	// Began is when this run did, or when a watcher last had nothing to do. It is zero in a forecast.
+	Began time.Time
+	// Unattended is nil unless the run is a watcher.
+	Unattended *Unattended
 }
 
 // Failure is a step and why it failed.
 type Failure struct {
 	Step  world.Step
 	Cause string
+	// Retry is when a watcher will forget it.
+	Retry time.Time
 }
 
 // Result is a plan, and what must be written down before any of its steps.
@@ -36,12 +44,25 @@ type Result struct {
 	Memory world.Memory
 	// Unmarked are the members' sites that lack the cluster's marker.
 	Unmarked []world.HostChange
+	// Homes are the sites at which a watcher might start a member.
+	Homes []Home
 	// Adopts is true when the cluster is not yet remembered.
 	Adopts bool
 	// Writable is true when the cluster is the right one and accepts writes, so that a lease can be had.
 	Writable bool
 	// Unsettled says which member runs but does not serve. That often passes in seconds.
 	Unsettled string
+	// InDoubt is true when it is not certain that this is the cluster remembered, so that nothing may be written to it.
+	InDoubt bool
+	// Concerns are the next Unattended.Since. Wake, unless it is zero, is when time alone changes the plan.
+	Concerns map[Concern]time.Time
+	Wake     time.Time
+}
+
+// Home is a node's site.
+type Home struct {
+	Node string
+	Site world.Site
 }
 
 // Goal plans one command.
@@ -55,8 +76,13 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts Options) (Result, er
 		res.Blocked = m.frozen
 		return res, nil
 	}
+	m.warnOfPause()
+	if m.awaitsFounding() {
+		res.Plan = m.plan()
+		return res, nil
+	}
+	m.noteBroken()
 	res.Adopts = m.identity != nil && obs.Memory.Cluster == nil
-	res.Writable = m.writable()
 	res.Unsettled = m.unsettled()
 	res.Memory = m.remember()
 	res.Unmarked = m.unmarked()
@@ -83,7 +109,7 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts Options) (Result, er
 	m.explainCertificates()
 	m.warnOfDrift()
 
-	res.Plan = m.plan()
+	res.Plan, res.Concerns, res.Wake = m.plan(), m.concerns, m.wake
 	if subnetPlan != nil {
 		res.Blocked = append(res.Blocked, subnetPlan.Blocked...)
 		res.Warnings = append(res.Warnings, subnetPlan.Warnings...)
@@ -116,6 +142,10 @@ func (m *model) planSubnets(res *Result) *world.Plan {
 	in := subnets.Input{
 		Network: *m.cfg.Network, Nodes: m.cfg.Nodes, Memory: m.obs.Memory.Subnets, Resolved: m.obs.Resolved,
 		Prune: m.prune(), MaxPrune: m.cfg.Policy.MaxPrune.Subnets, Now: m.obs.At, Target: m.opts.Target,
+		Withheld: withheldSubnets(m.cfg, m.opts.Unattended, m.obs.At),
+		PruneAt: func(node string) string {
+			return m.pruneAt(Concern{SubnetMissing, node})
+		},
 	}
 	seen := !m.predicted && m.obs.Subnets != nil
 	if seen {
@@ -124,6 +154,7 @@ func (m *model) planSubnets(res *Result) *world.Plan {
 		in.Store = subnets.Remembered(in.Network, in.Memory)
 	}
 	out := subnets.Plan(in)
+	m.wakeForSubnets(out.Plan.Blocked)
 	if seen {
 		res.Memory.Subnets = out.Memory
 		res.View.Subnets = &out.Use
@@ -145,7 +176,33 @@ func (m *model) planSubnets(res *Result) *world.Plan {
 
 // result is the outcome of a goal that remembers nothing new.
 func (m *model) result() Result {
-	return Result{View: m.view(), Memory: m.obs.Memory}
+	res := Result{View: m.view(), Memory: m.obs.Memory, InDoubt: len(m.frozen) > 0}
+	res.Writable = !res.InDoubt && m.writable()
+	for _, p := range m.places {
+		if m.identity != nil && !m.inMaintenance[p.node] && (p.seat != nil || m.resident(p) != nil) {
+			res.Homes = append(res.Homes, Home{p.node, p.site})
+		}
+	}
+	return res
+}
+
+func (m *model) warnOfPause() {
+	if pause := m.obs.Control.Pause; pause.On && m.opts.Unattended == nil {
+		m.warnings = append(m.warnings, HoldProblem(pause, m.opts.Target))
+	}
+}
+
+// HoldProblem says that watchers are held, and what ends that.
+func HoldProblem(hold world.Hold, target string) world.Problem {
+	message := fmt.Sprintf("no watcher acts, since %s ran `quorate %s` at %s", hold.By, hold.Command, hold.At.Format(time.RFC3339))
+	if hold.Reason != "" {
+		message += ": " + hold.Reason
+	}
+	verb := "apply"
+	if hold.Command == "pause" {
+		verb = "resume"
+	}
+	return world.Problem{Code: world.WatchHeld, Message: message, Remedy: fmt.Sprintf("To end that, run %s.", world.Command(verb, target))}
 }
 
 func (m *model) plan() world.Plan {

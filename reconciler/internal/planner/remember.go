@@ -124,7 +124,7 @@ func (m *model) unmarked() []world.HostChange {
 	var changes []world.HostChange
 	marker := m.identity.HostMarker()
 	for _, x := range m.members {
-		if p := x.home; x.fate == kept && m.holds(p, x) && (p.host.Marker == nil || *p.host.Marker != *marker) {
+		if p := x.home; x.fate == kept && !m.inMaintenance[x.node] && m.holds(p, x) && (p.host.Marker == nil || *p.host.Marker != *marker) {
 			change := p.change()
 			change.Marker = marker
 			changes = append(changes, *change)

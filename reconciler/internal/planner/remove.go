@@ -72,7 +72,12 @@ func (m *model) removalIsSafe(x *member) bool {
 func (m *model) restHoldsQuorum(x *member, doing string, voters int) bool {
 	up := filter(m.servingVoters(), func(o *member) bool { return o != x })
 	if len(up) >= world.Quorum(voters) {
-		return true
+		// A member in maintenance may be switched off at any moment. Taking away one that does not serve leaves that risk as it is.
+		shaky := filter(up, func(o *member) bool { return x.serving && m.inMaintenance[o.node] })
+		if len(up)-len(shaky) < world.Quorum(voters) {
+			m.block(world.NodeMaintenance, x.node, fmt.Sprintf("%s it would leave the quorum resting on %s, in maintenance", doing, nodes(shaky)), endMaintenance)
+		}
+		return len(up)-len(shaky) >= world.Quorum(voters)
 	}
 	down := nodes(filter(m.voters(), func(o *member) bool { return o != x && !o.serving }))
 	m.block(world.QuorumAtRisk, x.node,
@@ -105,6 +110,9 @@ func (m *model) replacementsAllow(x *member) bool {
 
 // couldJoin reports whether only its predecessor keeps the seat from joining.
 func (m *model) couldJoin(s *seat) bool {
+	if s.Maintenance {
+		return false
+	}
 	return s.joinsExternally() || m.hasLearners(s) && m.binaryFits(s) && (s.Site.TLS.Issued || m.certificatesFit(s))
 }
 

@@ -75,7 +75,7 @@ func (s *sim) plan(cfg *schema.Config, obs *world.Observed, opts planner.Options
 
 func (s *sim) options() planner.Options {
 	s.serial++
-	return planner.Options{Nonce: fmt.Sprint(s.serial)}
+	return planner.Options{Nonce: fmt.Sprint(s.serial), Token: fmt.Sprint(s.serial)}
 }
 
 // apply works in rounds, as the loop does, and crashes when it is about to do more than that many steps.

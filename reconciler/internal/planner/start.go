@@ -62,6 +62,9 @@ func (m *model) coldStart() {
 		m.explainNoQuorum()
 		return
 	}
+	if !m.mayColdStart() {
+		return
+	}
 	// They need each other, so none starts while another still waits for its host.
 	m.predicted = m.predicted || len(m.steps) > 0
 	for _, s := range starts {
@@ -91,6 +94,8 @@ func (m *model) startable(x *member) bool {
 			m.blockExternalStart(x)
 		}
 		return false
+	case m.withheld(world.EtcdStart, x.node) != nil:
+		return m.allows(world.EtcdStart, x.node)
 	case m.startFailed(x):
 		m.report(m.failed(m.failure(func(s world.Step) bool { return s.Action == world.EtcdStart && s.Member == x.ID })))
 		return false

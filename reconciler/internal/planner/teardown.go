@@ -111,6 +111,9 @@ func Destroy(cfg *schema.Config, obs *world.Observed, opts Options) (Result, err
 	}
 	m.explainUnstoppable()
 	for _, p := range m.places {
+		if m.ours(p) {
+			m.allows(world.DataDirQuarantine, p.node)
+		}
 		if content := m.content(p); content.obscure() && content != Corrupt && (m.ours(p) || m.resident(p) != nil) {
 			m.block(m.obstacle(p).Code, p.node, "the cluster is not destroyed while part of it may survive: "+m.detail(p),
 				fmt.Sprintf("Make it available. If it is gone for good, delete the node from the files and run %s.", m.forgetCommand(p.node)))

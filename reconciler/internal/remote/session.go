@@ -142,6 +142,13 @@ func (s *Session) Mark(ctx context.Context, marker *world.HostMarker) error {
 	return s.run(ctx, "mark", orders)
 }
 
+// Hold is site.Session's.
+func (s *Session) Hold(ctx context.Context, control world.Control) error {
+	var orders script
+	orders.record(s.place.folder.ControlFile(&control))
+	return s.run(ctx, "leave a hold beside", orders)
+}
+
 // Start is site.Session's.
 func (s *Session) Start(ctx context.Context, launch world.Launch) error {
 	var names []string

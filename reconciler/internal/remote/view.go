@@ -53,7 +53,7 @@ type view struct {
 func (p place) calls() script {
 	calls := script{"machine"}
 	// The fence comes first, as in host.Folder.Read.
-	for _, file := range []world.File{p.folder.FenceFile(0), p.folder.MarkerFile(nil), p.folder.ConfigFile(nil), p.folder.LaunchFile(nil)} {
+	for _, file := range []world.File{p.folder.FenceFile(0), p.folder.MarkerFile(nil), p.folder.ConfigFile(nil), p.folder.LaunchFile(nil), p.folder.ControlFile(nil)} {
 		calls.call("file", file.Path)
 	}
 	certificates, keys := host.TLSPaths(p.TLS)
@@ -93,7 +93,7 @@ func (p place) judge(s *survey) (*view, error) {
 		return nil, &recordsError{err}
 	}
 	v := &view{place: p, survey: s, records: records, host: world.Host{
-		Machine: s.text("machine", ""), Fence: records.Fence, Marker: records.Marker, Config: records.Config,
+		Machine: s.text("machine", ""), Fence: records.Fence, Marker: records.Marker, Control: records.Control, Config: records.Config,
 		Quarantined: p.on(s).Quarantined(), TLSFiles: s.tlsFiles(p.TLS),
 	}}
 	v.findUser()

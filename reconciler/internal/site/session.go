@@ -39,6 +39,10 @@ func (s *localSession) Mark(ctx context.Context, marker *world.HostMarker) error
 	return s.change(ctx, func() error { return s.lock.SetMarker(marker) })
 }
 
+func (s *localSession) Hold(ctx context.Context, control world.Control) error {
+	return s.change(ctx, func() error { return s.lock.SetControl(control) })
+}
+
 func (s *localSession) Start(ctx context.Context, launch world.Launch) error {
 	return s.change(ctx, func() error {
 		program, err := s.programs.Install(ctx, launch.Config.Binary)

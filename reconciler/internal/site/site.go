@@ -30,6 +30,8 @@ type Session interface {
 	Inspect(ctx context.Context) world.Host
 	// Mark records whose site this is. Nil removes the record.
 	Mark(ctx context.Context, marker *world.HostMarker) error
+	// Hold leaves the watchers' orders here, for one that cannot read them in etcd.
+	Hold(ctx context.Context, control world.Control) error
 	// Start stores launch.Config and starts etcd without waiting for it to serve.
 	// It fails if an etcd already uses the site.
 	Start(ctx context.Context, launch world.Launch) error

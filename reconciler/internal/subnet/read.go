@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 
@@ -56,15 +57,19 @@ func (l layout) read(ctx context.Context, kv etcdserverpb.KVClient) (world.Subne
 			return world.SubnetStore{}, err
 		}
 		for _, pair := range page.Kvs {
-			record := l.record(string(pair.Key), pair.Value)
-			record.ModRevision, record.CreateRevision = pair.ModRevision, pair.CreateRevision
-			store.Records = append(store.Records, record)
+			store.Records = append(store.Records, l.recordOf(pair))
 		}
 		if !page.More || len(page.Kvs) == 0 {
 			return store, nil
 		}
 		from = []byte(store.Records[len(store.Records)-1].Key + "\x00")
 	}
+}
+
+func (l layout) recordOf(pair *mvccpb.KeyValue) world.SubnetRecord {
+	record := l.record(string(pair.Key), pair.Value)
+	record.ModRevision, record.CreateRevision = pair.ModRevision, pair.CreateRevision
+	return record
 }
 
 func (l layout) record(key string, value []byte) world.SubnetRecord {

@@ -3,7 +3,6 @@ package subnet
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -117,7 +116,7 @@ func (s *swapper) expected(key string) []byte {
 	if value, ok := s.written[key]; ok {
 		return value
 	}
-	i, found := slices.BinarySearchFunc(s.read, key, func(r world.SubnetRecord, key string) int { return strings.Compare(r.Key, key) })
+	i, found := slices.BinarySearchFunc(s.read, key, byKey)
 	if !found {
 		return nil
 	}

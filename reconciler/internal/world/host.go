@@ -12,9 +12,11 @@ type Host struct {
 	// Fence counts the changes made to the site. A writer that saw an older count is refused.
 	Fence uint64 `json:"fence,omitempty"`
 	// Marker is nil when no cluster has claimed the site.
-	Marker  *HostMarker `json:"marker,omitempty"`
-	Disk    Disk        `json:"disk"`
-	Process Process     `json:"process"`
+	Marker *HostMarker `json:"marker,omitempty"`
+	// Control is nil unless a pause or a stop has been recorded here.
+	Control *Control `json:"control,omitempty"`
+	Disk    Disk     `json:"disk"`
+	Process Process  `json:"process"`
 	// Config is what Quorate last started etcd with, and nil when it has not or has cleared that.
 	Config *MemberConfig `json:"config,omitempty"`
 	// Quarantined lists the absolute paths of the data that was set aside here, sorted.

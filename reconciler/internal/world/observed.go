@@ -11,6 +11,8 @@ type Observed struct {
 	StateDir string    `json:"stateDir"`
 	// Memory is the newer of the state folder's copy and etcd's.
 	Memory Memory `json:"memory"`
+	// Control is the latest of all the copies that were seen.
+	Control Control `json:"control,omitzero"`
 	// Clients and Peers have one entry for each URL that was asked, sorted by URL.
 	Clients []ClientAnswer   `json:"clients"`
 	Peers   []PeerAnswer     `json:"peers"`

@@ -17,8 +17,10 @@ type Seat struct {
 	Wanted bool
 	// Declared is true when the node's role is etcd, whether it is wanted or not.
 	Declared bool
-	Address  string
-	Etcd     *schema.Etcd
+	// Maintenance is true for a node that is not to be touched.
+	Maintenance bool
+	Address     string
+	Etcd        *schema.Etcd
 	// Site has no DataDir when the node is not known ever to have had one.
 	Site Site
 }
@@ -41,8 +43,8 @@ func Seats(cfg *schema.Config, memory Memory, stateDir string) []Seat {
 		listed[n.Name] = true
 		declared := n.Role == schema.RoleEtcd
 		seats = append(seats, Seat{
-			Node: n.Name, Declared: declared, Wanted: declared && n.State == schema.StatePresent, Etcd: n.Etcd,
-			Site: siteOf(n.Etcd), Address: n.Address,
+			Node: n.Name, Declared: declared, Wanted: declared && n.State != schema.StateAbsent, Etcd: n.Etcd,
+			Site: siteOf(n.Etcd), Address: n.Address, Maintenance: n.State == schema.StateMaintenance,
 		})
 	}
 

@@ -7,6 +7,7 @@ type Action string
 const (
 	ClusterBootstrap  Action = "cluster.bootstrap"
 	ClusterAccept     Action = "cluster.accept"
+	CommitAccept      Action = "commit.accept"
 	ClusterForget     Action = "cluster.forget"
 	NodeForget        Action = "node.forget"
 	MemberAdd         Action = "member.add"
@@ -36,6 +37,7 @@ const (
 	LaneMembership Lane = "membership"
 	LaneCleanup    Lane = "cleanup"
 	LaneSubnets    Lane = "subnets"
+	LaneBackup     Lane = "backup"
 )
 
 // Step is one idempotent change, with everything that carrying it out needs.
@@ -50,6 +52,8 @@ type Step struct {
 	Downtime bool
 	// Join is true for the steps that bring in a learner. If one fails, the learner is withdrawn.
 	Join bool
+	// Long steps take as long as the data is large, and leave no harm if they are cut short. So an interrupt does not wait for one.
+	Long bool
 
 	// Due is true when the step rests on what was observed, not on the predicted effect of another.
 	Due bool

@@ -65,7 +65,7 @@ func (p *planner) requests(first family) []request {
 	}
 	var requests []request
 	for _, h := range p.holders {
-		if !h.recordless() || len(p.current(h)) > 0 || p.blockIfOffLimits(h) || p.blockIfTaken(h, h.node.Subnets) {
+		if !h.recordless() || len(p.current(h)) > 0 || p.blockIfOffLimits(h) || p.blockIfTaken(h, h.node.Subnets) || p.withholds(world.SubnetAllocate, h) {
 			continue
 		}
 		if address, ok := p.addressIn(h, first); ok {

@@ -95,6 +95,8 @@ func (p *planner) eviction(c claim) string {
 		return fmt.Sprintf("move %s by pinning a free subnet in %s", h.name, field(h, "subnets"))
 	case h.node == nil:
 		return fmt.Sprintf("release the subnet of %s: %s", h.name, p.howToPrune)
+	case !p.mismatched:
+		return fmt.Sprintf("release the subnet of %s: clear what is reported for it", h.name)
 	default:
 		// Nothing else keeps a retired node's subnet.
 		return fmt.Sprintf("release the subnet of %s: %s", h.name, endMismatch)

@@ -48,7 +48,7 @@ func (p *planner) pinTarget(h *holder) []netip.Prefix {
 		return nil
 	}
 	current := p.current(h)
-	if len(current) == 0 || h.pinnedTo(current) || p.blockIfOffLimits(h) {
+	if len(current) == 0 || h.pinnedTo(current) || p.blockIfOffLimits(h) || p.withholds(world.SubnetRenumber, h) {
 		return nil
 	}
 	var target []netip.Prefix

@@ -24,6 +24,10 @@ type Input struct {
 	Resolved map[string]world.Resolution
 	Prune    bool
 	MaxPrune int
+	// PruneAt, if set, says when a node that is missing from the files is pruned, and is "" once it may be.
+	PruneAt func(node string) string `json:"-"`
+	// Withheld are the nodes that get no step, each with a problem whose message goes on from the action's name.
+	Withheld map[string]world.Problem
 	Now      time.Time
 	// Target is the shell words that name this cluster in the commands of a remedy.
 	Target string
@@ -117,6 +121,15 @@ func (p *planner) block(code world.Code, node, message, remedy string) {
 
 func (p *planner) warn(code world.Code, node, message, remedy string) {
 	p.plan.Warnings = append(p.plan.Warnings, world.Problem{Code: code, Node: node, Message: message, Remedy: remedy})
+}
+
+// withholds reports whether the node must do without that step, and says so in the plan.
+func (p *planner) withholds(action world.Action, h *holder) bool {
+	problem, withheld := p.Withheld[h.name]
+	if withheld {
+		p.block(problem.Code, h.name, fmt.Sprintf("%s %s", action, problem.Message), problem.Remedy)
+	}
+	return withheld
 }
 
 func (p *planner) add(action world.Action, h *holder, reason string, change world.SubnetChange) {

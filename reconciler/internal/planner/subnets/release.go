@@ -18,7 +18,7 @@ func (p *planner) decideReleases() {
 		switch {
 		case h.wanted(), h.record == nil && h.held == nil:
 		case h.node != nil:
-			h.leaving = !p.mismatched
+			h.leaving = !p.mismatched && !p.withholds(world.SubnetRelease, h)
 		default:
 			missing = append(missing, h)
 		}
@@ -48,9 +48,13 @@ func (p *planner) decideReleases() {
 				fmt.Sprintf("%s has no node in the files, but may belong to %s, whose address is in doubt", list(h.record.CIDRs), unplaced.name),
 				p.addressProblem(unplaced, p.families()[0]).Remedy)
 		case p.Prune && !tooMany && !p.mismatched:
-			h.leaving = true
+			if when := p.pruneAt(h); when != "" {
+				p.hold(h, "; "+when)
+			} else {
+				h.leaving = !p.withholds(world.SubnetRelease, h)
+			}
 		default:
-			p.hold(h)
+			p.hold(h, "")
 		}
 	}
 }
@@ -71,14 +75,21 @@ func (p *planner) unplaced() *holder {
 	return p.holders[i]
 }
 
-func (p *planner) hold(h *holder) {
+func (p *planner) pruneAt(h *holder) string {
+	if p.PruneAt == nil {
+		return ""
+	}
+	return p.PruneAt(h.name)
+}
+
+func (p *planner) hold(h *holder, until string) {
 	var message string
 	if h.record != nil {
 		message = fmt.Sprintf("it is not in the files, so its subnet %s is held", list(h.record.CIDRs))
 	} else {
 		message = fmt.Sprintf("it is not in the files and has no valid record, but its subnet %s stays reserved", list(h.held.CIDRs))
 	}
-	p.block(world.SubnetHeld, h.name, message,
+	p.block(world.SubnetHeld, h.name, message+until,
 		fmt.Sprintf("To keep the subnet, add the node to the files. To release it, %s.", p.howToPrune))
 }
 

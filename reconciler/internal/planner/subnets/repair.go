@@ -15,7 +15,7 @@ func (p *planner) restore() {
 			continue
 		}
 		cidrs := p.current(h)
-		if len(cidrs) == 0 || p.blockIfTaken(h, cidrs) {
+		if len(cidrs) == 0 || p.blockIfTaken(h, cidrs) || p.withholds(world.SubnetRestore, h) {
 			continue
 		}
 		address, ok := p.addressFor(h, cidrs)
@@ -45,7 +45,7 @@ func (p *planner) update() {
 		address, ok := p.addressFor(h, cidrs)
 		if !ok {
 			p.plan.Warnings = append(p.plan.Warnings, p.addressProblem(h, familyOf(cidrs[0].Addr())))
-		} else if !slices.Contains(h.record.Addresses, address) {
+		} else if !slices.Contains(h.record.Addresses, address) && !p.withholds(world.SubnetUpdate, h) {
 			p.add(world.SubnetUpdate, h,
 				fmt.Sprintf("%s follows the node from %s to %s", list(cidrs), list(h.record.Addresses), address),
 				world.SubnetChange{Old: h.record, Address: address, CIDRs: cidrs})

@@ -1,0 +1,154 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/reconciler"
+	"github.com/quorate/quorate/reconciler/report"
+	"github.com/quorate/quorate/schema"
+)
+
+const (
+	defaultPoll = 30 * time.Second
+	minPoll     = 100 * time.Millisecond
+)
+
+func (c *cli) watchCommand() *cobra.Command {
+	var opts reconciler.WatchOptions
+	var git reconciler.Git
+	cmd := &cobra.Command{
+		Use: "watch [DIR | --git URL]", Short: "Keep the cluster the way the files say, for ever",
+		Long: `Keep the cluster the way the files say, for ever.
+
+It asks nobody. It leaves a bootstrap, a recovery and any downtime to people, and yields to their commands.
+SIGHUP has it read the files, or fetch, at once. SIGTERM ends it after the steps in flight, with exit 0.`,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if err := checkWatchFlags(cmd, git); err != nil {
+				return err
+			}
+			if opts.Options, err = c.options(); err != nil {
+				return err
+			}
+			if opts.Cluster = c.cluster; git.URL != "" {
+				opts.Git = &git
+			}
+			if len(args) > 0 || opts.Git == nil && opts.Cluster == "" {
+				if opts.Dir, err = folder(args); err != nil {
+					return err
+				}
+			}
+			surviveClosedPipe()
+			opts.Refresh, opts.Progress = c.hangups(), c.progress
+			defer c.explainInterrupt(cmd.Context())()
+			err = reconciler.Watch(cmd.Context(), opts)
+			if errors.Is(err, context.Canceled) {
+				return nil
+			}
+			return err
+		},
+	}
+	c.clusterFlags(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&git.URL, "git", "", "in place of DIR, follow the repository at this `URL`")
+	flags.StringVar(&git.Branch, "branch", "", "the `branch` to follow (default: the remote's HEAD)")
+	flags.StringVar(&git.Path, "path", "", "the `folder` in the repository that has the files (default: its root)")
+	flags.DurationVar(&git.Poll, "poll", defaultPoll, "the time between two fetches")
+	flags.BoolVar(&git.RequireSigned, "require-signed", false, "take only commits that are signed by a key that your git trusts")
+	flags.StringVar(&opts.Listen, "listen", "", "serve the status page, /status, /metrics, /healthz and /observed at this `address`; a port alone is on loopback")
+	flags.BoolVar(&opts.DryRun, "dry-run", false, "only report what would be done")
+	return cmd
+}
+
+func checkWatchFlags(cmd *cobra.Command, git reconciler.Git) error {
+	if err := notEmpty(cmd, "state-dir", "cluster", "git", "branch", "path", "listen"); err != nil {
+		return err
+	}
+	for _, name := range []string{"branch", "path", "poll", "require-signed"} {
+		if cmd.Flag(name).Changed && git.URL == "" {
+			return usageError(cmd, fmt.Errorf("--%s needs --git", name))
+		}
+	}
+	if git.Poll < minPoll {
+		return usageError(cmd, fmt.Errorf("--poll is less than %s", minPoll))
+	}
+	return nil
+}
+
+// hangups has SIGHUP no longer end the command, and passes it on instead.
+func (c *cli) hangups() <-chan struct{} {
+	received, passed := make(chan os.Signal, 1), make(chan struct{})
+	c.outlivesHangup.Store(true)
+	signal.Notify(received, syscall.SIGHUP)
+	go func() {
+		for range received {
+			passed <- struct{}{}
+		}
+	}()
+	return passed
+}
+
+type switchVerb func(*reconciler.Reconciler, context.Context, reconciler.PauseOptions) (report.Pause, error)
+
+func (c *cli) switchCommands() []*cobra.Command {
+	return []*cobra.Command{
+		c.switchCommand("pause [DIR]", "Keep every watcher from changing anything, until resume", (*reconciler.Reconciler).Pause),
+		c.switchCommand("resume [DIR]", "Let the watchers go on after a pause", (*reconciler.Reconciler).Resume),
+	}
+}
+
+func (c *cli) switchCommand(use, short string, do switchVerb) *cobra.Command {
+	var opts reconciler.PauseOptions
+	cmd := &cobra.Command{
+		Use: use, Short: short,
+		Long: short + ".\n\nIt does not ask, and needs neither git nor etcd. Exits 3 if a watcher has not acknowledged.",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := notEmpty(cmd, "state-dir", "cluster"); err != nil {
+				return err
+			}
+			if opts.Timeout <= 0 {
+				return usageError(cmd, errors.New("--timeout is not positive"))
+			}
+			r, err := c.openOrRecall(args)
+			if err != nil {
+				return err
+			}
+			result, err := do(r, cmd.Context(), opts)
+			if err != nil {
+				return err
+			}
+			if slices.ContainsFunc(result.Watchers, func(a report.Answer) bool { return !a.Acknowledged }) {
+				c.exit = exitBlocked
+			}
+			return c.print(result)
+		},
+	}
+	c.clusterFlags(cmd)
+	cmd.Flags().StringVar(&opts.Reason, "reason", "", "why, for the audit log and for whoever finds it so")
+	cmd.Flags().DurationVar(&opts.Timeout, "timeout", 15*time.Second, "how long to wait for the watchers to acknowledge")
+	cmd.Flags().BoolP("yes", "y", false, "has no effect, as nothing is asked")
+	return cmd
+}
+
+// openOrRecall is open for the stop switch, which a bad edit must not jam.
+func (c *cli) openOrRecall(args []string) (*reconciler.Reconciler, error) {
+	r, err := c.open(args)
+	if !errors.As(err, new(*schema.Error)) || c.cluster != "" {
+		return r, err
+	}
+	dir, _ := folder(args)
+	opts, _ := c.options()
+	if r, unknown := reconciler.RecallDir(dir, opts); unknown == nil {
+		c.tell(fmt.Sprintf("The files in %s cannot be used, so the last good ones are.", dir))
+		return r, nil
+	}
+	return nil, err
+}

@@ -1,0 +1,211 @@
+package reconciler
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/audit"
+	"github.com/quorate/quorate/reconciler/internal/loop"
+	"github.com/quorate/quorate/reconciler/internal/observe"
+	"github.com/quorate/quorate/reconciler/internal/planner"
+	"github.com/quorate/quorate/reconciler/internal/source"
+	"github.com/quorate/quorate/reconciler/internal/web"
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/reconciler/report"
+)
+
+const (
+	// An observation is stale after two intervals and staleSlack, which covers two that wait for silent members.
+	staleSlack    = 10 * time.Second
+	recentRecords = 30
+)
+
+// feed turns what a watcher sees into its status and its events. What the status server reads never waits for the loop.
+type feed struct {
+	// first is the Reconciler of the files that the watcher began with.
+	first   *Reconciler
+	files   source.Source
+	dryRun  bool
+	journal *journal
+	// ready is closed once the first turn has reported.
+	ready chan struct{}
+
+	posted atomic.Pointer[posting]
+	beaten atomic.Pointer[time.Time]
+
+	counting sync.Mutex
+	totals   map[web.Total]uint64
+
+	telling  sync.Mutex
+	progress func(report.Event)
+	news     news
+}
+
+// posting is one turn. If that failed, the observation and all that was made from it are an earlier turn's.
+type posting struct {
+	sight  loop.Sight
+	status report.WatchStatus
+	// seen was observed with the files of r.
+	seen *observe.Observation
+	r    *Reconciler
+}
+
+func newFeed(r *Reconciler, files source.Source, opts WatchOptions) *feed {
+	f := &feed{
+		first: r, files: files, dryRun: opts.DryRun, journal: r.journal("watch"), progress: opts.Progress,
+		ready: make(chan struct{}), totals: map[web.Total]uint64{},
+	}
+	sight := loop.Sight{Files: files.State(), Role: report.RoleStandby}
+	if opts.DryRun {
+		sight.Role = report.RoleDryRun
+	}
+	f.posted.Store(&posting{sight: sight, r: r, status: report.WatchStatus{
+		Status: r.statusOf(&observe.Observation{}, planner.Result{}, ""), Steps: []report.Step{},
+	}})
+	f.beat()
+	return f
+}
+
+func (f *feed) beat() { f.beaten.Store(new(time.Now())) }
+
+func (f *feed) publish(sight loop.Sight) {
+	p := *f.posted.Load()
+	if p.sight = sight; sight.Observation != nil {
+		p.seen, p.r = sight.Observation, new(*f.first)
+		p.r.config = sight.Files.Config
+		p.status = p.r.watchStatusOf(sight)
+		if !f.dryRun {
+			p.status.Warnings = append(p.status.Warnings, f.journal.warnings()...)
+		}
+	}
+	f.posted.Store(&p)
+	f.announce(&p)
+	select {
+	case <-f.ready:
+	default:
+		close(f.ready)
+	}
+}
+
+func (r *Reconciler) watchStatusOf(sight loop.Sight) report.WatchStatus {
+	obs, res := sight.Observation, sight.Result
+	remedy := "Nothing: watch is doing it."
+	if sight.Role != report.RoleActive {
+		remedy = fmt.Sprintf("This watcher does not, as %s. To do it now, run %s.", cmp.Or(sight.Why, "it is a dry run"), world.Command("apply", r.target))
+	}
+	status := report.WatchStatus{Status: r.statusOf(obs, res, remedy), Steps: convert(res.Steps, stepOf)}
+	status.Watchers = convert(sight.Watchers, watcherOf)
+	if hold := obs.Control.Held(); hold != nil {
+		status.Hold = new(holdOf(*hold))
+		status.Warnings = append(status.Warnings, problemOf(planner.HoldProblem(*hold, r.target)))
+	}
+	return status
+}
+
+func sourceOf(files source.State) report.Source {
+	s := report.Source{Location: files.Location, Branch: files.Branch, Path: files.Path, LoadedAt: files.LoadedAt.UTC(), CheckedAt: files.CheckedAt.UTC()}
+	if files.Commit != nil {
+		s.Commit = new(report.Commit(*files.Commit))
+	}
+	if files.Problem != nil {
+		s.Problem = new(problemOf(*files.Problem))
+	}
+	return s
+}
+
+// judged adds what is wrong with the source, and with the watcher itself, to the status of the cluster.
+func (p *posting) judged() report.WatchStatus {
+	status := p.status
+	status.Role, status.Source = p.sight.Role, sourceOf(p.sight.Files)
+	status.Problems = append(convert(p.sight.Faults, problemOf), status.Problems...)
+	if problem := status.Source.Problem; problem != nil {
+		status.Problems = append(status.Problems, *problem)
+	}
+	if status.Health == report.Healthy && len(status.Problems) > 0 {
+		status.Health = report.Degraded
+	}
+	return status
+}
+
+// Status implements web.Feed.
+func (f *feed) Status() report.WatchStatus {
+	p := f.posted.Load()
+	status := p.judged()
+	status.Source.CheckedAt = f.files.State().CheckedAt.UTC()
+	limit := 2*p.r.config.Policy.Interval + staleSlack
+	status.StaleAfterSeconds = limit.Seconds()
+	if p.seen != nil {
+		status.AgeSeconds = time.Since(p.seen.At).Seconds()
+	}
+	// An age below zero is a clock that was set back, and says nothing.
+	if status.Stale = p.seen == nil || status.AgeSeconds > limit.Seconds() || status.AgeSeconds < -1 || f.Stalled() != nil; status.Stale {
+		status.Health = report.Stale
+	}
+	// The log has the records of people's commands too. If it cannot be read, history says why.
+	recent, _ := audit.Tail(f.first.stateDir, recentRecords)
+	status.History = append([]report.Record{}, recent...)
+	return status
+}
+
+// Observed implements web.Feed.
+func (f *feed) Observed() (json.RawMessage, error) {
+	p := f.posted.Load()
+	if p.seen == nil {
+		return nil, errors.New("nothing has been observed yet")
+	}
+	return p.r.observedDocument(&p.seen.Observed)
+}
+
+// Stalled implements web.Feed.
+func (f *feed) Stalled() error {
+	if silent := time.Since(*f.beaten.Load()); silent > loop.StallAfter {
+		return fmt.Errorf("the loop has not turned for %s. Check that its output is being read and that the state folder's disk responds, or restart it", silent.Round(time.Second))
+	}
+	return nil
+}
+
+// Totals implements web.Feed.
+func (f *feed) Totals() []web.Total {
+	f.counting.Lock()
+	defer f.counting.Unlock()
+	totals := slices.Collect(maps.Keys(f.totals))
+	for i := range totals {
+		totals[i].Count = f.totals[totals[i]]
+	}
+	return totals
+}
+
+// step reports on a step.
+func (f *feed) step(record report.Record) {
+	if record.Result != report.Waiting {
+		f.counting.Lock()
+		f.totals[web.Total{Action: record.Action, Result: record.Result}]++
+		f.counting.Unlock()
+		f.record(record)
+	}
+	f.tell(record.Event)
+}
+
+func (f *feed) record(record report.Record) {
+	if !f.dryRun {
+		f.journal.add(record, f.posted.Load().sight.Files.Commit)
+	}
+}
+
+func (f *feed) tell(event report.Event) {
+	if event.FormatVersion = report.FormatVersion; event.Time.IsZero() {
+		event.Time = time.Now().UTC()
+	}
+	f.telling.Lock()
+	defer f.telling.Unlock()
+	if f.progress != nil {
+		f.progress(event)
+	}
+}

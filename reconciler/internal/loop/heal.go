@@ -1,0 +1,167 @@
+package loop
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/quorate/quorate/reconciler/internal/etcd"
+	"github.com/quorate/quorate/reconciler/internal/execute"
+	"github.com/quorate/quorate/reconciler/internal/memory"
+	"github.com/quorate/quorate/reconciler/internal/observe"
+	"github.com/quorate/quorate/reconciler/internal/planner"
+	"github.com/quorate/quorate/reconciler/internal/subnet"
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/reconciler/report"
+	"github.com/quorate/quorate/schema"
+)
+
+// healTimeout is short, since the next turn waits for the healer, and does the same work with more patience.
+const healTimeout = 2 * time.Second
+
+// listener is an etcd watch from one turn's observation to the next. Each turn
+// lists everything and opens a new connection, so no fault of a watch (a
+// compaction, a restore, a connection gone silent) can outlast one interval.
+type listener struct {
+	cancel context.CancelFunc
+	done   chan struct{}
+}
+
+// stop returns once nothing is being written. It may be called again, and on nil.
+func (l *listener) stop() {
+	if l != nil {
+		l.cancel()
+		<-l.done
+	}
+}
+
+// listen has changes in etcd cut the next rest short, and an active watcher's lost subnets put back meanwhile.
+func (w *watcher) listen(ctx context.Context, obs *observe.Observation, res planner.Result) {
+	if obs.Mirror == nil {
+		return
+	}
+	requests, healer := memory.TurnWatches(obs.Mirror.Revision), w.healer(obs, res)
+	subnets := len(requests)
+	if healer != nil {
+		requests = append(requests, healer.replica.Watch())
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	l, client := &listener{cancel, make(chan struct{})}, w.Observer.Etcd
+	w.listener = l
+	go func() {
+		defer close(l.done)
+		_ = client.With(obs.Endpoints()[0], func(e etcd.Endpoint) error {
+			begun, err := e.Follow(ctx, requests, func(request int, events []*mvccpb.Event) {
+				if request != subnets || !healer.heal(ctx, events) {
+					raise(w.stirred)
+				}
+			})
+			// One that etcd never accepts leaves the interval to do the work.
+			if begun && ctx.Err() == nil {
+				raise(w.stirred)
+			}
+			return err
+		})
+	}()
+}
+
+// healer restores subnets between two turns. It plans with the planner, from
+// the last observation and the changes since, and writes nothing but restores.
+type healer struct {
+	config   *schema.Config
+	observed world.Observed
+	replica  *subnet.Replica
+	endpoint string
+	client   *etcd.Client
+	// guards are those of a write, and undisturbed is false once something on the management host speaks against one.
+	guards      func() []*pb.Compare
+	undisturbed func() bool
+	backoff     *backoff
+	progress    func(report.Record)
+
+	// edited are the keys whose latest value the memory lacks. owed is true while a loss has not been made good.
+	edited map[string]bool
+	owed   bool
+}
+
+// healer returns nil unless the subnets are this watcher's to keep, and are as the files say but for losses.
+func (w *watcher) healer(obs *observe.Observation, res planner.Result) *healer {
+	config, store := w.Observer.Config, obs.Subnets
+	if w.sight.Role != report.RoleActive || !res.Writable || w.lease == nil || store == nil || store.Unknown != "" ||
+		slices.ContainsFunc(res.Steps, func(s world.Step) bool { return s.Lane == world.LaneSubnets }) {
+		return nil
+	}
+	replica, err := subnet.Replicate(*config.Network, *store)
+	if err != nil {
+		return nil
+	}
+	lease, control, refused := w.lease, w.control, w.refused != nil
+	h := &healer{
+		config: config, observed: obs.Observed, replica: replica, endpoint: obs.Endpoints()[0], client: w.Observer.Etcd,
+		backoff: w.tracker.backoff, progress: w.watch.Progress, edited: map[string]bool{},
+		guards: func() []*pb.Compare { return obs.Mirror.Undisturbed(lease, w.keeper.lease.Load()) },
+		undisturbed: func() bool {
+			_, wanted := w.folder.Wanted()
+			return !wanted && w.folder.ControlStamp() == control && (refused || w.watch.Source.State().Config == config)
+		},
+	}
+	h.observed.Memory.Subnets, h.observed.Subnets = res.Memory.Subnets, &replica.Store
+	return h
+}
+
+// heal takes changes to the records, and reports whether it has left nothing for a turn to do.
+func (h *healer) heal(ctx context.Context, events []*mvccpb.Event) bool {
+	began := time.Now()
+	for _, event := range events {
+		key := string(event.Kv.Key)
+		switch {
+		case event.Type == mvccpb.PUT:
+			h.edited[key] = true
+		case h.edited[key]:
+			// The record returns with the fields that it last had.
+			h.plan()
+			fallthrough
+		default:
+			h.owed = true
+		}
+		h.replica.Apply(event)
+	}
+	if !h.owed {
+		return true
+	}
+	steps, whole := h.plan()
+	if len(steps) > 0 && (ctx.Err() != nil || !h.undisturbed() || !h.write(ctx, steps, began)) {
+		return false
+	}
+	h.owed = false
+	return whole
+}
+
+func (h *healer) plan() (steps []world.Step, whole bool) {
+	h.observed.At = time.Now().UTC()
+	steps, h.observed.Memory.Subnets, whole = planner.Restores(h.config, &h.observed, h.backoff.undone(h.observed.At))
+	clear(h.edited)
+	return steps, whole
+}
+
+func (h *healer) write(ctx context.Context, steps []world.Step, began time.Time) bool {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), healTimeout)
+	defer cancel()
+	var written []world.Step
+	unsure, err := execute.Executor{Etcd: h.client, Guards: h.guards()}.WriteSubnets(ctx, h.endpoint, subnet.Batch{
+		Network: *h.config.Network, Store: h.replica.Store, Steps: steps, Now: h.observed.At,
+		Done: func(done []world.Step) { written = append(written, done...) },
+	})
+	for _, s := range written {
+		h.backoff.done(s)
+		h.progress(recordOf(s, began, report.Started, s.Reason))
+		h.progress(recordOf(s, began, report.Done, ""))
+	}
+	if unsure {
+		h.progress(recordOf(steps[len(written)], began, report.Failed, "it may have been written all the same, and is done again if not: "+err.Error()))
+	}
+	return err == nil
+}

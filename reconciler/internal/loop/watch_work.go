@@ -1,0 +1,161 @@
+package loop
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/observe"
+	"github.com/quorate/quorate/reconciler/internal/planner"
+	"github.com/quorate/quorate/reconciler/internal/site"
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// work begins what is due, and does not wait for it: a slow host holds up its own lane and nothing else.
+func (w *watcher) work(ctx context.Context, obs *observe.Observation, res planner.Result) error {
+	for _, f := range w.flights {
+		if f.steps[0].Join && removes(res.Steps, f.steps[0]) {
+			f.abort()
+		}
+	}
+	if err := w.keeper.keepFiles(); err != nil {
+		return err
+	}
+	if len(w.flights) > 0 {
+		res.Memory, res.Unmarked = w.sparingFlights(res.Memory), nil
+	}
+	next, ready, err := w.keeper.keep(ctx, obs, res, w.executor())
+	w.beat()
+	if err != nil && !errors.Is(err, site.ErrSuperseded) {
+		w.letGo(ctx)
+		return err
+	}
+	if !ready && next == goOn {
+		w.wakeAt(time.Now())
+		return nil
+	}
+	due, settling := w.due(res)
+	if due = slices.DeleteFunc(due, w.crossesFlight); ready && !w.outdated() && !w.folderChanged() {
+		w.fly(w.launch(ctx, obs, due))
+	}
+	if settling && len(res.Steps) > 0 {
+		w.tracker.note(&w.unsettled, "cluster.settle", res.Unsettled)
+	}
+	if ready && len(res.Steps) == 0 && len(w.tracker.open) == 0 && len(w.flights) == 0 && w.keeper.mirrorFault == nil {
+		// An idle watcher holds no lock, so that a person's command has nothing to wait for.
+		w.keeper.release(ctx)
+		w.progressed, w.Options.Began = w.next, obs.At
+		return nil
+	}
+	if w.progressed.After(time.Now()) {
+		w.progressed = time.Now()
+	}
+	w.wakeAt(time.Now().Add(pauseAfter(w.progressed)))
+	return nil
+}
+
+// sparingFlights keeps what is remembered of a step in flight, since the observation may show it half done.
+func (w *watcher) sparingFlights(next world.Memory) world.Memory {
+	was := w.keeper.local
+	next.Sites = maps.Clone(next.Sites)
+	for _, f := range w.flights {
+		if f.steps[0].Lane == world.LaneMembership {
+			next.Operation = was.Operation
+		}
+		for _, s := range f.steps {
+			if record, known := was.Sites[siteOf(s)]; known {
+				next.Sites[siteOf(s)] = record
+			}
+		}
+	}
+	return next
+}
+
+// crossesFlight reports whether the step must wait for one in flight. Flights
+// land only between turns, so none has ended unseen during this observation.
+func (w *watcher) crossesFlight(s world.Step) bool {
+	return slices.ContainsFunc(w.flights, func(f *flight) bool {
+		if lane := f.steps[0].Lane; lane == world.LaneSubnets || s.Lane == world.LaneSubnets {
+			return lane == s.Lane
+		}
+		return slices.ContainsFunc(f.steps, func(o world.Step) bool {
+			return o.Lane == world.LaneMembership && s.Lane == o.Lane || o.Node == s.Node || s.Host != nil && siteOf(o) == siteOf(s)
+		})
+	})
+}
+
+func (w *watcher) fly(flights []*flight) {
+	for _, f := range flights {
+		w.flights = append(w.flights, f)
+		go func() {
+			<-f.landed
+			raise(w.landed)
+		}()
+	}
+}
+
+// land settles the flights that are over, and reports whether the world has moved on.
+func (w *watcher) land() (advanced bool) {
+	w.flights = slices.DeleteFunc(w.flights, func(f *flight) bool {
+		select {
+		case <-f.landed:
+		default:
+			return false
+		}
+		// A host that another run has changed is only a reason to look again.
+		moved, _ := f.settle()
+		advanced = advanced || moved
+		return true
+	})
+	if advanced {
+		w.progressed = time.Now()
+	}
+	return advanced
+}
+
+// remind shows that the steps in flight are still at work.
+func (w *watcher) remind() {
+	for _, a := range w.tracker.open {
+		if a.flying && a.step.Waiting == "" && time.Since(a.since) >= remindEvery {
+			w.tracker.remind(&a.wait, a.step, a.awaited())
+		}
+	}
+}
+
+// standBy changes nothing in the cluster, and keeps the state folder ready for a takeover.
+func (w *watcher) standBy(ctx context.Context, obs *observe.Observation, res planner.Result) error {
+	for _, f := range w.flights {
+		if f.steps[0].Long {
+			f.abort()
+		}
+	}
+	// An etcd that has been launched is still followed, since that takes only looking.
+	w.tracker.drop(func(a *attempt) bool { return !a.launched }, func(*attempt) string { return "no longer awaited: " + w.sight.Why })
+	if w.letGo(ctx); len(w.flights) > 0 || w.tracker.booting() {
+		w.wakeAt(time.Now().Add(pauseAfter(w.progressed)))
+	}
+	// Only the run with the lock in etcd raises the generation, so this one keeps the newest copy as it found it.
+	k, next := w.keeper, obs.Memory
+	if next.Cluster != nil {
+		next.Marks = res.Memory.Marks
+	}
+	switch {
+	case w.watch.DryRun:
+		k.local = next
+		return nil
+	case w.borrowed == nil:
+		return nil
+	case w.sight.Files.Behind:
+		k.filesKept = true
+	}
+	return errors.Join(k.store(next, k.recordsOf(next)), k.keepFiles())
+}
+
+// letGo releases the lock in etcd, unless a step still rests on it.
+func (w *watcher) letGo(ctx context.Context) {
+	if len(w.flights) == 0 {
+		w.keeper.release(ctx)
+	}
+}

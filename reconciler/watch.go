@@ -1,0 +1,202 @@
+package reconciler
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/loop"
+	"github.com/quorate/quorate/reconciler/internal/source"
+	"github.com/quorate/quorate/reconciler/internal/web"
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/reconciler/report"
+	"github.com/quorate/quorate/schema"
+)
+
+// WatchOptions are the options of Watch. Exactly one of Dir, Git and Cluster names the files.
+type WatchOptions struct {
+	Options
+	// Dir is a folder to follow.
+	Dir string
+	Git *Git
+	// Cluster names the files kept in a state folder, as for Recall. They are read once.
+	Cluster string
+	// Listen, if set, is the address of the status server. A port alone is on loopback.
+	Listen string
+	// DryRun only reports, and writes nothing to etcd, the hosts or the state folder.
+	DryRun bool
+	// Refresh has the source looked at, or fetched, at once.
+	Refresh <-chan struct{}
+	// Progress, if set, is told of each step, and of each change of files, role or health. It is never called concurrently.
+	Progress func(report.Event)
+}
+
+// Git is a branch to follow.
+type Git struct {
+	// Branch is by default the remote's HEAD, and Path the repository's root.
+	URL, Branch, Path string
+	// Poll is by default 30 seconds.
+	Poll time.Duration
+	// RequireSigned admits only commits that are signed by a key that the user's git trusts.
+	RequireSigned bool
+}
+
+// Watch keeps a cluster the way its files say until ctx ends, and then finishes the steps in flight and
+// returns nil. It fails only if it cannot begin; later faults are reported and outlasted. It is no method,
+// since the files change. Under systemd it reports readiness and feeds the watchdog.
+func Watch(ctx context.Context, opts WatchOptions) (err error) {
+	web.ClaimSystemd()
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	// The status server outlasts ctx, for the steps in flight.
+	open, closeAll := context.WithCancel(context.WithoutCancel(ctx))
+	defer closeAll()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	files, cleanUp, err := opts.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer cleanUp()
+	f, job, disconnect, err := opts.prepare(files)
+	if err == nil {
+		defer disconnect()
+		err = opts.serve(open, f, &serving)
+	}
+	if err != nil {
+		// A source holds its cache until it has run.
+		cancel()
+		files.Run(ctx)
+		return err
+	}
+	serving.Go(func() { web.Supervise(ctx, f.ready, f) })
+	serving.Go(func() { forward(ctx, opts.Refresh, files.Refresh) })
+	defer f.journal.flush()
+	return job.Run(ctx)
+}
+
+func forward(ctx context.Context, signals <-chan struct{}, to func()) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case _, open := <-signals:
+			if !open {
+				return
+			}
+			to()
+		}
+	}
+}
+
+func (o WatchOptions) open(ctx context.Context) (files source.Source, cleanUp func(), err error) {
+	cleanUp = func() {}
+	switch {
+	case o.Git != nil && o.Dir == "" && o.Cluster == "":
+		return o.openGit(ctx)
+	case o.Git == nil && o.Dir != "" && o.Cluster == "":
+		files, err = source.OpenFolder(ctx, o.Dir, func() (schema.Files, error) {
+			r, err := RecallDir(o.Dir, o.Options)
+			if err != nil {
+				return schema.Files{}, err
+			}
+			return r.config.Files, nil
+		})
+		return files, cleanUp, err
+	case o.Git == nil && o.Dir == "" && o.Cluster != "":
+		r, err := Recall(o.Cluster, o.Options)
+		if err != nil {
+			return nil, nil, err
+		}
+		return source.Fixed(r.config), cleanUp, nil
+	}
+	return nil, nil, errors.New("DIR, --git and --cluster each name the files to use. Give one of them")
+}
+
+// openGit keeps the clone where it can be found before the files, which name the state folder, are loaded.
+func (o WatchOptions) openGit(ctx context.Context) (files source.Source, cleanUp func(), err error) {
+	git := source.GitOptions{URL: o.Git.URL, Branch: o.Git.Branch, Path: o.Git.Path, Poll: o.Git.Poll, RequireSigned: o.Git.RequireSigned}
+	var caches string
+	cleanUp = func() {}
+	switch named := cmp.Or(o.StateDir, os.Getenv(stateDirVariable)); {
+	case o.DryRun:
+		// It may run beside a watcher, whose clone it must leave alone.
+		caches, err = os.MkdirTemp("", "quorate-dry-run-")
+		cleanUp = func() { _ = os.RemoveAll(caches) }
+	case named != "":
+		caches, err = filepath.Abs(filepath.Join(named, "git"))
+	default:
+		caches, err = userStateDirs()
+		caches = filepath.Join(caches, ".git")
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("there is no place for the clone: %w", err)
+	}
+	git.Cache = filepath.Join(caches, source.CacheName(git))
+	if files, err = source.OpenGit(ctx, git); err != nil {
+		cleanUp()
+	}
+	return files, cleanUp, err
+}
+
+func (o WatchOptions) prepare(files source.Source) (f *feed, job loop.Watch, disconnect func(), err error) {
+	first := files.State()
+	r, err := New(first.Config, o.Options)
+	if err != nil {
+		return nil, job, nil, err
+	}
+	if o.Dir == "" {
+		r.target = r.keptTarget()
+	}
+	observer, disconnect, err := r.connect()
+	if err != nil {
+		return nil, job, nil, err
+	}
+	f = newFeed(r, files, o)
+	return f, loop.Watch{
+		Source: files, Observer: observer, Options: r.plannerOptions(false), DryRun: o.DryRun,
+		Admit:    func(config *schema.Config) *world.Problem { return r.admit(config, o.Options) },
+		Progress: f.step, Publish: f.publish, Beat: f.beat,
+	}, disconnect, nil
+}
+
+func (o WatchOptions) serve(ctx context.Context, f *feed, serving *sync.WaitGroup) error {
+	if o.Listen == "" {
+		return nil
+	}
+	listener, err := web.Listen(o.Listen)
+	if err != nil {
+		return err
+	}
+	f.tell(report.Event{Action: "watch.listen", Result: report.Started, Message: "http://" + listener.Addr().String()})
+	serving.Go(func() {
+		if err := web.Serve(ctx, listener, f); err != nil {
+			f.tell(report.Event{Action: "watch.listen", Result: report.Failed, Message: err.Error()})
+		}
+	})
+	return nil
+}
+
+// admit keeps a watcher to the cluster and the state folder that it began with.
+func (r *Reconciler) admit(config *schema.Config, opts Options) *world.Problem {
+	was, is := r.config.Cluster, config.Cluster
+	var change string
+	switch named := cmp.Or(opts.StateDir, os.Getenv(stateDirVariable)) != ""; {
+	case is.Name != was.Name:
+		change = fmt.Sprintf("are for cluster %q, and this watcher keeps %q", is.Name, was.Name)
+	case is.StateDir != was.StateDir && is.StateDir != r.stateDir && !named:
+		change = "change cluster.stateDir, and this watcher uses " + r.stateDir
+	default:
+		return nil
+	}
+	return &world.Problem{
+		Code: world.SourceInvalid, Message: "the newest files " + change + ", so the ones before stay in force",
+		Remedy: "Take that edit back. If it is meant, end the watcher, make the change with apply, and start it again.",
+	}
+}
