@@ -134,7 +134,7 @@ func (l *lab) dataDir(name string) string {
 // wanted are the names of the members that the files ask for.
 func (l *lab) wanted() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(l.nodes)), func(name string) bool {
-		return l.nodes[name].role != "etcd" || l.nodes[name].state != ""
+		return l.nodes[name].role != "etcd" || l.nodes[name].state == "absent"
 	})
 }
 

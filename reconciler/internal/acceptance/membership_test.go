@@ -2,8 +2,6 @@ package acceptance
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -221,24 +219,4 @@ func TestTakeOverARunningCluster(t *testing.T) {
 	l.converge(slices.Concat(joins("cp4"), leaves("cp3"))...)
 	l.change(0, "stop")
 	l.converge(each("etcd.start", "cp1", "cp2", "cp4")...)
-}
-
-func TestChangedSettingsOrBinaryOnlyWarn(t *testing.T) {
-	t.Parallel()
-	l := running(t, 1)
-	pid := l.pid("cp1")
-	wrapper := filepath.Join(l.root, "bin", "etcd")
-	must(t, os.WriteFile(wrapper, []byte("#!/bin/sh\nexec quorate builtin-etcd \"$@\"\n"), 0o700))
-	l.extra = fmt.Sprintf(`etcd: {binary: %q, settings: "heartbeat-interval": 120}`, wrapper)
-	l.mentions(l.problem(l.plan().Warnings, "settings-changed", "cp1").Message, "etcd.binary", "heartbeat-interval")
-	l.converge()
-	if l.pid("cp1") != pid {
-		t.Fatal("the member was restarted")
-	}
-
-	l.kill("cp1")
-	l.converge("etcd.start cp1")
-	if warnings := l.plan().Warnings; len(warnings) > 0 {
-		t.Fatalf("the next start did not end the warning: %v", warnings)
-	}
 }

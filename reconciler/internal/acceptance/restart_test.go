@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -199,5 +200,25 @@ func TestAHostThatCannotBeMarkedHoldsNoRepairUp(t *testing.T) {
 	l.converge()
 	if !exists(records + "/marker.json") {
 		t.Fatal("the next apply did not mark it")
+	}
+}
+
+func TestChangedSettingsOrBinaryOnlyWarn(t *testing.T) {
+	t.Parallel()
+	l := running(t, 1)
+	pid := l.pid("cp1")
+	wrapper := filepath.Join(l.root, "bin", "etcd")
+	must(t, os.WriteFile(wrapper, []byte("#!/bin/sh\nexec quorate builtin-etcd \"$@\"\n"), 0o700))
+	l.extra = fmt.Sprintf(`etcd: {binary: %q, settings: "heartbeat-interval": 120}`, wrapper)
+	l.mentions(l.problem(l.plan().Warnings, "settings-changed", "cp1").Message, "etcd.binary", "heartbeat-interval")
+	l.converge()
+	if l.pid("cp1") != pid {
+		t.Fatal("the member was restarted")
+	}
+
+	l.kill("cp1")
+	l.converge("etcd.start cp1")
+	if warnings := l.plan().Warnings; len(warnings) > 0 {
+		t.Fatalf("the next start did not end the warning: %v", warnings)
 	}
 }

@@ -1,0 +1,157 @@
+package acceptance
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/quorate/quorate/reconciler/report"
+)
+
+// repository has the lab's folder for its work tree, and a remote for each management host.
+type repository struct {
+	*lab
+	remote string
+}
+
+const author = "Test Author <author@example.com>"
+
+func (l *lab) repository() repository {
+	l.Helper()
+	r := repository{l, filepath.Join(l.root, "remote.git")}
+	r.git("init", "--quiet", "--initial-branch", "main")
+	r.git("init", "--quiet", "--initial-branch", "main", "--bare", r.remote)
+	return r
+}
+
+func (r repository) git(args ...string) string {
+	r.Helper()
+	cmd := r.process("git", slices.Concat([]string{"-C", r.dir, "-c", "user.name=Test Author", "-c", "user.email=author@example.com"}, args)...)
+	cmd.Env = append(cmd.Env, "GIT_CONFIG_GLOBAL="+os.DevNull)
+	out := r.finish(cmd)
+	if out.exit != 0 {
+		r.Fatal(out)
+	}
+	return strings.TrimSpace(out.stdout)
+}
+
+// push commits the work tree as it is, and returns the commit.
+func (r repository) push() string {
+	r.Helper()
+	r.git("add", "--all")
+	r.git("commit", "--quiet", "--allow-empty", "--message", "Change the cluster")
+	r.git("push", "--quiet", "--force", r.remote, "main")
+	return r.git("rev-parse", "HEAD")
+}
+
+// workers commits files with that many.
+func (r repository) workers(n int) string {
+	r.Helper()
+	r.withSubnets("openshift4", n)
+	r.write()
+	return r.push()
+}
+
+// follow starts a watcher that fetches only when it is told to.
+func (r repository) follow(role report.Role, args ...string) *watcher {
+	r.Helper()
+	return r.startWatcher(role, append([]string{"--git", r.remote, "--poll", "1h"}, args...)...)
+}
+
+func (w *watcher) awaitCommit(id string) {
+	w.l.Helper()
+	w.until("commit "+id, func(s report.WatchStatus) bool { return s.Source.Commit.ID == id })
+}
+
+func TestWatchFollowsARepository(t *testing.T) {
+	t.Parallel()
+	r := newLab(t, 1).repository()
+	r.policy(often)
+	first := r.workers(1)
+	w := r.follow(report.RoleActive)
+
+	t.Log("the bootstrap needs no checkout")
+	r.obey(w.awaitProblem("cluster-missing", ""), "quorate apply --cluster lab")
+	w.awaitHealthy()
+	good := r.workers(2)
+	w.signal(syscall.SIGHUP)
+	w.await(report.Done, "subnet.allocate w2")
+	w.until("the history", func(s report.WatchStatus) bool {
+		return slices.ContainsFunc(s.History, func(h report.Record) bool { return h.Node == "w2" && h.Result == report.Done })
+	})
+	if records := r.history("--node", "w2"); len(records) != 2 || records[1].Commit != good || records[1].Author != author ||
+		records[1].Command != "watch" || !strings.Contains(records[1].Reason, r.subnetOf("w2")) || records[1].Result != report.Done {
+		t.Fatalf("the history of w2 is %+v", records)
+	}
+
+	t.Log("a bad commit, then no remote and a restart")
+	must(t, os.WriteFile(filepath.Join(r.dir, "bad.cue"), []byte(`nodes: w2: rolle: "etcd"`), 0o600))
+	r.push()
+	w.signal(syscall.SIGHUP)
+	r.mentions(w.awaitProblem("source-invalid", "").Message, "rolle")
+	w.turns(1)
+	status := decode[report.Status](r.lab, r.quorate(0, "status", "--cluster", "lab", "--state-dir", r.state, "-o", "json").stdout)
+	r.mentions(r.problem(status.Warnings, "source-invalid", "").Message, "rolle")
+	must(t, os.Remove(filepath.Join(r.dir, "bad.cue")))
+	r.push()
+	w.signal(syscall.SIGHUP)
+	good = w.awaitHealthy().Source.Commit.ID
+	w.kill()
+	must(t, os.Rename(r.remote, r.remote+".away"))
+	w = r.follow(report.RoleActive)
+	w.awaitProblem("source-unreachable", "")
+	w.awaitCommit(good)
+	subnet := r.subnetOf("w2")
+	r.deletePrefix(hostSubnets + "w2")
+	r.awaitSubnet("w2", subnet)
+	must(t, os.Rename(r.remote+".away", r.remote))
+
+	t.Log("a rewritten history")
+	r.git("reset", "--quiet", "--hard", first)
+	rewritten := r.workers(3)
+	w.signal(syscall.SIGHUP)
+	problem := w.awaitProblem("history-rewritten", "")
+	w.turns(2)
+	r.mentions(r.run(1, "accept", "--commit", first, "--yes").stderr, "held is "+rewritten)
+	r.mentions(r.run(1, "accept", "--commit", rewritten[:8]).stderr, "no terminal")
+	if w.turns(2); r.hasSubnet("w3") {
+		t.Fatal("it was applied unasked")
+	}
+	r.obey(problem, "quorate accept")
+	w.await(report.Done, "subnet.allocate w3")
+	w.awaitHealthy()
+}
+
+func TestAWatcherWithAnOlderCommitNeverActs(t *testing.T) {
+	t.Parallel()
+	r := newLab(t, 1).repository()
+	r.policy(often)
+	r.workers(1)
+	r.change(0, "apply")
+	if records := r.history("--node", "w1"); records[0].Commit != r.git("rev-parse", "HEAD") || records[0].Command != "apply" {
+		t.Fatalf("apply recorded %+v", records)
+	}
+	mirror := r.remote + ".mirror"
+	r.git("clone", "--quiet", "--bare", r.remote, mirror)
+	first := r.follow(report.RoleActive)
+	second := repository{r.lab, mirror}.follow(report.RoleStandby, r.secondHost()...)
+
+	r.nodes["cp1"].more = "subnets: []"
+	newer := r.workers(1)
+	first.signal(syscall.SIGHUP)
+	first.await(report.Done, "subnet.release cp1")
+	first.stop()
+	second.until("why it stands by", func(s report.WatchStatus) bool { return s.Source.Problem != nil && len(s.Watchers) == 1 })
+	if status := second.turns(3); status.Role != report.RoleStandby || r.hasSubnet("cp1") {
+		t.Fatalf("it went back to the older commit, as %s:\n%s", status.Role, status)
+	}
+
+	r.git("push", "--quiet", mirror, "main")
+	second.signal(syscall.SIGHUP)
+	second.awaitCommit(newer)
+	second.awaitRole(report.RoleActive)
+	second.began()
+}
