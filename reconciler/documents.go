@@ -50,7 +50,7 @@ func (r *Reconciler) warningsOf(res planner.Result) []report.Problem {
 
 func (r *Reconciler) planOf(obs *observe.Observation, res planner.Result) report.Plan {
 	return report.Plan{
-		Summary: r.summaryOf(obs, res.View), Adopts: res.Adopts,
+		Summary: r.summaryOf(obs, res.View), Adopts: res.Adopts, Recovery: recoveryOf(res),
 		Steps:   convert(res.Steps, stepOf),
 		Blocked: convert(res.Blocked, problemOf), Warnings: r.warningsOf(res),
 	}

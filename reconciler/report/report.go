@@ -38,7 +38,9 @@ type Summary struct {
 type Plan struct {
 	Summary
 	// Adopts is true when the cluster exists and apply would begin to manage it.
-	Adopts   bool      `json:"adopts"`
+	Adopts bool `json:"adopts"`
+	// Recovery is set in the plan of a recovery.
+	Recovery *Recovery `json:"recovery,omitempty"`
 	Steps    []Step    `json:"steps"`
 	Blocked  []Problem `json:"blocked"`
 	Warnings []Problem `json:"warnings"`

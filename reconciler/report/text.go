@@ -101,6 +101,7 @@ func (p Plan) String() string {
 	if p.Adopts {
 		out.paragraph("This cluster is not remembered here yet. Apply adopts it as it is.")
 	}
+	p.Recovery.render(&out)
 	rows := make([][]string, len(p.Steps))
 	width := len(strconv.Itoa(len(p.Steps)))
 	for i, s := range p.Steps {

@@ -65,7 +65,7 @@ func (x Executor) Do(ctx context.Context, step world.Step) error {
 	case world.QuarantinePurge:
 		return x.onHost(ctx, step.Host, func(s site.Session) error { return s.Purge(ctx, step.Host.Paths) })
 	}
-	return fmt.Errorf("%s is not a step on a member or a host", step.Action)
+	return x.recover(ctx, step)
 }
 
 // WriteSubnets carries out a batch through one member. unsure is true if its last transaction may have been committed.

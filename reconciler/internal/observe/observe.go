@@ -55,6 +55,8 @@ func (o Observer) Observe(ctx context.Context, local world.Memory) (*Observation
 	var resolved map[string]world.Resolution
 	var aside sync.WaitGroup
 	aside.Go(func() { resolved = o.resolveNodes(ctx) })
+	var backups *world.Backups
+	aside.Go(func() { backups = o.listBackups(ctx) })
 	defer aside.Wait()
 
 	obs.Clients, obs.Peers = o.takeCensus(ctx, local)
@@ -67,7 +69,7 @@ func (o Observer) Observe(ctx context.Context, local world.Memory) (*Observation
 	aside.Go(func() { heard = o.overhear(ctx, obs.Serving(obs.Cluster), obs.Clients) })
 	o.inspectHosts(ctx, &obs.Observed)
 	aside.Wait()
-	obs.Resolved, obs.Heard = resolved, heard
+	obs.Resolved, obs.Heard, obs.Backups = resolved, heard, backups
 	o.Recent.tidy(obs)
 	return obs, o.gatherControl(obs)
 }

@@ -83,6 +83,7 @@ func describe(ctx context.Context, e etcd.Endpoint, answer *world.ClientAnswer) 
 	}
 	answer.Member, answer.Cluster = world.MemberID(status.GetHeader().GetMemberId()), world.ClusterID(status.GetHeader().GetClusterId())
 	answer.Leader, answer.Version, answer.Applied = world.MemberID(status.Leader), status.Version, status.RaftAppliedIndex
+	answer.DBSize, answer.DBInUse, answer.Quota = status.DbSize, status.DbSizeInUse, status.DbSizeQuota
 	answer.Alarms = alarms(status.Errors)
 	if !status.IsLearner {
 		answer.Members, err = e.Members(ctx)

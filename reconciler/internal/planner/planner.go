@@ -52,6 +52,8 @@ type Result struct {
 	Writable bool
 	// Unsettled says which member runs but does not serve. That often passes in seconds.
 	Unsettled string
+	// Sources is set in the plan of a recovery.
+	Sources *Sources
 	// InDoubt is true when it is not certain that this is the cluster remembered, so that nothing may be written to it.
 	InDoubt bool
 	// Concerns are the next Unattended.Since. Wake, unless it is zero, is when time alone changes the plan.

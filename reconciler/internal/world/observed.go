@@ -24,6 +24,8 @@ type Observed struct {
 	Certificates Certificates `json:"certificates,omitzero"`
 	// Subnets is nil when they are not managed, or when no member served a read.
 	Subnets *SubnetStore `json:"subnets,omitempty"`
+	// Backups is nil when the snapshots were not looked for.
+	Backups *Backups `json:"backups,omitempty"`
 	// Resolved has the nodes' host names, where subnet records need their addresses.
 	Resolved map[string]Resolution `json:"resolved,omitempty"`
 }
@@ -58,6 +60,10 @@ type ClientAnswer struct {
 	Version string    `json:"version,omitempty"`
 	Applied uint64    `json:"appliedIndex,omitempty"`
 	Alarms  []string  `json:"alarms,omitempty"`
+	// DBSize is that of its database file, in bytes, and DBInUse the part that a defragmentation keeps. Quota is 0 before etcd 3.6.
+	DBSize  int64 `json:"dbSize,omitempty"`
+	DBInUse int64 `json:"dbInUse,omitempty"`
+	Quota   int64 `json:"quota,omitempty"`
 	// Members is the membership as this member knows it. It is current only if the member serves.
 	Members []Member `json:"members,omitempty"`
 	// Serving is true after a linearizable read: the one proof that a voter is part of a quorum.

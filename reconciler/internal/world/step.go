@@ -71,6 +71,7 @@ type Step struct {
 	// Memory is what is remembered after a step that changes nothing else.
 	Memory *Memory
 	Subnet *SubnetChange
+	Upkeep *Upkeep
 	// Orders are the certificates to issue, for Host or, without one, for the management host.
 	Orders []Order
 }

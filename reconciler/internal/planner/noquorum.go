@@ -1,0 +1,38 @@
+package planner
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+func (m *model) explainNoQuorum() {
+	voters := m.voters()
+	// Members that turn Quorate away may well have a quorum. Their refusals are what there is to report.
+	if m.refused && len(filter(voters, func(x *member) bool { return x.alive })) >= world.Quorum(len(voters)) {
+		return
+	}
+	if m.op.Is(world.Bootstrapping) && !m.foundersAsDeclared() {
+		m.block(world.BootstrapChanged, "", "the members in the files are no longer those of the bootstrap that was begun, and too few of those can start",
+			fmt.Sprintf("Put the nodes back as they were until the cluster has formed, or start over with %s.", m.command("destroy")))
+		return
+	}
+	startOver := fmt.Sprintf("To give up its data and start over, run %s, then apply.", m.command("destroy"))
+	if len(voters) == 0 {
+		m.block(world.QuorumLost, "", fmt.Sprintf("the hosts are marked as cluster %s, but none has its data", m.identity.ID),
+			"Put the data dirs back. "+startOver)
+		return
+	}
+	states := make([]string, len(voters))
+	for i, x := range voters {
+		states[i] = fmt.Sprintf("%s is %s", x.node, m.state(x))
+	}
+	remedy := "Clear what keeps those members down or apart; apply then starts the rest."
+	if gone := filter(voters, func(x *member) bool { return x.condition == lost }); len(voters)-len(gone) < world.Quorum(len(voters)) {
+		remedy = fmt.Sprintf("Put back the data dirs of %s as they last were. Failing that, stop the others for good and rebuild one member by hand, with `etcdutl snapshot restore` or by starting a survivor once with --force-new-cluster; apply then regrows the rest. %s",
+			nodes(gone), startOver)
+	}
+	m.block(world.QuorumLost, "", fmt.Sprintf("there is no quorum, which takes %d of %s: %s",
+		world.Quorum(len(voters)), world.Count(len(voters), "voter"), strings.Join(states, "; ")), remedy)
+}

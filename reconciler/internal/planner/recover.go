@@ -1,0 +1,4 @@
+package planner
+
+// Sources is what a cluster can be recovered from.
+type Sources struct{}
