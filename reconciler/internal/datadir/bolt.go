@@ -213,3 +213,41 @@ func (b *boltFile) walkPage(id uint64, page []byte, depth int, visit visitor) er
 	}
 	return nil
 }
+
+// CheckPages visits every page that a database uses, and describes the first that is broken, if any.
+// It tells progress how many bytes it has read, and ends with the error that that returns.
+func CheckPages(path string, progress func(done int64) error) (problem string, err error) {
+	file, err := localFiles{}.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }()
+	bolt := boltFile{file: &meteredFile{File: file, progress: progress}, path: "it", size: uint64(file.Size()), seen: map[uint64]bool{}}
+	root, err := bolt.readMeta()
+	if err == nil {
+		err = bolt.walk(root, 0, func(_, bucket []byte, isBucket bool) error {
+			if !isBucket {
+				return nil
+			}
+			return bolt.walkBucket(bucket, func([]byte, []byte, bool) error { return nil })
+		})
+	}
+	if isBadContent(err) {
+		return err.Error(), nil
+	}
+	return "", err
+}
+
+type meteredFile struct {
+	File
+	done     int64
+	progress func(done int64) error
+}
+
+func (f *meteredFile) ReadAt(buffer []byte, offset int64) (int, error) {
+	if err := f.progress(f.done); err != nil {
+		return 0, err
+	}
+	f.done += int64(len(buffer))
+	return f.File.ReadAt(buffer, offset)
+}

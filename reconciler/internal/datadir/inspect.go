@@ -137,6 +137,9 @@ func (d Dir) identify(segments []segment) (world.Disk, error) {
 
 // judgeWithoutLog decides whether a first start here would destroy or build on anything.
 func (d Dir) judgeWithoutLog(log logListing, running bool) (world.Disk, error) {
+	if d.installMark() != "" {
+		return corrupt(fmt.Sprintf("a recovery put a new database in %s, but %s has no log; if it was interrupted, run it again", d.Data, log.folder)), nil
+	}
 	staging, err := d.listLog(log.folder + stagingSuffix)
 	if err != nil {
 		return world.Disk{}, err

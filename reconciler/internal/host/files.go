@@ -58,6 +58,22 @@ func MakeDir(path string) error {
 	return Sync(parent)
 }
 
+// Publish has build make a file or a folder under another name, and renames it if that succeeds.
+func Publish(path string, build func(staged string) error) error {
+	staged := path + ".unfinished"
+	if err := errors.Join(MakeDir(filepath.Dir(path)), os.RemoveAll(staged)); err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(staged) }()
+	if err := build(staged); err != nil {
+		return err
+	}
+	if err := os.Rename(staged, path); err != nil {
+		return err
+	}
+	return Sync(filepath.Dir(path))
+}
+
 // Stamp identifies one state of one file, so that what was learnt from it can be kept until it changes.
 type Stamp struct {
 	device, inode     uint64
@@ -84,3 +100,6 @@ func (s Stamp) Settled(at time.Time) bool {
 	}
 	return at.Sub(time.Unix(s.changed.Unix())) > tick
 }
+
+// Size returns the file's length.
+func (s Stamp) Size() int64 { return s.size }

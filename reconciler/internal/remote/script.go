@@ -20,6 +20,8 @@ var sources embed.FS
 var (
 	surveyLibrary = library("common", "survey", "process")
 	orderLibrary  = library("common", "order", "move", "service")
+	// transferLibrary adds to orderLibrary.
+	transferLibrary = library("transfer")
 )
 
 // library leaves out comments and indentation, as it is sent several times a second.

@@ -73,11 +73,17 @@ func (s *Session) failure(verb string, err error) error {
 
 // run carries out orders under the lock. verb completes "cannot ... <data dir>".
 func (s *Session) run(ctx context.Context, verb string, orders script) error {
+	_, err := s.ask(ctx, verb, orders)
+	return err
+}
+
+// ask is run for orders that print something.
+func (s *Session) ask(ctx context.Context, verb string, orders script) ([]byte, error) {
 	if s.closed {
-		return s.failure(verb, errors.New("its lock was released; open the site again"))
+		return nil, s.failure(verb, errors.New("its lock was released; open the site again"))
 	}
 	if err := ctx.Err(); err != nil {
-		return s.failure(verb, err)
+		return nil, s.failure(verb, err)
 	}
 	if !s.locked {
 		patience := lockPatience
@@ -86,7 +92,12 @@ func (s *Session) run(ctx context.Context, verb string, orders script) error {
 		}
 		orders = slices.Insert(orders, 0, call("lock", strconv.FormatUint(s.fence, 10), strconv.Itoa(int(patience.Seconds()))))
 	}
-	_, err := s.driver.Shell.Run(ctx, s.place.SSH, s.place.text(orderLibrary, orders))
+	output, err := s.driver.Shell.Run(ctx, s.place.SSH, s.place.text(orderLibrary, orders))
+	return output, s.explain(verb, err)
+}
+
+// explain words the failure of a script.
+func (s *Session) explain(verb string, err error) error {
 	var exit *shell.ExitError
 	switch {
 	case !errors.As(err, &exit):
@@ -94,6 +105,8 @@ func (s *Session) run(ctx context.Context, verb string, orders script) error {
 		return fmt.Errorf("%s: %w (%s); run again", s.place.Path(s.place.DataDir), host.ErrSuperseded, exit.Stderr)
 	case strings.Contains(exit.Stderr, "Permission denied"), strings.Contains(exit.Stderr, "authentication required"):
 		err = fmt.Errorf("%s; set ssh.sudo, or log in as a user who may do that", exit.Stderr)
+	case strings.Contains(exit.Stderr, "No space left on device"), strings.Contains(exit.Stderr, "quota exceeded"):
+		err = fmt.Errorf("%s; make room on that disk and run again", exit.Stderr)
 	case exit.Stderr != "":
 		err = errors.New(exit.Stderr)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -79,13 +78,13 @@ func (c *connection) keep(beat time.Duration) {
 	}
 }
 
-func (p *Pool) runRemote(ctx context.Context, e *endpoint, sudo bool, script string) ([]byte, error) {
+func (p *Pool) runRemote(ctx context.Context, e *endpoint, sudo bool, j job) ([]byte, error) {
 	for redialed := false; ; redialed = true {
 		c, failure := e.connect(ctx)
 		if failure != nil {
 			return nil, failure
 		}
-		out, err := p.runOn(ctx, c, sudo, script)
+		out, err := p.runOn(ctx, c, sudo, j)
 		var unsent *unsentError
 		if !errors.As(err, &unsent) {
 			return out, err
@@ -102,7 +101,7 @@ type unsentError struct{ cause, remedy string }
 
 func (e *unsentError) Error() string { return e.cause }
 
-func (p *Pool) runOn(ctx context.Context, c *connection, sudo bool, script string) ([]byte, error) {
+func (p *Pool) runOn(ctx context.Context, c *connection, sudo bool, j job) ([]byte, error) {
 	select {
 	case c.slots <- struct{}{}:
 		defer func() { <-c.slots }()
@@ -115,11 +114,11 @@ func (p *Pool) runOn(ctx context.Context, c *connection, sudo bool, script strin
 	// Every call on a session can block on the network, so all are made elsewhere.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	f, gone := newFrame(p.maxOutput), make(chan struct{})
+	f, gone := j.frame(p.maxOutput), make(chan struct{})
 	var ending error
 	p.work.Go(func() {
 		defer close(gone)
-		ending = c.converse(ctx, f, sudo, script)
+		ending = c.converse(ctx, f, sudo, j)
 	})
 	if !f.await(gone, ctx.Done()) || (f.stdout.snapshot().stage < ended && ctx.Err() != nil) {
 		return nil, interrupted(ctx, c.name)
@@ -151,7 +150,7 @@ func (c *connection) whyLost() error {
 }
 
 // converse runs the script in a session, and returns how that ended.
-func (c *connection) converse(ctx context.Context, f *frame, sudo bool, script string) error {
+func (c *connection) converse(ctx context.Context, f *frame, sudo bool, j job) error {
 	session, err := c.open(ctx)
 	if err != nil {
 		return err
@@ -172,10 +171,7 @@ func (c *connection) converse(ctx context.Context, f *frame, sudo bool, script s
 	if err != nil {
 		return &unsentError{cause: c.whyLost().Error() + " before a shell was started"}
 	}
-	// A shell that does not take its input has ended, and Wait says how.
-	_, _ = io.WriteString(stdin, f.input(script))
-	_ = stdin.Close()
-	return session.Wait()
+	return j.feed(ctx, f, stdin, session.Wait)
 }
 
 // open waits for the server to allow a session. Refusals while nobody waits for a script mean that abandoned

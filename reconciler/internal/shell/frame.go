@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"strconv"
@@ -33,11 +34,13 @@ func launcher(sudo bool) string {
 // frame is one run of a script: its input, and its output told apart from whatever else the login prints.
 type frame struct {
 	stdout, stderr section
+	// fed is true if the script reads what follows it on standard input.
+	fed bool
 }
 
 func newFrame(limit int) *frame {
 	return &frame{
-		stdout: section{token: []byte(rand.Text()), limit: limit, done: make(chan struct{})},
+		stdout: section{token: []byte(rand.Text()), limit: limit, begun: make(chan struct{}), done: make(chan struct{})},
 		stderr: section{token: []byte(rand.Text()), keepEnd: true, done: make(chan struct{})},
 	}
 }
@@ -45,13 +48,17 @@ func newFrame(limit int) *frame {
 // input wraps the script in braces, since a shell runs none of a compound command before it has
 // read all of it. If a profile has joined the two streams, the script's errors are dropped to keep its output exact.
 func (f *frame) input(script string) string {
+	redirect := " </dev/null"
+	if f.fed {
+		redirect = ""
+	}
 	return greeting + `
 { set +aeuvx
 export LC_ALL=C PATH="${PATH:-/usr/bin:/bin}:/usr/local/sbin:/usr/sbin:/sbin"
 umask 077
 if [ /dev/fd/1 -ef /dev/fd/2 ]; then exec 2>/dev/null; fi
 ` + f.stdout.mark("0") + `; ` + f.stderr.mark("0") + ` >&2
-(eval ` + Quote(script) + `) </dev/null
+(eval ` + Quote(script) + `)` + redirect + `
 set -- $?
 ` + f.stderr.mark("0") + ` >&2; ` + f.stdout.mark(`"$1"`) + `
 exit 0
@@ -169,7 +176,10 @@ type section struct {
 	token   []byte
 	limit   int
 	keepEnd bool
-	done    chan struct{}
+	// sink, if there is one, gets the text in place of its being kept.
+	sink io.Writer
+	// begun, if there is one, is closed at the first token, and done at the second.
+	begun, done chan struct{}
 
 	mu sync.Mutex
 	capture
@@ -207,6 +217,9 @@ func (s *section) Write(p []byte) (int, error) {
 		at += from
 		if s.stage == waiting {
 			s.stage, s.text, from = started, s.text[at+markSize:], 0
+			if s.begun != nil {
+				close(s.begun)
+			}
 			continue
 		}
 		status, err := strconv.Atoi(string(s.text[at+len(s.token) : at+markSize]))
@@ -219,6 +232,13 @@ func (s *section) Write(p []byte) (int, error) {
 	switch {
 	case s.stage == waiting || s.keepEnd:
 		s.text = s.text[max(0, len(s.text)-keptText):]
+	case s.sink != nil:
+		if err := s.drain(markSize); err != nil {
+			s.stage, s.text = overflowed, nil
+			close(s.done)
+			// This ends the reading of a local script's output, and so the script.
+			return 0, err
+		}
 	case len(s.text) > s.limit+markSize:
 		s.stage, s.text = overflowed, nil
 	}
@@ -226,4 +246,15 @@ func (s *section) Write(p []byte) (int, error) {
 		close(s.done)
 	}
 	return len(p), nil
+}
+
+// drain passes the text on, but for an end that may turn out to be the start of a mark.
+func (s *section) drain(markSize int) error {
+	sure := len(s.text)
+	if s.stage < ended {
+		sure = max(0, sure-markSize)
+	}
+	_, err := s.sink.Write(s.text[:sure])
+	s.text = s.text[:copy(s.text, s.text[sure:])]
+	return err
 }

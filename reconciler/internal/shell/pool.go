@@ -54,7 +54,11 @@ func NewPool() *Pool {
 
 // Run implements Runner. With an *ExitError it also returns what the script had printed.
 func (p *Pool) Run(ctx context.Context, target world.SSH, script string) ([]byte, error) {
-	if strings.ContainsRune(script, 0) {
+	return p.run(ctx, target, job{script: script})
+}
+
+func (p *Pool) run(ctx context.Context, target world.SSH, j job) ([]byte, error) {
+	if strings.ContainsRune(j.script, 0) {
 		return nil, &UnreachableError{Cause: "a script cannot hold a NUL byte", Remedy: "Remove it from the name, path or setting that has it."}
 	}
 	p.mu.Lock()
@@ -74,11 +78,11 @@ func (p *Pool) Run(ctx context.Context, target world.SSH, script string) ([]byte
 	target.Sudo = false
 	switch {
 	case target != world.SSH{}:
-		return p.runRemote(ctx, p.endpoint(destination{SSH: target}), sudo, script)
+		return p.runRemote(ctx, p.endpoint(destination{SSH: target}), sudo, j)
 	case ctx.Err() != nil:
 		return nil, interrupted(ctx, localName)
 	default:
-		return p.runLocal(ctx, sudo, script)
+		return p.runLocal(ctx, sudo, j)
 	}
 }
 

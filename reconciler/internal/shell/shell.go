@@ -4,6 +4,7 @@ package shell
 import (
 	"context"
 	"fmt"
+	"io"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
@@ -17,6 +18,11 @@ type Runner interface {
 	//
 	// The error is an *ExitError if the script ran and failed, and otherwise an *UnreachableError.
 	Run(ctx context.Context, target world.SSH, script string) ([]byte, error)
+	// Stream is Run for any amount of data. The script reads in, and what it prints goes to out. Either
+	// may be nil, and neither is used once Stream has returned. An error of theirs is returned as it is.
+	//
+	// A script that is abandoned sees its input end early, so it must check what it got.
+	Stream(ctx context.Context, target world.SSH, script string, in io.Reader, out io.Writer) error
 }
 
 // ExitError is a script that ended with a status other than 0.

@@ -105,6 +105,14 @@ func (s *localSession) Purge(ctx context.Context, paths []string) error {
 	})
 }
 
+func (s *localSession) Fetch(ctx context.Context, to string, progress func(done, total int64)) error {
+	return s.change(ctx, func() error { return s.process.Dir.Fetch(ctx, to, s.process.Vacant, progress) })
+}
+
+func (s *localSession) Install(ctx context.Context, from string, progress func(done, total int64)) error {
+	return s.change(ctx, func() error { return s.process.Dir.Install(ctx, from, s.process.Vacant, progress) })
+}
+
 func (s *localSession) Put(ctx context.Context, files []world.File) error {
 	return s.change(ctx, func() error { return s.lock.Put(files) })
 }

@@ -51,6 +51,14 @@ type Session interface {
 	Tidy(ctx context.Context, name string) error
 	// Put writes each file atomically, for etcd's user to read. A file that it replaces is kept, once.
 	Put(ctx context.Context, files []world.File) error
+	// Fetch copies the stopped member's data, with its log wherever that is kept, to <to>/member/{snap,wal} on
+	// this host. That must not exist, and appears whole or not at all. It fails if an etcd uses the site,
+	// and changes nothing there. progress counts bytes, and may be nil.
+	Fetch(ctx context.Context, to string, progress func(done, total int64)) error
+	// Install puts <from>/member into the data dir, and its log into walDir, for etcd's user. They must hold none of
+	// etcd's data. After a crash the site has the whole member, or takes another Install: it is then empty, or,
+	// with a walDir, corrupt with Detail saying so, and Quarantine clears that too.
+	Install(ctx context.Context, from string, progress func(done, total int64)) error
 	// Close releases the lock.
 	Close() error
 }

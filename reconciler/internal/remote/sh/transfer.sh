@@ -1,0 +1,79 @@
+# Copies a member's files from and to the host. Package datadir says how an install is staged.
+
+# stamps prints a line for each file, which starts with its size and changes if the file does.
+stamps() {
+	for piece in "$@"; do
+		[ -f "$piece" ] || fail "$piece is not a file; look at it, and move it away"
+		stat -L -c '%s %i %y %z' -- "$piece"
+	done
+}
+
+# send prints a file and then its SHA-256, which comes from a reading of its own.
+send() {
+	exec 3>&1
+	sum=$(
+		cat <"$1" >&3 &
+		sha256sum <"$1" && wait $!
+	)
+	printf %s "${sum%% *}"
+}
+
+# receive PATH SIZE DIGEST takes no lock, which a dead connection would hold while it waits for input.
+# The folder is one attempt's alone, and the next attempt deletes it.
+receive() {
+	sum=$(tee -- "$1" | sha256sum)
+	[ "$(stat -c %s -- "$1") ${sum%% *}" = "$2 $3" ] || fail "$1 did not arrive whole; run again"
+	sync -- "$1"
+}
+
+# An etcd that nothing here starts is taken to run as the owner of its data dir.
+owner_of_data() { if [ -d "$data" ]; then set_owner "$(stat -L -c %u -- "$data")"; fi; }
+
+# drop_leftover MARK STAGED_LOG STAGING takes out the half of an interrupted install, with one rename.
+drop_leftover() {
+	[ -f "$data/member/$1" ] && [ -d "$2" ] ||
+		fail "$data/member has a member whose log is missing; mount the volume of walDir, or set the member aside"
+	mv -- "$data/member" "$3"
+	sync -- "$data/"
+}
+
+# unstage LOG deletes the staging folders of every attempt. LOG is empty unless it is separate.
+unstage() { rm -rf -- "$data"/.quorate-install-* ${1:+"$1".quorate-install-*}; }
+
+# make_way removes a member folder that has nothing but empty folders. It can delete no data.
+make_way() {
+	for folder in "$data/member/snap" "$data/member/wal" "$data/member"; do
+		! exists "$folder" || said=$(rmdir -- "$folder" 2>&1) ||
+			fail "$folder is in the way (${said##*: }); move it away, and if it is a link or a volume, put that at dataDir or above walDir"
+	done
+}
+
+# room FOLDER MIB passes if the file system does not tell.
+room() {
+	set -- "$1" "$2" $(stat -f -c '%b %a %S' -- "$1/" 2>/dev/null || true)
+	[ "${3:-0}" != 0 ] || return 0
+	free=$(($4 * $5 / 1048576))
+	[ "$free" -ge "$2" ] || fail "$1 needs $2 MiB, and its disk has $free MiB free; make room there and run again"
+}
+
+# rooms DATA_MIB FOLDER LOG_MIB is room for the data dir and the folder that will hold a separate log.
+rooms() {
+	if [ "$(stat -c %d -- "$data/")" = "$(stat -c %d -- "$2/")" ]; then
+		room "$data" $(($1 + $3))
+	else
+		room "$data" "$1"
+		room "$2" "$3"
+	fi
+}
+
+# hand_over FOLDER gives a staged folder to etcd's user, and syncs it.
+hand_over() {
+	if [ -n "$owner" ]; then chown -hR -- "$owner:$(id -g -- "$owner" 2>/dev/null || echo "$owner")" "$1"; fi
+	sync_tree "$1"
+}
+
+# land FOLDER PARENT renames a staged folder into its place, where it may replace an empty one.
+land() {
+	mv -- "$1" "${2%/}/"
+	sync -- "${2%/}/"
+}

@@ -1,0 +1,157 @@
+package salvage
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/client/pkg/v3/types"
+	"go.etcd.io/etcd/server/v3/auth"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3alarm"
+	"go.etcd.io/etcd/server/v3/etcdserver/apply"
+	etcdversion "go.etcd.io/etcd/server/v3/etcdserver/version"
+	"go.etcd.io/etcd/server/v3/lease"
+	"go.etcd.io/etcd/server/v3/storage/schema"
+	"go.etcd.io/raft/v3/raftpb"
+	"golang.org/x/crypto/bcrypt"
+	"google.golang.org/protobuf/proto"
+)
+
+// minLeaseTTL is what etcd raises a shorter lease to, in seconds, with its default election timeout.
+const minLeaseTTL = 2
+
+// replayer applies entries with the code that a server applies them with.
+type replayer struct {
+	to      *store
+	applier apply.UberApplier
+	folder  string
+	denied  int
+}
+
+// replay takes a copy of the base's database to the end of its log.
+func replay(m *meter, to *store, b base) (Flat, error) {
+	cluster := membership.NewCluster(quiet)
+	// A lessor that is never promoted lets no lease expire.
+	lessor := lease.NewLessor(quiet, to, cluster, lease.LessorConfig{MinLeaseTTL: minLeaseTTL})
+	defer lessor.Stop()
+	keys, err := openKeys(m, to, lessor)
+	defer func() { _ = keys.Close() }()
+	if err != nil {
+		return Flat{}, err
+	}
+	tokens, err := auth.NewTokenProvider(quiet, "", nil, 0)
+	if err != nil {
+		return Flat{}, err
+	}
+	users := auth.NewAuthStore(quiet, schema.NewAuthBackend(quiet, to), tokens, bcrypt.DefaultCost)
+	alarms, err := v3alarm.NewAlarmStore(quiet, schema.NewAlarmBackend(quiet, to))
+	if err != nil {
+		return Flat{}, damaged(b.path, err)
+	}
+	r := replayer{to: to, folder: b.log.folder(), applier: apply.NewUberApplier(apply.ApplierOptions{
+		Logger: quiet, KV: keys, AlarmStore: alarms, AuthStore: users, Lessor: lessor, Cluster: cluster, Backend: to, RaftStatus: noRaft{},
+		// A write over the quota takes effect all the same. Only the alarm, which is in the log, stops later ones.
+		QuotaBackendBytesCfg: -1, WarningApplyDuration: time.Hour,
+	})}
+
+	flat := Flat{Term: b.end.term, LastIndex: b.end.index, Torn: b.log.torn}
+	err = b.log.each(b.start.index, b.end.index, func(entry *raftpb.Entry) error {
+		if err := m.at("replaying the log", int64(flat.Applied), int64(b.end.index-b.start.index)); err != nil {
+			return err
+		}
+		flat.Applied++
+		if entry.GetIndex() > b.log.commit {
+			flat.Uncommitted++
+		}
+		to.settle()
+		return r.apply(entry)
+	})
+	if err != nil {
+		return Flat{}, err
+	}
+	to.setNumber(schema.MetaConsistentIndexKeyName, b.end.index)
+	if get(to.tx, schema.Meta, schema.MetaTermKeyName) != nil {
+		to.setNumber(schema.MetaTermKeyName, b.end.term)
+	}
+	flat.Revision, flat.Version, flat.Denied = keys.Rev(), clusterVersion(to.tx), r.denied
+	return flat, nil
+}
+
+func (r *replayer) apply(entry *raftpb.Entry) error {
+	if entry.GetType() != raftpb.EntryNormal || len(entry.GetData()) == 0 {
+		return nil
+	}
+	if path, value, ok := v2Request(entry.GetData()); ok {
+		if path == "/0/version" {
+			return r.setVersion(value)
+		}
+		return nil
+	}
+	var request etcdserverpb.InternalRaftRequest
+	if err := proto.Unmarshal(entry.GetData(), &request); err != nil {
+		return damaged(r.folder, fmt.Sprintf("entry %d: %v", entry.GetIndex(), err))
+	}
+	switch {
+	case request.ClusterVersionSet != nil:
+		return r.setVersion(request.ClusterVersionSet.GetVer())
+	case request.DowngradeInfoSet != nil:
+		r.setDowngrade(request.DowngradeInfoSet.GetEnabled(), request.DowngradeInfoSet.GetVer())
+		return nil
+	case request.ClusterMemberAttrSet != nil, request.Authenticate != nil, request.Range != nil:
+		// These leave nothing that a new cluster keeps.
+		return nil
+	}
+	// A request that fails here failed on every member, and its client was told so.
+	result := r.applier.Apply(&apply.InternalRaftRequestWrapper{InternalRaftRequest: &request, SkipRangeExecution: true}, membership.ApplyBoth)
+	if errors.Is(result.Err, auth.ErrPermissionDenied) {
+		r.denied++
+	}
+	return nil
+}
+
+// v2Request reads a request to the v2 store, which is how 3.4 and 3.5 set the cluster's version.
+// Its second field is the method, and a v3 request has no such field.
+func v2Request(data []byte) (path, value string, ok bool) {
+	const methodField, pathField, valueField = 2, 3, 4
+	var rawPath, rawValue []byte
+	whole := eachField(data, func(f field) {
+		switch f.number {
+		case methodField:
+			ok = true
+		case pathField:
+			rawPath = f.bytes
+		case valueField:
+			rawValue = f.bytes
+		default:
+		}
+	})
+	if !ok || !whole {
+		return "", "", false
+	}
+	return string(rawPath), string(rawValue), true
+}
+
+// setVersion stands in for the applier, which would also switch this process's own etcd packages to that version.
+func (r *replayer) setVersion(version string) error {
+	r.to.UnsafePut(schema.Cluster, schema.ClusterClusterVersionKeyName, []byte(version))
+	return known(r.folder, version)
+}
+
+func (r *replayer) setDowngrade(enabled bool, target string) {
+	info := etcdversion.DowngradeInfo{Enabled: enabled}
+	if enabled {
+		info.TargetVersion = target
+	}
+	schema.NewMembershipBackend(quiet, r.to).MustSaveDowngradeToBackend(&info)
+}
+
+// noRaft fills the headers of responses that nobody reads.
+type noRaft struct{}
+
+func (noRaft) MemberID() types.ID     { return 0 }
+func (noRaft) Leader() types.ID       { return 0 }
+func (noRaft) CommittedIndex() uint64 { return 0 }
+func (noRaft) AppliedIndex() uint64   { return 0 }
+func (noRaft) Term() uint64           { return 0 }
