@@ -63,8 +63,16 @@ func stepOf(s world.Step) report.Step {
 // statusOf gives each step that is due the same remedy.
 func (r *Reconciler) statusOf(obs *observe.Observation, res planner.Result, remedy string) report.Status {
 	v := res.View
+	// Upkeep that is merely due is no fault of the cluster's.
+	res.Steps, res.Warnings = slices.Clone(res.Steps), slices.Clone(res.Warnings)
+	res.Steps = slices.DeleteFunc(res.Steps, func(s world.Step) bool {
+		if s.Action == world.MemberDefrag {
+			res.Warnings = append(res.Warnings, pending(s, remedy))
+		}
+		return s.Action == world.MemberDefrag || s.Action == world.SnapshotSave
+	})
 	status := report.Status{
-		Summary: r.summaryOf(obs, v), Health: report.Healthy,
+		Summary: r.summaryOf(obs, v), Health: report.Healthy, Backup: r.backupOf(obs, v),
 		Members: convert(v.Members, memberOf), DataDirs: convert(v.DataDirs, dataDirOf),
 		Problems: convert(problemsOf(res, remedy), problemOf), Warnings: r.warningsOf(res), Watchers: []report.Watcher{},
 	}
@@ -106,7 +114,7 @@ func problemsOf(res planner.Result, apply string) []world.Problem {
 				continue
 			}
 		}
-		problems = append(problems, world.Problem{Code: world.StepPending, Node: s.Node, Message: fmt.Sprintf("%s is due: %s", s.Action, s.Reason), Remedy: apply})
+		problems = append(problems, pending(s, apply))
 	}
 	if more := subnets - maxPendingSubnets; more > 0 {
 		problems = append(problems, world.Problem{Code: world.StepPending, Message: "subnet steps are due for " + world.Count(more, "more node"), Remedy: apply})
@@ -120,6 +128,10 @@ func problemsOf(res planner.Result, apply string) []world.Problem {
 		})
 	}
 	return problems
+}
+
+func pending(s world.Step, remedy string) world.Problem {
+	return world.Problem{Code: world.StepPending, Node: s.Node, Message: fmt.Sprintf("%s is due: %s", s.Action, s.Reason), Remedy: remedy}
 }
 
 func memberOf(m planner.MemberView) report.Member {

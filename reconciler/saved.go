@@ -26,7 +26,8 @@ func (r *Reconciler) ApplySaved(ctx context.Context, path string, opts RunOption
 	}
 	opts.Prune = plan.Prune
 	job := r.job("apply", planner.Converge, opts)
-	job.Converges = true
+	// Waste grows by itself, and must not void a review.
+	job.Converges, job.Options.MayDefrag = true, guard.ListsDefrag
 	job.Permit = func(obs *observe.Observation, res planner.Result) error { return guard.Permit(roundOf(obs, res)) }
 	progress := job.Progress
 	job.Progress = func(event report.Record) {

@@ -29,6 +29,7 @@ func (d *decoder) config(result eval.Result) *Config {
 	d.checkMembers(root, nodes)
 	d.checkSubnets(root, nodes, network)
 	config.Client = d.client(nodes)
+	config.Backup, config.Defrag = d.backup(root.Field("backup"), nodes), d.defrag(root.Field("defrag"))
 
 	if network != nil {
 		// A pointer into network would keep every evaluated value alive.

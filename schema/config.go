@@ -17,6 +17,9 @@ type Config struct {
 	// Nodes are sorted by name.
 	Nodes  []Node
 	Policy Policy
+	Backup Backup
+	// Defrag is nil when no defragmentation is planned.
+	Defrag *Defrag
 	// Warnings are findings that do not stop the configuration from being used.
 	Warnings []Problem
 }
@@ -189,6 +192,23 @@ type Policy struct {
 type MaxPrune struct {
 	Members int
 	Subnets int
+}
+
+// Backup says where snapshots are kept, and how many.
+type Backup struct {
+	// Dir is an absolute folder on the management host, or empty for "snapshots" in the state folder.
+	Dir string
+	// Every is how often a watcher takes one, or 0 for never.
+	Every time.Duration
+	Keep  int
+}
+
+// Defrag says when a member's database is defragmented: once it has reached both limits.
+type Defrag struct {
+	// MinWastePercent is the share of the database that is not in use.
+	MinWastePercent int
+	// MinSize is that of the whole database, in bytes.
+	MinSize int64
 }
 
 // Problem is one mistake in the files, or one warning about them.

@@ -20,7 +20,7 @@ import (
 #Config
 
 // An embedded definition does not close the top level of a package.
-[!~"^(cluster|ssh|etcd|network|nodes|policy)$"]: error("unknown field; allowed here are cluster, ssh, etcd, network, nodes, policy")
+[!~"^(cluster|ssh|etcd|network|nodes|policy|backup|defrag)$"]: error("unknown field; allowed here are cluster, ssh, etcd, network, nodes, policy, backup, defrag")
 
 #Config: {
 	cluster!: {
@@ -88,6 +88,27 @@ import (
 		// How long `watch` sees a member broken before it replaces it.
 		// May be "0s". Default: "10m".
 		repairAfter?: time.Duration & !~"^-"
+	}
+
+	// Snapshots. One is taken before a live member is removed or upgraded, even without `backup`.
+	backup?: {
+		// A folder on the management host. Default: "snapshots" in the state folder.
+		dir?: #Quorate.Path
+
+		// How often `watch` takes one. At least "1s". Without it, none is scheduled.
+		every?: time.Duration & =~"^[^-]*[1-9]"
+
+		// How many are kept. Default: 24.
+		keep?: int & >=1 & <=10000
+	}
+
+	// A member is defragmented once it has reached both limits. Without `defrag`, none is.
+	defrag?: {
+		// The share of its database that is not in use. Default: 45.
+		minWastePercent?: int & >=1 & <=99
+
+		// The size of its database, with a unit or in bytes. Default: "100Mi".
+		minSize?: =~"^[0-9]{1,15}(\\.[0-9]+)? ?([kKMGT]i?)?B?$" | int & >=0
 	}
 }
 

@@ -62,6 +62,8 @@ func TestSchemaAndDecoderHaveTheSameFields(t *testing.T) {
 		"#Quorate.#Node.ssh":      nodeSSHFields,
 		"#Config.network":         networkFields,
 		"#Config.policy":          policyFields,
+		"#Config.backup":          backupFields,
+		"#Config.defrag":          defragFields,
 		"#Config.policy.maxPrune": maxPruneFields,
 		"#Quorate.#Range":         rangeFields,
 		"#Quorate.#Node":          nodeFields,
@@ -133,7 +135,7 @@ func TestExamplesFitTheSchema(t *testing.T) {
 
 func TestSchemaAndDecoderJudgeValuesAlike(t *testing.T) {
 	judgeAlike(t, oneMember, []samples{
-		{"%s: {}", []string{"policy"}, []string{"polcy", "backup"}},
+		{"%s: {}", []string{"policy", "backup", "defrag"}, []string{"polcy", "remediation"}},
 		{"nodes: w: {address: \"w\", %s}", []string{`role: "worker"`}, []string{`rol: "worker"`, `role: "master"`}},
 		{`nodes: "%s": address: "w"`, []string{"W_1.a-b"}, []string{"-w", "a/b", "w.quorate", strings.Repeat("w", 201)}},
 		{`nodes: w: address: "%s"`, []string{"W.Example.COM.", "fd00::1", "[fd00::1]"}, []string{"", "10.0.0.300", "w:22", "a b"}},
@@ -147,6 +149,9 @@ func TestSchemaAndDecoderJudgeValuesAlike(t *testing.T) {
 		{`policy: interval: "%s"`, []string{"100ms", "1h"}, []string{"0s", "-5s", "5"}},
 		{`policy: pruneAfter: "%s"`, []string{"0s", "1m"}, []string{"", "-1s", "-0s", "5"}},
 		{`policy: repairAfter: "%s"`, []string{"0s", "1h"}, []string{"never", "-1s", "1d"}},
+		{"backup: %s", []string{`dir: "a b"`, `every: "1h30m"`, "keep: 1"}, []string{`dir: "~/a"`, `every: "0s"`, `every: "1d"`, "keep: 0", `keep: "3"`}},
+		{"defrag: minWastePercent: %s", []string{"1", "99"}, []string{"0", "100", "0.5", `"45%"`}},
+		{"defrag: minSize: %s", []string{`"100Mi"`, `"1.5 GiB"`, `"2GB"`, `"0"`, "100Mi"}, []string{`""`, `"100m"`, `"-1Mi"`, `"1,5Gi"`, "-1", "1.5"}},
 		{"policy: maxPrune: members: %s", []string{"0"}, []string{"-1"}},
 	})
 }

@@ -17,8 +17,8 @@ type vocabulary struct {
 
 var (
 	rootFields = vocabulary{
-		known: []string{"cluster", "ssh", "etcd", "network", "nodes", "policy"},
-		later: []string{"backup", "defrag", "kubernetes", "remediation"},
+		known: []string{"cluster", "ssh", "etcd", "network", "nodes", "policy", "backup", "defrag"},
+		later: []string{"kubernetes", "remediation"},
 	}
 	clusterFields    = vocabulary{known: []string{"name", "stateDir", "ignore"}}
 	sharedSSHFields  = vocabulary{known: []string{"user", "port", "identityFile", "knownHostsFile", "proxyJump", "sudo"}}
@@ -43,6 +43,8 @@ var (
 	}
 	policyFields   = vocabulary{known: []string{"prune", "maxPrune", "joinTimeout", "interval", "pruneAfter", "repairAfter"}}
 	maxPruneFields = vocabulary{known: []string{"members", "subnets"}}
+	backupFields   = vocabulary{known: []string{"dir", "every", "keep"}}
+	defragFields   = vocabulary{known: []string{"minWastePercent", "minSize"}}
 
 	accessValues = vocabulary{known: []string{string(AccessSSH), string(AccessLocal)}}
 	runnerValues = vocabulary{known: []string{string(RunnerSystemd), string(RunnerStaticPod), string(RunnerExternal), string(RunnerProcess)}}
@@ -66,6 +68,8 @@ var homes = []struct {
 	{networkFields, "under `network`"},
 	{rangeFields, "in an element of `network.ranges`"},
 	{policyFields, "under `policy`"},
+	{vocabulary{known: []string{"every", "keep"}}, "under `backup`"},
+	{defragFields, "under `defrag`"},
 	{vocabulary{known: []string{"stateDir", "ignore"}}, "under `cluster`"},
 	{vocabulary{known: []string{"name"}}, "under a node's own `etcd`, or under `cluster`"},
 	{nodeEtcdFields, "under a node's own `etcd`"},

@@ -114,6 +114,10 @@ type Status struct {
 	DataDirs []DataDir `json:"dataDirs"`
 	// Subnets is nil when they are not managed, or cannot be read.
 	Subnets *Subnets `json:"subnets,omitempty"`
+	// Backup is nil when there is no cluster.
+	Backup *Backup `json:"backup,omitempty"`
+	// Comparison is set by a deep status, if there is a quorum.
+	Comparison *Comparison `json:"comparison,omitempty"`
 	// Watchers are the one on this state folder, and those that etcd lists.
 	Watchers []Watcher `json:"watchers"`
 	Problems []Problem `json:"problems"`

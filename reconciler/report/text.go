@@ -86,7 +86,7 @@ func (s Summary) headline() string {
 func sign(action string) string {
 	_, verb, _ := strings.Cut(action, ".")
 	switch verb {
-	case "bootstrap", "add", "start", "allocate", "restore", "issue":
+	case "bootstrap", "add", "start", "allocate", "restore", "issue", "save":
 		return "+"
 	case "remove", "stop", "release", "purge", "forget":
 		return "-"
@@ -164,6 +164,8 @@ func (s Status) String() string {
 	if n := s.Subnets; n != nil {
 		out.paragraph(fmt.Sprintf("Subnets: %d of %s have theirs; %d of %d are in use", n.Present, world.Count(n.Wanted, "node"), n.Used, n.Capacity))
 	}
+	s.Backup.render(&out)
+	s.Comparison.render(&out)
 	var watchers [][]string
 	for _, w := range s.Watchers {
 		watchers = append(watchers, append(w.cells(), strings.TrimSpace(fmt.Sprintf("%s %.12s", w.Role, w.Commit))))

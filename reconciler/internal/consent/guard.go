@@ -49,7 +49,8 @@ func (g *Guard) Permit(round Round) error {
 			}
 		} else if i := g.find(step, matched, g.resumes); i >= 0 {
 			matched[i] = true
-		} else {
+		} else if s.Action != world.SnapshotSave {
+			// A snapshot changes nothing in the cluster, and a member that has come back since the review needs one.
 			unlisted = append(unlisted, s)
 		}
 	}
@@ -60,6 +61,19 @@ func (g *Guard) Permit(round Round) error {
 		g.begin(i, s)
 	}
 	return g.save()
+}
+
+// ListsDefrag reports whether the member's defragmentation is in the plan, and not yet done.
+func (g *Guard) ListsDefrag(member world.MemberID) bool {
+	if g.open() != nil || g.journal.Finished {
+		return false
+	}
+	for i, s := range g.Plan.Steps {
+		if s.Action == world.MemberDefrag && s.Member == member && g.journal.Steps[i] != done {
+			return true
+		}
+	}
+	return false
 }
 
 func (g *Guard) open() (err error) {

@@ -52,6 +52,11 @@ func (x Executor) Do(ctx context.Context, step world.Step) error {
 		return x.update(ctx, step)
 	case world.MemberRemove:
 		return x.remove(ctx, step)
+	case world.MemberDefrag:
+		return x.defragment(ctx, step)
+	case world.SnapshotSave:
+		_, err := x.SaveSnapshot(ctx, step)
+		return err
 	case world.EtcdStart:
 		return x.start(ctx, step)
 	case world.EtcdRestart:

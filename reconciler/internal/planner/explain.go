@@ -4,16 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
 // explainMembers reports every member that the forecast leaves short of what the files say.
 func (m *model) explainMembers() {
-	if m.quorum && len(m.alarms) > 0 {
-		m.block(world.Alarm, "", "etcd has raised an alarm and refuses writes, so stopped members are started and nothing else is changed: "+strings.Join(m.alarms, "; "),
-			"For NOSPACE, free space with `etcdctl compact` and `etcdctl defrag`, or raise quota-backend-bytes. For CORRUPT, remove the member that it names. Then run `etcdctl alarm disarm`.")
-	}
 	missing := filter(m.members, func(x *member) bool { return x.fate == held && x.problem == nil || x.fate == held && x.seat == nil })
 	for _, x := range m.members {
 		if x.refusal != nil {
@@ -32,6 +29,9 @@ func (m *model) explainMembers() {
 			m.block(world.MemberNotServing, x.node, fmt.Sprintf("its etcd is suspended (process %d)", pid), fmt.Sprintf("To resume it, %srun `kill -CONT %d`.", x.home.there(), pid))
 		case x.fate == kept && x.condition == lost && len(m.alarms) > 0:
 			m.block(world.MemberNotServing, x.node, "it is "+m.state(x), "Clear the alarm; apply then replaces it.")
+		case x.fate == kept && x.condition == running && !x.serving && m.defragOpen(x, world.DefragLimit):
+			m.block(world.MemberNotServing, x.node, "it serves no reads, and was asked to defragment at "+m.lastDefrag(x).Began.Format(time.RFC3339),
+				"Wait, and do not restart it: it serves again when etcd has rewritten its database.")
 		case x.fate == kept && x.condition == running && !x.serving && !x.Learner && m.quorum && x.refusal == nil:
 			m.block(world.MemberNotServing, x.node, "it is "+m.state(x), notServingRemedy(x))
 		case x.fate == kept && m.silentToPeers(x):

@@ -42,9 +42,12 @@ type model struct {
 
 	// predicted is true once the model holds the effect of a round that has not happened.
 	predicted bool
-	steps     []world.Step
-	blocked   []world.Problem
-	warnings  []world.Problem
+	// round counts the forecast's rounds from 1. snapshotRound is the one that takes a snapshot, or 0.
+	round, snapshotRound int
+
+	steps    []world.Step
+	blocked  []world.Problem
+	warnings []world.Problem
 }
 
 type seat struct {
@@ -70,7 +73,9 @@ type member struct {
 	heard     bool
 	// foreseen is true once the forecast has started it, so that what was observed of its ports is out of date.
 	foreseen bool
-	seat     *seat
+	// defragmented is true once the forecast has done that.
+	defragmented bool
+	seat         *seat
 	// home is where its data is, or should be. It is nil when that is not known.
 	home      *place
 	fate      fate
@@ -91,7 +96,7 @@ const (
 
 func newModel(cfg *schema.Config, obs *world.Observed, opts Options) *model {
 	m := &model{
-		cfg: cfg, obs: obs, opts: opts, op: obs.Memory.Operation, client: obs.Certificates.Client,
+		cfg: cfg, obs: obs, opts: opts, op: obs.Memory.Operation, client: obs.Certificates.Client, round: 1,
 		inMaintenance: map[string]bool{}, broken: map[string]world.Problem{}, concerns: map[Concern]time.Time{},
 	}
 	for i := range cfg.Nodes {
@@ -194,9 +199,10 @@ func (m *model) add(s world.Step) bool {
 		if e.Lane == world.LaneMembership && s.Lane == world.LaneMembership && !e.Due {
 			return true
 		}
-		return e.Lane != world.LaneSubnets &&
+		return e.Lane != world.LaneSubnets && e.Lane != world.LaneBackup &&
 			(e.Node == s.Node || e.Host != nil && s.Host != nil && e.Host.Site.Key() == s.Host.Site.Key())
 	})
+	m.awaitDefrag(&s)
 	m.steps = append(m.steps, s)
 	return true
 }

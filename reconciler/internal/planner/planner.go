@@ -24,6 +24,8 @@ type Options struct {
 	Failed []Failure
 	// Began is when this run did, or when a watcher last had nothing to do. It is zero in a forecast.
 	Began time.Time
+	// MayDefrag, if set, limits the members that are defragmented.
+	MayDefrag func(world.MemberID) bool
 	// Unattended is nil unless the run is a watcher.
 	Unattended *Unattended
 }
@@ -88,12 +90,12 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts Options) (Result, er
 	res.Unsettled = m.unsettled()
 	res.Memory = m.remember()
 	res.Unmarked = m.unmarked()
+	m.keepSchedule()
 
 	// A round is what one pass of apply does. Membership comes last in it,
 	// because only its steps wait; so steps also finish in the order printed.
 	var subnetPlan *world.Plan
-	for {
-		before := len(m.steps)
+	for before := 0; ; before = len(m.steps) {
 		m.blocked = nil
 		m.issueCertificates()
 		m.cleanUp()
@@ -105,10 +107,13 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts Options) (Result, er
 			break
 		}
 		m.predicted = true
+		m.round++
 	}
+	m.explainAlarms()
 	m.explainMembers()
 	m.explainPlaces()
 	m.explainCertificates()
+	m.explainDefrags()
 	m.warnOfDrift()
 
 	res.Plan, res.Concerns, res.Wake = m.plan(), m.concerns, m.wake
@@ -131,9 +136,9 @@ func (m *model) changeMembership() {
 	case !m.quorum:
 		m.coldStart()
 	case len(m.alarms) > 0:
-		m.startStopped()
+		_ = m.startStopped() || m.removeCorrupt() || m.defragment()
 	default:
-		_ = m.startStopped() || m.removeDead() || m.finishJoin() || m.move() || m.join() || m.awaitJoin() || m.removeLive()
+		_ = m.startStopped() || m.removeDead() || m.finishJoin() || m.move() || m.join() || m.awaitJoin() || m.removeLive() || m.defragment()
 	}
 }
 

@@ -120,6 +120,10 @@ func (m *model) remove(x *member, why string) bool {
 	if !m.removalIsSafe(x) {
 		return false
 	}
+	// Taking out a member whose data is lost or corrupt is a repair, which no snapshot may hold up.
+	if x.serving && x.condition != lost && !m.accused(x) && (!m.allows(world.MemberRemove, x.node) || !m.snapshotFirst("removing "+x.node, x.node)) {
+		return false
+	}
 	rest := filter(m.members, func(o *member) bool { return o != x })
 	voters := len(filter(rest, func(o *member) bool { return !o.Learner }))
 	if !m.add(world.Step{

@@ -13,6 +13,8 @@ type View struct {
 	DataDirs                             []DataDirView
 	// Subnets is nil when they are not managed or could not be read.
 	Subnets *world.SubnetUse
+	// Snapshots are this cluster's, the newest first.
+	Snapshots []world.Snapshot
 }
 
 // MemberView is one member.
@@ -34,6 +36,7 @@ type DataDirView struct {
 
 func (m *model) view() View {
 	v := View{Quorum: m.quorum, Declared: len(m.wanted()), Voters: len(m.voters()), Serving: len(m.servingVoters()), Tolerance: m.tolerance()}
+	v.Snapshots = m.ownSnapshots()
 	var leader world.MemberID
 	if m.identity != nil {
 		v.Cluster = m.identity.ID

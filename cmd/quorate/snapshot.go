@@ -1,0 +1,37 @@
+package main
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/reconciler"
+	"github.com/quorate/quorate/reconciler/report"
+)
+
+func (c *cli) snapshotCommand() *cobra.Command {
+	var timeout time.Duration
+	cmd := c.onCluster(&cobra.Command{
+		Use:   "snapshot [DIR]",
+		Short: "Save a verified snapshot, and delete the oldest beyond backup.keep",
+		Long: "Save a verified snapshot, and delete the oldest beyond backup.keep.\n\n" +
+			"Asks nothing and takes no lock. Exits 3 if no member is known to be current and of this cluster.",
+	}, func(cmd *cobra.Command, r *reconciler.Reconciler) error {
+		if timeout < 0 {
+			return usageError(cmd, errors.New("--timeout is negative"))
+		}
+		surviveClosedPipe()
+		outcome, err := r.Snapshot(cmd.Context(), reconciler.RunOptions{Timeout: timeout, Progress: func(event report.Event) { c.tell(event.String()) }})
+		if err != nil {
+			return err
+		}
+		if outcome.Snapshot == nil {
+			c.exit = exitBlocked
+		}
+		return c.print(outcome)
+	})
+	cmd.Flags().BoolP("yes", "y", false, "has no effect, since nothing is asked")
+	cmd.Flags().DurationVar(&timeout, "timeout", defaultTimeout, "give up after this long; 0 for never")
+	return cmd
+}

@@ -1,0 +1,104 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// Backup is the state of the cluster's snapshots.
+type Backup struct {
+	Dir string `json:"dir"`
+	// Count leaves out those of predecessors and of other clusters.
+	Count int `json:"count"`
+	// Newest is nil if there is none, or the folder cannot be listed.
+	Newest *SnapshotFile `json:"newest,omitempty"`
+	// OverdueSeconds is the age at which the newest is overdue, or 0 without a schedule.
+	OverdueSeconds float64 `json:"overdueSeconds"`
+}
+
+// SnapshotFile is one snapshot.
+type SnapshotFile struct {
+	Path    string    `json:"path"`
+	TakenAt time.Time `json:"takenAt"`
+	// AgeSeconds is as of the observation. It is negative if the clock has been set back since.
+	AgeSeconds float64 `json:"ageSeconds"`
+	// Version is that of the member that it was taken from.
+	Version  string `json:"version"`
+	Revision int64  `json:"revision"`
+	Size     int64  `json:"size"`
+}
+
+// SnapshotOutcome is how the snapshot command ended.
+type SnapshotOutcome struct {
+	Summary
+	// Snapshot is nil if something is blocked.
+	Snapshot *SnapshotFile `json:"snapshot,omitempty"`
+	Blocked  []Problem     `json:"blocked"`
+	Warnings []Problem     `json:"warnings"`
+}
+
+// Comparison is the members' hashes of their keys.
+type Comparison struct {
+	// Revision is the one that they were hashed at.
+	Revision int64 `json:"revision"`
+	// Agree is true if every voter was compared, and all have the same data.
+	Agree   bool         `json:"agree"`
+	Members []MemberHash `json:"members"`
+}
+
+// MemberHash is one member's part in a Comparison.
+type MemberHash struct {
+	Node string `json:"node"`
+	ID   string `json:"id"`
+	// Hash is what `etcdctl endpoint hashkv` prints, and empty if the member gave none.
+	Hash            string `json:"hash"`
+	CompactRevision int64  `json:"compactRevision"`
+	// Detail says how it compares, or why it was left out.
+	Detail string `json:"detail"`
+}
+
+// String renders the outcome as text.
+func (o SnapshotOutcome) String() string {
+	var out page
+	out.paragraph(o.headline())
+	out.problems("Blocked", o.Blocked)
+	out.problems("Warnings", o.Warnings)
+	if s := o.Snapshot; s != nil {
+		out.paragraph(fmt.Sprintf("Saved and verified %s (revision %d, %s).", s.Path, s.Revision, world.Bytes(s.Size)))
+	} else {
+		out.paragraph("No snapshot was taken.")
+	}
+	return out.text()
+}
+
+func (b *Backup) render(out *page) {
+	switch {
+	case b == nil:
+	case b.Newest == nil:
+		out.paragraph("Snapshots: none found in " + b.Dir)
+	default:
+		age := "dated ahead of the clock"
+		if seconds := b.Newest.AgeSeconds; seconds >= 0 {
+			age = (time.Duration(seconds) * time.Second).String() + " old"
+		}
+		out.paragraph(fmt.Sprintf("Snapshots: the newest is %s (revision %d, %s); %d in %s", age, b.Newest.Revision, world.Bytes(b.Newest.Size), b.Count, b.Dir))
+	}
+}
+
+func (c *Comparison) render(out *page) {
+	if c == nil {
+		return
+	}
+	var rows [][]string
+	for _, m := range c.Members {
+		rows = append(rows, []string{m.Node, cmp.Or(m.Hash, "-"), m.Detail})
+	}
+	title := "Hashes"
+	if c.Revision > 0 {
+		title += fmt.Sprintf(" at revision %d", c.Revision)
+	}
+	out.table(title, rows)
+}
