@@ -209,6 +209,11 @@ func leaves(name string) []string {
 	return []string{"member.remove " + name, "datadir.quarantine " + name}
 }
 
+const snapshotStep = "snapshot.save"
+
+// leavesAlive is leaves for the first serving member that a run removes.
+func leavesAlive(name string) []string { return append([]string{snapshotStep}, leaves(name)...) }
+
 func (l *lab) problem(problems []report.Problem, code, node string) report.Problem {
 	l.Helper()
 	i := slices.IndexFunc(problems, func(p report.Problem) bool { return p.Code == code && p.Node == node })

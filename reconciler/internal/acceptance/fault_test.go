@@ -3,6 +3,7 @@ package acceptance
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"path"
 	"slices"
@@ -52,6 +53,9 @@ func relay(stream grpc.ServerStream, to string, between tamper) error {
 	if err := stream.RecvMsg(&request); err != nil {
 		return err
 	}
+	if path.Base(method) == "Snapshot" {
+		return between("Snapshot", "", func() error { return relayParts(stream, conn, method, &request, between) })
+	}
 	if err := between(path.Base(method), string(request.ProtoReflect().GetUnknown()), func() error {
 		if strings.HasSuffix(method, "LeaseKeepAlive") {
 			upstream, err := conn.NewStream(stream.Context(), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
@@ -65,6 +69,23 @@ func relay(stream grpc.ServerStream, to string, between tamper) error {
 		return err
 	}
 	return stream.SendMsg(&reply)
+}
+
+// relayParts passes on a stream of replies. Each is shown to between as the method "Part".
+func relayParts(stream grpc.ServerStream, conn *grpc.ClientConn, method string, request *emptypb.Empty, between tamper) error {
+	upstream, err := conn.NewStream(stream.Context(), &grpc.StreamDesc{ServerStreams: true}, method)
+	if err == nil {
+		err = errors.Join(upstream.SendMsg(request), upstream.CloseSend())
+	}
+	for err == nil {
+		var part emptypb.Empty
+		if err = upstream.RecvMsg(&part); errors.Is(err, io.EOF) {
+			return nil
+		} else if err == nil {
+			err = between("Part", "", func() error { return stream.SendMsg(&part) })
+		}
+	}
+	return err
 }
 
 func TestARequestWhoseReplyIsLostMayHaveWorked(t *testing.T) {
@@ -86,7 +107,7 @@ func TestARequestWhoseReplyIsLostMayHaveWorked(t *testing.T) {
 
 	l.nodes["cp2"].state = ""
 	l.retire("cp1")
-	l.converge(slices.Concat(joins("cp2"), leaves("cp1"))...)
+	l.converge(slices.Concat(joins("cp2"), leavesAlive("cp1"))...)
 	l.withSubnets("openshift4", 1)
 	l.converge("subnet.allocate cp2", "subnet.allocate w1")
 	for _, method := range []string{"MemberAdd", "MemberPromote", "MemberRemove", "Txn"} {
@@ -108,7 +129,7 @@ func TestARefusedRemovalLeavesTheMemberAndItsData(t *testing.T) {
 	l.bootstrap()
 	l.retire("cp2")
 	done, events := l.change(3, "apply")
-	l.same("steps", done, nil)
+	l.same("steps", done, []string{snapshotStep})
 	l.mentions(fmt.Sprint(events), "member.remove failed", "permission denied")
 	l.nodes["cp2"].state = ""
 	l.converge()
@@ -155,8 +176,8 @@ func TestAMemberThatFreezesAfterTheObservationStopsARemoval(t *testing.T) {
 			l.freeze("cp3")
 		}
 	}})
-	if err != nil || outcome.Done != 0 || outcome.Remaining.Voters != 3 {
-		t.Fatalf("want nothing done, got %v:\n%s", err, outcome)
+	if err != nil || outcome.Done != 1 || outcome.Remaining.Voters != 3 {
+		t.Fatalf("want only the snapshot done, got %v:\n%s", err, outcome)
 	}
 	l.mentions(fmt.Sprint(events), "1 of the 2 voters that must serve a read did so")
 	l.problem(outcome.Remaining.Blocked, "quorum-at-risk", "cp2")
@@ -172,12 +193,12 @@ func TestARunThatLosesTheLockStops(t *testing.T) {
 			l.put("/quorate/lock", `{"formatVersion":1,"pid":7,"host":"elsewhere","command":"apply"}`)
 		}
 	}})
-	if err == nil || outcome.Done != 0 {
-		t.Fatalf("want an error and nothing done:\n%s", outcome)
+	if err == nil || outcome.Done != 1 {
+		t.Fatalf("want an error and only the snapshot done:\n%s", outcome)
 	}
 	l.mentions(err.Error(), "process 7 on elsewhere")
 	l.deletePrefix("/quorate/lock")
-	l.converge(leaves("cp2")...)
+	l.converge(leavesAlive("cp2")...)
 }
 
 func TestANewDisruptiveStepIsAskedAbout(t *testing.T) {
