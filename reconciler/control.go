@@ -85,7 +85,12 @@ func (r *Reconciler) order(ctx context.Context) (order loop.Order, disconnect fu
 	if err != nil {
 		return order, nil, err
 	}
-	obs, err := r.observeWith(ctx, observer, orderBudget)
+	// The stop switch must work with a memory that cannot be read: etcd and the hosts know the cluster too.
+	local, _ := memory.Folder(r.stateDir).Load()
+	looking, cancel := context.WithTimeout(ctx, orderBudget)
+	defer cancel()
+	observer.Connect(looking, local)
+	obs, err := observer.Observe(looking, local)
 	var res planner.Result
 	if err == nil {
 		res, err = planner.Converge(r.config, &obs.Observed, r.plannerOptions(false))

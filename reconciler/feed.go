@@ -42,6 +42,8 @@ type feed struct {
 
 	counting sync.Mutex
 	totals   map[web.Total]uint64
+	// causes are the commits that the open steps began under, by action and node.
+	causes map[[2]string]*source.Commit
 
 	telling  sync.Mutex
 	progress func(report.Event)
@@ -60,7 +62,7 @@ type posting struct {
 func newFeed(r *Reconciler, files source.Source, opts WatchOptions) *feed {
 	f := &feed{
 		first: r, files: files, dryRun: opts.DryRun, journal: r.journal("watch"), progress: opts.Progress,
-		ready: make(chan struct{}), totals: map[web.Total]uint64{},
+		ready: make(chan struct{}), totals: map[web.Total]uint64{}, causes: map[[2]string]*source.Commit{},
 	}
 	sight := loop.Sight{Files: files.State(), Role: report.RoleStandby}
 	if opts.DryRun {
@@ -185,17 +187,30 @@ func (f *feed) Totals() []web.Total {
 // step reports on a step.
 func (f *feed) step(record report.Record) {
 	if record.Result != report.Waiting {
-		f.counting.Lock()
-		f.totals[web.Total{Action: record.Action, Result: record.Result}]++
-		f.counting.Unlock()
-		f.record(record)
+		f.record(record, f.count(record))
 	}
 	f.tell(record.Event)
 }
 
-func (f *feed) record(record report.Record) {
+// count returns the commit that the step began under.
+func (f *feed) count(record report.Record) *source.Commit {
+	f.counting.Lock()
+	defer f.counting.Unlock()
+	f.totals[web.Total{Action: record.Action, Result: record.Result}]++
+	step := [2]string{record.Action, record.Node}
+	commit, open := f.causes[step]
+	if delete(f.causes, step); !open || record.Result == report.Started {
+		commit = f.posted.Load().sight.Files.Commit
+	}
+	if record.Result == report.Started {
+		f.causes[step] = commit
+	}
+	return commit
+}
+
+func (f *feed) record(record report.Record, commit *source.Commit) {
 	if !f.dryRun {
-		f.journal.add(record, f.posted.Load().sight.Files.Commit)
+		f.journal.add(record, commit)
 	}
 }
 

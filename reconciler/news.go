@@ -41,8 +41,8 @@ type firstSeen struct {
 // announce tells what has changed since the last turn. None of it is a step, so none of it is ever "done".
 func (f *feed) announce(p *posting) {
 	f.announceFiles(p.sight.Files)
-	if sight := p.sight; sight.Observation != nil {
-		f.announceRole(sight)
+	f.announceRole(p.sight)
+	if p.sight.Observation != nil {
 		health := fmt.Sprintf("%s, with %d of %s serving", p.judged().Health, p.status.Serving, world.Count(p.status.Declared, "declared member"))
 		if health != f.news.health {
 			f.news.health = health
@@ -57,7 +57,7 @@ func (f *feed) announce(p *posting) {
 
 // chronicle tells of something that the audit log has too.
 func (f *feed) chronicle(event report.Event) {
-	f.record(report.Record{Event: event})
+	f.record(report.Record{Event: event}, f.posted.Load().sight.Files.Commit)
 	f.tell(event)
 }
 

@@ -8,12 +8,13 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/loop"
+	"github.com/quorate/quorate/reconciler/internal/memory"
 	"github.com/quorate/quorate/reconciler/internal/source"
 	"github.com/quorate/quorate/reconciler/internal/web"
-	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
 	"github.com/quorate/quorate/schema"
 )
@@ -59,11 +60,13 @@ func Watch(ctx context.Context, opts WatchOptions) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	files, cleanUp, err := opts.open(ctx)
+	var begun atomic.Bool
+	files, cleanUp, err := opts.open(ctx, func(inForce, next *schema.Config) error { return opts.admit(inForce, next, begun.Load()) })
 	if err != nil {
 		return err
 	}
 	defer cleanUp()
+	begun.Store(true)
 	f, job, disconnect, err := opts.prepare(files)
 	if err == nil {
 		defer disconnect()
@@ -95,11 +98,11 @@ func forward(ctx context.Context, signals <-chan struct{}, to func()) {
 	}
 }
 
-func (o WatchOptions) open(ctx context.Context) (files source.Source, cleanUp func(), err error) {
+func (o WatchOptions) open(ctx context.Context, admit source.Admit) (files source.Source, cleanUp func(), err error) {
 	cleanUp = func() {}
 	switch {
 	case o.Git != nil && o.Dir == "" && o.Cluster == "":
-		return o.openGit(ctx)
+		return o.openGit(ctx, admit)
 	case o.Git == nil && o.Dir != "" && o.Cluster == "":
 		files, err = source.OpenFolder(ctx, o.Dir, func() (schema.Files, error) {
 			r, err := RecallDir(o.Dir, o.Options)
@@ -107,7 +110,7 @@ func (o WatchOptions) open(ctx context.Context) (files source.Source, cleanUp fu
 				return schema.Files{}, err
 			}
 			return r.config.Files, nil
-		})
+		}, admit)
 		return files, cleanUp, err
 	case o.Git == nil && o.Dir == "" && o.Cluster != "":
 		r, err := Recall(o.Cluster, o.Options)
@@ -120,8 +123,8 @@ func (o WatchOptions) open(ctx context.Context) (files source.Source, cleanUp fu
 }
 
 // openGit keeps the clone where it can be found before the files, which name the state folder, are loaded.
-func (o WatchOptions) openGit(ctx context.Context) (files source.Source, cleanUp func(), err error) {
-	git := source.GitOptions{URL: o.Git.URL, Branch: o.Git.Branch, Path: o.Git.Path, Poll: o.Git.Poll, RequireSigned: o.Git.RequireSigned}
+func (o WatchOptions) openGit(ctx context.Context, admit source.Admit) (files source.Source, cleanUp func(), err error) {
+	git := source.GitOptions{URL: o.Git.URL, Branch: o.Git.Branch, Path: o.Git.Path, Poll: o.Git.Poll, RequireSigned: o.Git.RequireSigned, Admit: admit}
 	var caches string
 	cleanUp = func() {}
 	switch named := cmp.Or(o.StateDir, os.Getenv(stateDirVariable)); {
@@ -161,7 +164,6 @@ func (o WatchOptions) prepare(files source.Source) (f *feed, job loop.Watch, dis
 	f = newFeed(r, files, o)
 	return f, loop.Watch{
 		Source: files, Observer: observer, Options: r.plannerOptions(false), DryRun: o.DryRun,
-		Admit:    func(config *schema.Config) *world.Problem { return r.admit(config, o.Options) },
 		Progress: f.step, Publish: f.publish, Beat: f.beat,
 	}, disconnect, nil
 }
@@ -183,20 +185,26 @@ func (o WatchOptions) serve(ctx context.Context, f *feed, serving *sync.WaitGrou
 	return nil
 }
 
-// admit keeps a watcher to the cluster and the state folder that it began with.
-func (r *Reconciler) admit(config *schema.Config, opts Options) *world.Problem {
-	was, is := r.config.Cluster, config.Cluster
-	var change string
-	switch named := cmp.Or(opts.StateDir, os.Getenv(stateDirVariable)) != ""; {
-	case is.Name != was.Name:
-		change = fmt.Sprintf("are for cluster %q, and this watcher keeps %q", is.Name, was.Name)
-	case is.StateDir != was.StateDir && is.StateDir != r.stateDir && !named:
-		change = "change cluster.stateDir, and this watcher uses " + r.stateDir
-	default:
+// admit keeps a watcher to its cluster and its state folder. Before it has begun, it follows to ones that a person has put in place.
+func (o WatchOptions) admit(inForce, next *schema.Config, begun bool) error {
+	was, is := inForce.Cluster, next.Cluster
+	if is == was {
 		return nil
 	}
-	return &world.Problem{
-		Code: world.SourceInvalid, Message: "the newest files " + change + ", so the ones before stay in force",
-		Remedy: "Take that edit back. If it is meant, end the watcher, make the change with apply, and start it again.",
+	used, err := findStateDir(o.Options, was)
+	wanted, errNext := findStateDir(o.Options, is)
+	if err = errors.Join(err, errNext); err != nil || is.Name == was.Name && wanted == used {
+		return err
 	}
+	if known, err := memory.Folder(wanted).Load(); !begun && err == nil && known.Cluster != nil && known.Cluster.Name == is.Name {
+		return nil
+	}
+	field, from, to := "cluster.name", was.Name, is.Name
+	if from == to {
+		field, from, to = "cluster.stateDir", used, wanted
+	}
+	return &schema.Error{Problems: []schema.Problem{{
+		Field: field, Message: fmt.Sprintf("is %q, and this watcher keeps to %q", to, from),
+		Remedy: "If that is meant, end the watcher, make the change with apply, and start it again.",
+	}}}
 }

@@ -109,7 +109,7 @@ func (c *cli) switchCommand(use, short string, do switchVerb) *cobra.Command {
 	var opts reconciler.PauseOptions
 	cmd := &cobra.Command{
 		Use: use, Short: short,
-		Long: short + ".\n\nIt does not ask, and needs neither git nor etcd. Exits 3 if a watcher has not acknowledged.",
+		Long: short + ".\n\nIt does not ask, and needs neither git nor etcd. Exits 3 if a watcher has not acknowledged, or nothing but the state folder could be told.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := notEmpty(cmd, "state-dir", "cluster"); err != nil {
 				return err
@@ -125,7 +125,8 @@ func (c *cli) switchCommand(use, short string, do switchVerb) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if slices.ContainsFunc(result.Watchers, func(a report.Answer) bool { return !a.Acknowledged }) {
+			unheard := !result.InEtcd && len(result.OnNodes) == 0 && len(result.Watchers) == 0
+			if unheard || slices.ContainsFunc(result.Watchers, func(a report.Answer) bool { return !a.Acknowledged }) {
 				c.exit = exitBlocked
 			}
 			return c.print(result)

@@ -2,11 +2,13 @@ package acceptance
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"slices"
 	"syscall"
 	"testing"
 
+	"github.com/quorate/quorate/reconciler/internal/memory"
 	"github.com/quorate/quorate/reconciler/report"
 )
 
@@ -186,4 +188,38 @@ func TestANodeInMaintenanceIsNeverTouched(t *testing.T) {
 	w.await(report.Done, "member.promote cp3")
 	w.stopWhenIdle()
 	l.settled()
+}
+
+func TestAWatcherWithADamagedMemoryStandsAsideAndStillPausesTheOthers(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1)
+	l.policy(often)
+	l.bootstrap()
+	near := l.watch(report.RoleActive)
+	far := l.watch(report.RoleStandby, l.secondHost()...)
+	lock, err := memory.Folder(l.state).Lock(t.Context(), "edit", func(memory.Holder) {})
+	must(t, err)
+	must(t, errors.Join(os.WriteFile(l.state+"/memory.json", []byte("{"), 0o600), lock.Release()))
+	l.mentions(near.awaitProblem("watch-failed", "").Message, "memory.json is damaged")
+	if role := near.status().Role; role != report.RoleStandby {
+		t.Fatalf("it is %s", role)
+	}
+	far.awaitRole(report.RoleActive)
+	l.acknowledged(l.switched(0, "pause"), map[*watcher]bool{near: true, far: true})
+
+	must(t, os.Remove(l.state+"/memory.json"))
+	near.awaitRole(report.RolePaused)
+	near.awaitHealthy()
+}
+
+func TestAWatcherAdoptsAClusterBesideAStranger(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 2)
+	l.policy(often)
+	l.declareDirs()
+	l.byHand("ours", "cp1")
+	l.byHand("theirs", "cp2")
+	l.retire("cp2")
+	l.nodes["cp2"].dataDir += "-unused"
+	l.watch(report.RoleActive).awaitHealthy()
 }

@@ -109,6 +109,16 @@ func TestWatchFollowsARepository(t *testing.T) {
 	r.awaitSubnet("w2", subnet)
 	must(t, os.Rename(r.remote+".away", r.remote))
 
+	t.Log("a commit for another state folder is a bad one, after a restart too")
+	must(t, os.WriteFile(filepath.Join(r.dir, "cluster.cue"), []byte(strings.Replace(r.readFile(r.dir+"/cluster.cue"), `/state"`, `/elsewhere"`, 1)), 0o600))
+	r.push()
+	w.signal(syscall.SIGHUP)
+	r.mentions(w.awaitProblem("source-invalid", "").Message, "cluster.stateDir")
+	w.stop()
+	w = r.follow(report.RoleActive)
+	w.awaitProblem("source-invalid", "")
+	w.awaitCommit(good)
+
 	t.Log("a rewritten history")
 	r.git("reset", "--quiet", "--hard", first)
 	rewritten := r.workers(3)
@@ -154,4 +164,22 @@ func TestAWatcherWithAnOlderCommitNeverActs(t *testing.T) {
 	second.awaitCommit(newer)
 	second.awaitRole(report.RoleActive)
 	second.began()
+}
+
+func TestAWatcherThatCannotFetchHandsOverToOneThatCan(t *testing.T) {
+	t.Parallel()
+	r := newLab(t, 1).repository()
+	r.workers(1)
+	r.change(0, "apply")
+	mirror := r.remote + ".mirror"
+	r.git("clone", "--quiet", "--bare", r.remote, mirror)
+	first := repository{r.lab, mirror}.follow(report.RoleActive)
+	second := r.follow(report.RoleStandby, r.secondHost()...)
+	must(t, os.RemoveAll(mirror))
+	r.workers(2)
+	first.signal(syscall.SIGHUP)
+	second.signal(syscall.SIGHUP)
+	second.await(report.Done, "subnet.allocate w2")
+	first.awaitRole(report.RoleStandby)
+	first.began()
 }

@@ -98,14 +98,14 @@ func (w *watcher) healer(obs *observe.Observation, res planner.Result) *healer {
 	if err != nil {
 		return nil
 	}
-	lease, control, refused := w.lease, w.control, w.refused != nil
+	lease, control := w.lease, w.control
 	h := &healer{
 		config: config, observed: obs.Observed, replica: replica, endpoint: obs.Endpoints()[0], client: w.Observer.Etcd,
 		backoff: w.tracker.backoff, progress: w.watch.Progress, edited: map[string]bool{},
 		guards: func() []*pb.Compare { return obs.Mirror.Undisturbed(lease, w.keeper.lease.Load()) },
 		undisturbed: func() bool {
 			_, wanted := w.folder.Wanted()
-			return !wanted && w.folder.ControlStamp() == control && (refused || w.watch.Source.State().Config == config)
+			return !wanted && w.folder.ControlStamp() == control && w.watch.Source.State().Config == config
 		},
 	}
 	h.observed.Memory.Subnets, h.observed.Subnets = res.Memory.Subnets, &replica.Store

@@ -15,7 +15,6 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/source"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
-	"github.com/quorate/quorate/schema"
 )
 
 const (
@@ -34,8 +33,6 @@ type Watch struct {
 	Observer observe.Observer
 	Options  planner.Options
 	DryRun   bool
-	// Admit says why files cannot take the place of those that the watcher began with, or returns nil.
-	Admit func(*schema.Config) *world.Problem
 	// Progress may be called concurrently.
 	Progress func(report.Record)
 	// Publish is told of every turn before its steps begin. Nothing that it is given changes afterwards.
@@ -64,8 +61,8 @@ type watcher struct {
 	watch  Watch
 	folder memory.Folder
 	sight  Sight
-	// refused is the last that Admit said.
-	refused *world.Problem
+	// failure is why the last turn failed, if it did. It stands until a turn has come to its end.
+	failure error
 	// concerns are the planner's, from turn to turn.
 	concerns map[planner.Concern]time.Time
 
@@ -150,10 +147,15 @@ func (w *watcher) begin(ctx context.Context) (lock *memory.Lock, err error) {
 
 func (w *watcher) end(ctx context.Context) {
 	w.listener.stop()
-	for _, f := range w.flights {
-		_, _ = f.settle()
+	// The leases must last for as long as a step does.
+	for w.land(); len(w.flights) > 0; w.land() {
+		w.beat()
+		w.remind()
+		select {
+		case <-w.landed:
+		case <-time.After(folderPoll):
+		}
 	}
-	w.flights = nil
 	w.tracker.abandon("watch has ended")
 	w.keeper.release(ctx)
 	w.leave(ctx)
@@ -167,13 +169,18 @@ func (w *watcher) turn(ctx context.Context) {
 	w.next = time.Now().Add(w.Observer.Config.Policy.Interval)
 	w.sight.Observation, w.sight.Faults = nil, nil
 	err := w.round(ctx)
-	if w.unfit = err != nil; w.unfit && ctx.Err() == nil {
+	if ctx.Err() != nil {
+		err = nil
+	}
+	changed := err != nil || w.failure != nil
+	if w.failure = err; err != nil {
 		w.listener.stop()
-		if w.sight.Observation == nil {
-			w.leave(ctx)
-			w.letGo(ctx)
-		}
-		w.fault(err)
+	}
+	switch {
+	case err != nil && w.sight.Observation == nil:
+		w.standAside(ctx)
+		w.publish()
+	case changed && w.sight.Observation != nil:
 		w.publish()
 	}
 	w.giveBack()
@@ -214,10 +221,6 @@ func (w *watcher) round(ctx context.Context) error {
 // takeFiles puts the source's files in force.
 func (w *watcher) takeFiles() {
 	files, was := w.watch.Source.State(), w.sight.Files
-	if w.refused = w.watch.Admit(files.Config); w.refused != nil && was.Config != nil {
-		files.Config, files.Commit, files.LoadedAt = was.Config, was.Commit, was.LoadedAt
-		files.Problem, files.Doubtful = w.refused, true
-	}
 	if w.sight.Files = files; files.Config == was.Config {
 		return
 	}
@@ -237,7 +240,7 @@ func (w *watcher) startAfresh() {
 // outdated reports whether the files have changed since the turn began.
 func (w *watcher) outdated() bool {
 	is, was := w.watch.Source.State(), w.sight.Files
-	return is.Behind != was.Behind || w.refused == nil && (is.Config != was.Config || is.Doubtful != was.Doubtful)
+	return is.Behind != was.Behind || is.Config != was.Config || is.Doubtful != was.Doubtful
 }
 
 // prepare reads what may have changed on the management host.
@@ -322,6 +325,11 @@ func (w *watcher) plan(obs *observe.Observation) (planner.Result, error) {
 	if err != nil {
 		return res, err
 	}
+	// Until a cluster is remembered, the planner may find one whose keys were not read.
+	res.Writable = res.Writable && obs.Mirror != nil && obs.Cluster == res.View.Cluster
+	if !slices.ContainsFunc(res.Steps, func(s world.Step) bool { return s.Lane == world.LaneSubnets }) {
+		w.tracker.subnets = wait{}
+	}
 	w.concerns, res.Concerns = res.Concerns, nil
 	res.Warnings = append(res.Warnings, w.keeper.warnings...)
 	w.wakeAt(res.Wake)
@@ -329,18 +337,23 @@ func (w *watcher) plan(obs *observe.Observation) (planner.Result, error) {
 	return res, nil
 }
 
-func (w *watcher) fault(err error) {
-	w.sight.Faults = append(slices.Clone(w.sight.Faults), world.Problem{
-		Code: world.WatchFailed, Message: err.Error(), Remedy: "Mend the cause. watch tries again at its next turn.",
-	})
+func faultOf(err error) world.Problem {
+	return world.Problem{Code: world.WatchFailed, Message: err.Error(), Remedy: "Mend the cause. watch tries again at its next turn."}
 }
 
+// fault reports something that this turn goes on in spite of.
+func (w *watcher) fault(err error) { w.sight.Faults = append(w.sight.Faults, faultOf(err)) }
+
 func (w *watcher) publish() {
-	if w.keeper.mirrorFault != nil {
-		w.fault(fmt.Errorf("the memory could not be copied to etcd, so the state folder has the only current copy: %w", w.keeper.mirrorFault))
-		w.keeper.mirrorFault = nil
+	sight := w.sight
+	sight.Faults = slices.Clone(sight.Faults)
+	if w.failure != nil {
+		sight.Faults = append(sight.Faults, faultOf(w.failure))
 	}
-	w.watch.Publish(w.sight)
+	if err := w.keeper.mirrorFault; err != nil {
+		sight.Faults = append(sight.Faults, faultOf(fmt.Errorf("the memory could not be copied to etcd, so the state folder has the only current copy: %w", err)))
+	}
+	w.watch.Publish(sight)
 }
 
 func (w *watcher) beat() {
@@ -400,5 +413,5 @@ func (w *watcher) folderChanged() bool {
 	_, wanted := w.folder.Wanted()
 	// A command too brief to be seen has still left its mark on the memory.
 	return w.folder.ControlStamp() != w.control || wanted != (w.person != nil) ||
-		!wanted && w.borrowed == nil && !w.unfit && w.folder.Stamp() != w.loaded
+		!wanted && w.borrowed == nil && w.failure == nil && w.folder.Stamp() != w.loaded
 }

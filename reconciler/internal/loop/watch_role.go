@@ -3,6 +3,7 @@ package loop
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/etcd"
@@ -26,8 +27,6 @@ type election struct {
 	// leader is the other watcher that led when etcd last served, and unheard how long ago that ended.
 	leader  *memory.Holder
 	unheard wait
-	// unfit is true after a turn that failed. Another watcher may do better.
-	unfit bool
 	// anchor is the last commit that the source was told of.
 	anchor string
 }
@@ -61,19 +60,50 @@ func (w *watcher) cast(ctx context.Context, obs *observe.Observation, res planne
 	}
 	w.followAnchor(control)
 
+	w.present(control)
+	if w.lease != nil && res.Writable {
+		w.mention(obs.Mirror.Announce(ctx, w.self, w.lease))
+	}
+	return w.folder.SaveRoll(memory.Roll{Self: w.self, Others: w.others})
+}
+
+// present brings what the watcher says of itself up to date.
+func (w *watcher) present(control world.Control) {
 	files := w.sight.Files
 	w.self.Role, w.self.Commit, w.self.HeldCommit, w.self.Trouble = string(w.sight.Role), "", files.Held, (*memory.Trouble)(files.Problem)
 	if files.Commit != nil {
 		w.self.Commit = files.Commit.ID
 	}
+	if w.failure != nil {
+		w.self.Trouble = new(memory.Trouble(faultOf(w.failure)))
+	}
 	if !control.Pause.On || len(w.flights) == 0 {
 		w.self.Heeded = control.Pause.At
 	}
 	w.sight.Watchers = append([]memory.Presence{w.self}, w.others...)
-	if w.lease != nil && res.Writable {
-		w.mention(obs.Mirror.Announce(ctx, w.self, w.lease))
+}
+
+// standAside is for a turn that has no plan. Another watcher may do better, and a pause is obeyed all the same.
+func (w *watcher) standAside(ctx context.Context) {
+	if w.watch.DryRun {
+		return
 	}
-	return w.folder.SaveRoll(memory.Roll{Self: w.self, Others: w.others})
+	w.leave(ctx)
+	w.letGo(ctx)
+	w.sight.Role, w.sight.Why = report.RoleStandby, "it cannot observe the cluster"
+	// The failure that is reported already is the likely cause of these too.
+	control, _ := w.folder.LoadControl(w.Observer.Config.Cluster.Name)
+	w.present(control)
+	_ = w.folder.SaveRoll(memory.Roll{Self: w.self, Others: w.others})
+}
+
+// outdone reports whether another watcher has no trouble while this one has, of a kind that the other may not share.
+func (w *watcher) outdone() bool {
+	problem := w.sight.Files.Problem
+	return slices.ContainsFunc(w.others, func(other memory.Presence) bool {
+		newer := problem != nil && problem.Code == world.SourceUnreachable && other.Commit != w.self.Commit
+		return other.Trouble == nil && (w.failure != nil || newer)
+	})
 }
 
 func (w *watcher) role(obs *observe.Observation, leads bool) (role report.Role, why string) {
@@ -92,6 +122,8 @@ func (w *watcher) role(obs *observe.Observation, leads bool) (role report.Role, 
 		return report.RoleStandby, "its files are not known to follow the last commit that was applied"
 	case !leads && w.leader != nil:
 		return report.RoleStandby, fmt.Sprintf("%s acts", w.leader)
+	case !leads && w.outdone():
+		return report.RoleStandby, "another watcher is in better order"
 	case !leads:
 		return report.RoleStandby, "it has not won the lead yet"
 	case person != nil && person.Command == memory.WatchCommand:
@@ -108,6 +140,7 @@ func (w *watcher) campaign(ctx context.Context, obs *observe.Observation, res pl
 		// Even its lease may have come with a snapshot, and would keep out a watcher whose person has accepted this cluster.
 		w.lease.Abandon()
 		w.keeper.lease.Swap(nil).Abandon()
+		w.keeper.mirrorFault = nil
 		w.lease = nil
 	}
 	fit := !w.sight.Files.Behind
@@ -130,7 +163,7 @@ func (w *watcher) campaign(ctx context.Context, obs *observe.Observation, res pl
 	if !w.enrol(ctx, obs) {
 		return false
 	}
-	if !fit || w.unfit && len(w.others) > 0 {
+	if !fit || w.outdone() {
 		w.mention(obs.Mirror.Resign(ctx, w.lease))
 		return false
 	}

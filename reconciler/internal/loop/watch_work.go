@@ -29,6 +29,7 @@ func (w *watcher) work(ctx context.Context, obs *observe.Observation, res planne
 	next, ready, err := w.keeper.keep(ctx, obs, res, w.executor())
 	w.beat()
 	if err != nil && !errors.Is(err, site.ErrSuperseded) {
+		w.keeper.locking = wait{}
 		w.letGo(ctx)
 		return err
 	}
@@ -38,14 +39,14 @@ func (w *watcher) work(ctx context.Context, obs *observe.Observation, res planne
 	}
 	due, settling := w.due(res)
 	if due = slices.DeleteFunc(due, w.crossesFlight); ready && !w.outdated() && !w.folderChanged() {
-		w.fly(w.launch(ctx, obs, due))
+		w.fly(ctx, obs, due)
 	}
 	if settling && len(res.Steps) > 0 {
 		w.tracker.note(&w.unsettled, "cluster.settle", res.Unsettled)
 	}
 	if ready && len(res.Steps) == 0 && len(w.tracker.open) == 0 && len(w.flights) == 0 && w.keeper.mirrorFault == nil {
 		// An idle watcher holds no lock, so that a person's command has nothing to wait for.
-		w.keeper.release(ctx)
+		w.letGo(ctx)
 		w.progressed, w.Options.Began = w.next, obs.At
 		return nil
 	}
@@ -81,13 +82,24 @@ func (w *watcher) crossesFlight(s world.Step) bool {
 			return lane == s.Lane
 		}
 		return slices.ContainsFunc(f.steps, func(o world.Step) bool {
-			return o.Lane == world.LaneMembership && s.Lane == o.Lane || o.Node == s.Node || s.Host != nil && siteOf(o) == siteOf(s)
+			// A start spends nothing, so it need not wait for another member's slow host.
+			return o.Lane == world.LaneMembership && s.Lane == o.Lane && s.Action != world.EtcdStart || o.Node == s.Node || s.Host != nil && siteOf(o) == siteOf(s)
 		})
 	})
 }
 
-func (w *watcher) fly(flights []*flight) {
-	for _, f := range flights {
+// fly gives each start a flight of its own, so that none begins later on a plan that a pause or a commit has overtaken.
+func (w *watcher) fly(ctx context.Context, obs *observe.Observation, due []world.Step) {
+	var flights []*flight
+	var rest []world.Step
+	for _, s := range due {
+		if s.Action == world.EtcdStart {
+			flights = append(flights, w.runLane(ctx, obs, []world.Step{s}))
+		} else {
+			rest = append(rest, s)
+		}
+	}
+	for _, f := range append(flights, w.launch(ctx, obs, rest)...) {
 		w.flights = append(w.flights, f)
 		go func() {
 			<-f.landed
@@ -136,6 +148,7 @@ func (w *watcher) standBy(ctx context.Context, obs *observe.Observation, res pla
 	if w.letGo(ctx); len(w.flights) > 0 || w.tracker.booting() {
 		w.wakeAt(time.Now().Add(pauseAfter(w.progressed)))
 	}
+	w.keeper.mirrorFault = nil
 	// Only the run with the lock in etcd raises the generation, so this one keeps the newest copy as it found it.
 	k, next := w.keeper, obs.Memory
 	if next.Cluster != nil {
@@ -150,12 +163,19 @@ func (w *watcher) standBy(ctx context.Context, obs *observe.Observation, res pla
 	case w.sight.Files.Behind:
 		k.filesKept = true
 	}
-	return errors.Join(k.store(next, k.recordsOf(next)), k.keepFiles())
+	records := k.recordsOf(next)
+	err := errors.Join(k.store(next, records), k.keepFiles())
+	// A change that was never mirrored has the generation of the leader's next one, and must not win the tie.
+	if mirror := obs.Mirror; mirror != nil && w.leader != nil && k.local.Generation > 0 && mirror.Generation == k.local.Generation && !mirror.Records.Equal(records) {
+		k.local.Generation--
+	}
+	return err
 }
 
 // letGo releases the lock in etcd, unless a step still rests on it.
 func (w *watcher) letGo(ctx context.Context) {
 	if len(w.flights) == 0 {
 		w.keeper.release(ctx)
+		w.keeper.rival, w.keeper.locking, w.unsettled = wait{}, wait{}, wait{}
 	}
 }

@@ -37,7 +37,7 @@ type Presence struct {
 	// Commit is the one in force, and HeldCommit one that waits to be accepted.
 	Commit     string `json:"commit,omitempty"`
 	HeldCommit string `json:"heldCommit,omitempty"`
-	// Trouble is why newer files are not in force.
+	// Trouble is why its turns fail, or newer files are not in force.
 	Trouble *Trouble `json:"trouble,omitempty"`
 }
 

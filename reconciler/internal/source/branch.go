@@ -61,7 +61,7 @@ func OpenGit(ctx context.Context, opts GitOptions) (Source, error) {
 	}
 	opts.Path, opts.Poll = cleanPath(opts.Path), cmp.Or(opts.Poll, defaultPoll)
 	b := &branch{opts: opts, remote: parseRemote(opts.URL), refresh: newSignal(), reanchored: newSignal(),
-		askTimeout: askTimeout, grace: firstGrace, ancestry: map[[2]string]bool{}}
+		askTimeout: askTimeout, grace: firstGrace, ancestry: map[[2]string]bool{}, loader: loader{admit: opts.Admit}}
 	if opts.Branch != "" {
 		if _, err := cloneAt(os.DevNull, nil).run(ctx, "check-ref-format", "refs/heads/"+opts.Branch); err != nil {
 			return nil, cmp.Or(ctx.Err(), fmt.Errorf("--branch %q is not a valid name. Give a branch, such as main", opts.Branch))

@@ -44,12 +44,12 @@ type folder struct {
 
 // OpenFolder loads the configuration in dir. If that fails, the files of fallback, which may be nil,
 // are in force with a Problem. If those fail too, the error is that of dir.
-func OpenFolder(ctx context.Context, dir string, fallback func() (schema.Files, error)) (Source, error) {
+func OpenFolder(ctx context.Context, dir string, fallback func() (schema.Files, error), admit Admit) (Source, error) {
 	abs, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the folder %s: %w. Give its absolute path", dir, err)
 	}
-	f := &folder{board: board{changed: newSignal(), state: State{Location: abs}}, dir: abs, refresh: newSignal(), events: newEvents()}
+	f := &folder{board: board{changed: newSignal(), state: State{Location: abs}}, dir: abs, refresh: newSignal(), events: newEvents(), loader: loader{admit: admit}}
 	for wait := f.look(ctx); f.State().Config == nil && f.State().Problem == nil; wait = f.look(ctx) {
 		select {
 		case <-ctx.Done():
@@ -138,7 +138,7 @@ func (f *folder) look(ctx context.Context) time.Duration {
 			// A large tree is not read without pause.
 			return max(wait, 2*cost)
 		}
-		if config, err := f.loader.load(read); err != nil {
+		if config, err := f.loader.load(read, config); err != nil {
 			f.refuse(err)
 		} else {
 			f.take(ctx, config)

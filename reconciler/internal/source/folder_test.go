@@ -106,8 +106,8 @@ func TestBadContentIsEvaluatedOnce(t *testing.T) {
 	var l loader
 	first, _ := readFolder(dir)
 	second, _ := readFolder(dir)
-	_, once := l.load(first)
-	if _, again := l.load(second); once == nil || !errors.Is(again, once) {
+	_, once := l.load(first, nil)
+	if _, again := l.load(second, nil); once == nil || !errors.Is(again, once) {
 		t.Errorf("got %p, then %p", once, again)
 	}
 }
@@ -116,13 +116,13 @@ func TestFallback(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	write(t, dir, "c.cue", "nodez: 1")
-	_, err := OpenFolder(t.Context(), dir, func() (schema.Files, error) { return schema.Files{}, os.ErrNotExist })
+	_, err := OpenFolder(t.Context(), dir, func() (schema.Files, error) { return schema.Files{}, os.ErrNotExist }, nil)
 	if _, ok := errors.AsType[*schema.Error](err); !ok {
 		t.Fatalf("got %v, want the load error", err)
 	}
 	f, err := OpenFolder(t.Context(), dir, func() (schema.Files, error) {
 		return schema.Files{Dir: dir, Content: map[string][]byte{"c.cue": []byte(cluster("old"))}}, nil
-	})
+	}, nil)
 	must(t, err)
 	s := run(t, f)
 	s.troubled("old", world.SourceInvalid, "c.cue")

@@ -124,7 +124,7 @@ func run(t testing.TB, s Source) running {
 
 func openFolder(t testing.TB, dir string) *folder {
 	t.Helper()
-	s, err := OpenFolder(t.Context(), dir, nil)
+	s, err := OpenFolder(t.Context(), dir, nil, nil)
 	must(t, err)
 	return s.(*folder)
 }

@@ -38,7 +38,7 @@ func (b *branch) restore(ctx context.Context) *world.Problem {
 	if problem := b.unsigned(ctx, commit); problem != nil {
 		return problem
 	}
-	config, err := b.loader.load(read)
+	config, err := b.loader.load(read, nil)
 	if err != nil {
 		return b.badCommit(commit, err)
 	}
@@ -115,7 +115,7 @@ func (b *branch) weighTip(ctx context.Context, v *verdict, anchor anchor) error 
 	case !follows:
 		v.held, v.problem = id, b.rewritten(tip, base, anchor)
 	case config == nil || !read.equal(reading{files: config.Files}):
-		if config, err = b.loader.load(read); err != nil {
+		if config, err = b.loader.load(read, config); err != nil {
 			v.problem = b.badCommit(tip, err)
 		}
 	case v.commit.ID != id:

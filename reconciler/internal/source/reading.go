@@ -35,15 +35,21 @@ func sameFiles(a, b schema.Files) bool {
 	return a.Dir == b.Dir && maps.EqualFunc(a.Content, b.Content, bytes.Equal)
 }
 
+// Admit says why valid files cannot take the place of those in force, or returns nil. Such files count as bad ones.
+type Admit func(inForce, next *schema.Config) error
+
 // loader evaluates readings, and remembers the last one that failed so that CUE runs once for it.
 type loader struct {
+	// admit may be nil.
+	admit   Admit
 	refused reading
 	refusal error
 }
 
 func (l *loader) hasRefused(r reading) bool { return l.refusal != nil && l.refused.equal(r) }
 
-func (l *loader) load(r reading) (*schema.Config, error) {
+// load is given nil if no files are in force yet.
+func (l *loader) load(r reading, inForce *schema.Config) (*schema.Config, error) {
 	if l.hasRefused(r) {
 		return nil, l.refusal
 	}
@@ -52,10 +58,14 @@ func (l *loader) load(r reading) (*schema.Config, error) {
 	if err == nil {
 		config, err = schema.LoadFiles(r.files)
 	}
-	if *l = (loader{}); err != nil {
-		*l = loader{refused: r, refusal: err}
+	if err == nil && inForce != nil && l.admit != nil {
+		err = l.admit(inForce, config)
 	}
-	return config, err
+	if l.refused, l.refusal = (reading{}), err; err != nil {
+		l.refused = r
+		return nil, err
+	}
+	return config, nil
 }
 
 // invalid reports the first mistake in the files, on one line. then is the remedy's last sentence.

@@ -24,6 +24,7 @@ type GitOptions struct {
 	RequireSigned bool
 	// Cache is the folder for the clone. It serves one URL, branch and path, and one process at a time.
 	Cache string
+	Admit Admit
 }
 
 // CacheName is a short, stable folder name for the URL, branch and path. Credentials play no part in it.

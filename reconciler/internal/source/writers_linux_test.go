@@ -29,7 +29,7 @@ func TestAValidHalfIsNotTaken(t *testing.T) {
 	s := runIdle(t, openFolder(t, dir))
 	finish := writeHalf(t, dir)
 	s.until(func(s State) bool { return s.Doubtful })
-	_, err := OpenFolder(t.Context(), dir, nil)
+	_, err := OpenFolder(t.Context(), dir, nil, nil)
 	wantError(t, err, "open for writing")
 	s.troubled("a", world.SourceBusy, "c.cue is open for writing")
 	finish()
