@@ -23,8 +23,8 @@ type Flat struct {
 	// Applied counts the entries that the member's database lacked, and Uncommitted those of them
 	// that the member did not know to be committed. Their clients may or may not have had an answer.
 	Applied, Uncommitted int
-	// Denied counts the entries that access control refused. The rules are the builtin etcd's,
-	// and an older one let through some transactions by users other than root that these do not.
+	// Denied counts the transactions that access control refused. The rules are those of the builtin etcd,
+	// 3.6.17 and 3.5.36. An older etcd, such as 3.4.23, checks less, and may have carried some of them out.
 	Denied int
 	// Torn is true if the log ended in the middle of a write, which the member never acknowledged.
 	Torn bool
@@ -112,7 +112,8 @@ func baseOn(m *meter, path string, files segments) (base, error) {
 		}
 		return s.known()
 	})
-	if errors.Is(err, fs.ErrNotExist) {
+	// etcd starts afresh on a file with no bytes too.
+	if info, statErr := os.Stat(path); errors.Is(err, fs.ErrNotExist) || statErr == nil && info.Size() == 0 {
 		b.path, err = "", nil
 	}
 	if err != nil {

@@ -3,6 +3,7 @@ package salvage
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -102,10 +103,15 @@ func (r *replayer) apply(entry *raftpb.Entry) error {
 	case request.ClusterMemberAttrSet != nil, request.Authenticate != nil, request.Range != nil:
 		// These leave nothing that a new cluster keeps.
 		return nil
+	case request.Txn != nil && minor(clusterVersion(r.to.tx)) < 7:
+		// Before 3.7, all members but the one that was asked drop a transaction's reads, and
+		// so carry out the writes of one whose reads fail. So does a member that restarts.
+		isRead := func(op *etcdserverpb.RequestOp) bool { return op.GetRequestRange() != nil }
+		request.Txn.Success, request.Txn.Failure = slices.DeleteFunc(request.Txn.Success, isRead), slices.DeleteFunc(request.Txn.Failure, isRead)
 	}
 	// A request that fails here failed on every member, and its client was told so.
 	result := r.applier.Apply(&apply.InternalRaftRequestWrapper{InternalRaftRequest: &request, SkipRangeExecution: true}, membership.ApplyBoth)
-	if errors.Is(result.Err, auth.ErrPermissionDenied) {
+	if request.Txn != nil && errors.Is(result.Err, auth.ErrPermissionDenied) {
 		r.denied++
 	}
 	return nil
