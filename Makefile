@@ -20,8 +20,10 @@ test: build older-etcds
 	$(GO_TEST) -timeout 30m ./...
 
 # The cluster tests five times over, and the properties on many more cases, to find what fails rarely.
+# The tests of large databases run once, and need 20 GB of disk.
 test-long: build older-etcds
 	$(GO_TEST) -timeout 3h -count=5 ./reconciler/internal/acceptance
+	QUORATE_TEST_LONG=1 $(GO_TEST) -timeout 3h ./reconciler/...
 	$(GO_TEST) -timeout 1h ./reconciler/internal/planner/... -rapid.checks=100000
 
 # Needs root, Debian and micromamba. docs/test-hosts.md has the rest.

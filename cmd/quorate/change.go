@@ -28,7 +28,7 @@ func (c *cli) changeCommands() []*cobra.Command {
 	requiredFlag(forget, &node, "node", "the node's `name`")
 
 	return []*cobra.Command{
-		c.applyCommand(), c.acceptCommand(), forget,
+		c.applyCommand(), c.recoverCommand(), c.acceptCommand(), forget,
 		c.changeCommand("stop [DIR]", "Stop every member until the next apply", (*reconciler.Reconciler).Stop),
 		c.changeCommand("destroy [DIR]", "Stop every member, quarantine its data and forget the cluster", (*reconciler.Reconciler).Destroy),
 		c.changeCommand("purge [DIR]", "Delete quarantined data for good", (*reconciler.Reconciler).Purge),
@@ -141,6 +141,10 @@ func (c *cli) conclude(command string, outcome report.Outcome) error {
 	if c.output == text {
 		if outcome.Done > 0 {
 			c.tell("")
+		}
+		// A recovery that is blocked from the start has shown no plan, and its sources are what a person decides by.
+		if outcome.Done == 0 && outcome.Remaining.Recovery != nil {
+			return c.print(outcome.Remaining)
 		}
 		return c.print(outcome)
 	}

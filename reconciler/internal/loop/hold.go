@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -75,8 +76,15 @@ func postControl(ctx context.Context, client *etcd.Client, obs *observe.Observat
 
 // switchesHold reports whether the run must hold the watchers before it goes on, or may let them go.
 func (r *run) switchesHold(obs *observe.Observation, res planner.Result) bool {
-	if r.Converges {
-		return obs.Control.Stop.On
+	hold := obs.Control.Stop
+	switch {
+	case r.Recovers:
+		return !r.Converges && len(res.Steps) > 0
+	case r.Converges:
+		return hold.On && !slices.ContainsFunc(res.Blocked, func(p world.Problem) bool { return p.Code == world.RecoveryUnfinished })
+	case r.Accepting != 0:
+		// A recovery's hold keeps even apply from starting members. One that is given up leaves an ordinary hold.
+		return hold.On && hold.Command == world.RecoverCommand && len(res.Steps) > 0
 	}
 	// Members that are down already must stay so too.
 	return r.Holds && res.View.Cluster != 0 && (len(res.Steps) > 0 || len(res.Blocked) == 0)
@@ -85,7 +93,7 @@ func (r *run) switchesHold(obs *observe.Observation, res planner.Result) bool {
 func (r *run) switchHold(ctx context.Context, obs *observe.Observation, res planner.Result) error {
 	r.switched = true
 	control := obs.Control
-	control.Stop = world.Hold{On: r.Holds, At: world.Later(control.Stop.At, time.Now()), Command: r.Command, By: r.By}
+	control.Stop = world.Hold{On: !r.Converges, At: world.Later(control.Stop.At, time.Now()), Command: r.Command, By: r.By}
 	left, err := spread(ctx, r.Observer, obs, res, control)
 	if err != nil {
 		return fmt.Errorf("the watchers' hold cannot be recorded, so nothing was changed: %w", err)

@@ -135,7 +135,7 @@ func (k *keeper) store(next world.Memory, records memory.Records) error {
 
 func (k *keeper) write(next world.Memory, records memory.Records) error {
 	onlyMarks := k.saved && next.Cluster != nil && next.Generation == k.local.Generation &&
-		next.Marks.Revision >= k.local.Marks.Revision && records.Equal(k.storedRecords())
+		next.Marks.Revision >= k.local.Marks.Revision && records.Equal(k.storedRecords()) && reflect.DeepEqual(next.Recovery, k.local.Recovery)
 	switch {
 	case !onlyMarks:
 		err := k.folder.Save(next)

@@ -31,8 +31,10 @@ type Job struct {
 	// Converges is true for apply. Other goals have no need of a lease, and some stop the cluster that would hold it.
 	Converges bool
 	// Holds is true for a goal that watchers would undo. They are held until the next apply.
-	Holds   bool
-	Timeout time.Duration
+	Holds bool
+	// Recovers is true for recover. It holds the watchers while it runs, and converges once the new cluster serves.
+	Recovers bool
+	Timeout  time.Duration
 	// Confirm is shown the plan before the first change, and again before a disruptive step that was not in it.
 	Confirm func(*observe.Observation, planner.Result) error
 	// Permit, if set, is shown the plan of every round before anything is written. An error from it ends the run.
@@ -105,7 +107,10 @@ func Run(ctx context.Context, job Job) (End, error) {
 		keeper: &keeper{folder: folder, holder: lock.Holder, local: local, tracker: tracker, config: job.Observer.Config, client: job.Observer.Etcd},
 	}
 	defer r.keeper.release(ctx)
-	err = r.rounds(ctx)
+	if err = r.rounds(ctx); err == nil && r.Recovers && r.Converges {
+		err = r.endRecovery(ctx)
+	}
+	r.sweep()
 	r.end.Done, r.end.Result.Warnings = tracker.done, append(r.end.Result.Warnings, r.keeper.warnings...)
 	return r.end, err
 }
@@ -166,6 +171,9 @@ func (r *run) round(ctx context.Context) (verdict, error) {
 	}
 	r.tracker.reconcile(&obs.Observed, res.Steps)
 	r.end.Observation, r.end.Result = obs, res
+	if r.Recovers {
+		r.Converges = res.Sources.Regrowing
+	}
 
 	if r.Permit != nil {
 		if err := r.Permit(obs, res); err != nil {
@@ -283,7 +291,12 @@ type consent struct {
 
 func consentTo(s world.Step) consent {
 	c := consent{key: s.Key()}
-	if s.Host != nil {
+	if s.Salvage != nil {
+		// The source is what matters, and not which host is the first to get its data.
+		if c.paths = s.Salvage.Snapshot; s.Action == world.RecoveryPrepare {
+			c.key.Node = ""
+		}
+	} else if s.Host != nil {
 		c.paths = fmt.Sprintf("%q", s.Host.Paths)
 	}
 	return c

@@ -108,10 +108,10 @@ func (r *run) runLane(ctx context.Context, obs *observe.Observation, steps []wor
 			case errors.Is(err, errNotBegun):
 			case errors.Is(err, site.ErrSuperseded):
 				a.cause, fatal = err.Error(), err
-			case step.Memory != nil:
+			case step.Memory != nil && err == nil:
 				if fatal = r.keeper.save(obs, *step.Memory); fatal == nil {
 					r.tracker.finish(a)
-					advanced, r.concluded = true, !r.Converges
+					advanced, r.concluded = true, !r.Converges && !r.Recovers
 				}
 			default:
 				advanced = r.tracker.attempted(a, err) || advanced
@@ -128,7 +128,7 @@ func attemptStep(ctx, uncut context.Context, x execute.Executor, step world.Step
 		return errNotBegun
 	case step.Waiting != "":
 		return &execute.NotYetError{Cause: step.Waiting}
-	case step.Memory != nil:
+	case step.Memory != nil && step.Salvage == nil:
 		return nil
 	}
 	bounded, cancel := context.WithCancelCause(uncut)

@@ -17,8 +17,12 @@ import (
 	"github.com/quorate/quorate/schema"
 )
 
-// formatVersion is that of every file and key that this package writes.
-const formatVersion = 1
+const (
+	// formatVersion is that of every file and key that this package writes, but one.
+	formatVersion = 1
+	// recoveryVersion is that of a memory with a recovery in it. A release that knows of none would start the old members.
+	recoveryVersion = 2
+)
 
 // ErrNewer means that a later release wrote the record.
 var ErrNewer = errors.New("a newer Quorate wrote it")
@@ -29,10 +33,14 @@ type versioned struct {
 
 // checkVersion comes before any other decoding, since a newer format may not decode at all.
 func checkVersion(place string, data []byte) error {
-	var v versioned
+	var v struct {
+		versioned
+		Recovery json.RawMessage `json:"recovery"`
+	}
 	switch err := json.Unmarshal(data, &v); {
 	case err != nil:
 		return fmt.Errorf("%s is damaged: %w", place, err)
+	case v.FormatVersion == recoveryVersion && v.Recovery != nil:
 	case v.FormatVersion > formatVersion:
 		return fmt.Errorf("%s has format version %d, and this release reads up to %d: %w. Use that release or a later one",
 			place, v.FormatVersion, formatVersion, ErrNewer)
@@ -121,7 +129,11 @@ func (f Folder) followMove(sites map[world.SiteKey]world.SiteRecord) {
 
 // Save replaces the folder's memory. The caller holds the folder's lock.
 func (f Folder) Save(memory world.Memory) error {
-	if err := write(f.file(memoryFile), storedMemory{versioned{formatVersion}, memory}); err != nil {
+	version := formatVersion
+	if memory.Recovery != nil {
+		version = recoveryVersion
+	}
+	if err := write(f.file(memoryFile), storedMemory{versioned{version}, memory}); err != nil {
 		return err
 	}
 	if err := os.Remove(f.file(marksFile)); err != nil && !errors.Is(err, os.ErrNotExist) {

@@ -79,6 +79,12 @@ func (m *Mirror) Newer(local world.Memory, cluster world.ClusterID) (world.Memor
 	if marker == nil || marker.ID != cluster {
 		return local, nil
 	}
+	// What is remembered of a cluster that has been recovered is of another history. A mirror has a generation once it is whole.
+	if marker.Succeeds(local.Cluster, cluster) && m.Generation > 0 {
+		memory, err := m.Records.memory()
+		memory.Generation = m.Generation
+		return memory, err
+	}
 	if ours := local.Cluster; ours != nil {
 		newer := m.Generation > local.Generation && marker.UID == ours.UID
 		// A stopped cluster that was accepted with no memory at all is known by nothing but its ID.
@@ -91,7 +97,10 @@ func (m *Mirror) Newer(local world.Memory, cluster world.ClusterID) (world.Memor
 	if err != nil {
 		return world.Memory{}, err
 	}
-	memory.Generation, memory.Marks = max(m.Generation, local.Generation), local.Marks
+	memory.Generation, memory.Marks, memory.Recovery = max(m.Generation, local.Generation), local.Marks, local.Recovery
+	if local.Operation.Is(world.Recovering) {
+		memory.Operation = local.Operation
+	}
 	return memory, nil
 }
 

@@ -15,6 +15,8 @@ import (
 const (
 	prefix    = "/quorate/"
 	prefixEnd = "/quorate0"
+	// Prefix begins every key of Quorate's.
+	Prefix = prefix
 	// MarkerKey holds the cluster's identity.
 	MarkerKey     = prefix + "cluster"
 	generationKey = prefix + "generation"

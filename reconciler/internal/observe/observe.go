@@ -91,6 +91,11 @@ func (o Observer) gatherControl(obs *Observation) (err error) {
 // subject is the cluster to read from, or 0 if that is not clear.
 func (o Observer) subject(obs *world.Observed) world.ClusterID {
 	if remembered := obs.Memory.Cluster; remembered != nil {
+		for _, a := range obs.Clients {
+			if a.Serving && a.Marker.Succeeds(remembered, a.Cluster) {
+				return a.Cluster
+			}
+		}
 		return remembered.ID
 	}
 	if o.Accepting != 0 {
@@ -98,7 +103,8 @@ func (o Observer) subject(obs *world.Observed) world.ClusterID {
 	}
 	var serving, named []world.ClusterID
 	for _, a := range obs.Clients {
-		if !a.Serving || slices.Contains(serving, a.Cluster) || o.released(a.Cluster) {
+		replaced := slices.ContainsFunc(obs.Clients, func(b world.ClientAnswer) bool { return b.Marker.Succeeds(a.Marker, b.Cluster) })
+		if !a.Serving || slices.Contains(serving, a.Cluster) || o.released(a.Cluster) || replaced {
 			continue
 		}
 		serving = append(serving, a.Cluster)

@@ -29,6 +29,10 @@ func (m *model) cleanUp() {
 		switch m.content(p) {
 		case Removed:
 			if m.quorum {
+				// A predecessor's member may take writes that nobody else sees, so no watcher waits it out.
+				if x == nil && p.owner() != m.identity.ID {
+					delete(m.broken, p.node)
+				}
 				m.quarantine(p, m.detail(p))
 			}
 		case Foreign:
@@ -42,6 +46,23 @@ func (m *model) cleanUp() {
 		case Empty:
 			m.clearIfStale(p, x)
 		case Current, Corrupt, Unreadable, NotMounted, Unknown:
+		}
+	}
+	if m.quorum {
+		m.explainPredecessors()
+	}
+}
+
+// explainPredecessors reports an old member that answers from a host on which Quorate cannot stop it.
+func (m *model) explainPredecessors() {
+	for _, p := range filter(m.places, func(p *place) bool { return m.content(p) == Unknown && p.record != nil }) {
+		at := slices.Concat(p.record.ClientURLs, p.record.PeerURLs)
+		for _, s := range m.sightings() {
+			if s.cluster != m.identity.ID && m.identity.Owns(s.cluster) && slices.Contains(at, s.url) {
+				m.block(world.PredecessorRunning, p.node, fmt.Sprintf("a member of %s, which this cluster has replaced, answers at %s, and clients may be using it", s.cluster, s.url),
+					"Stop it by hand, or mend the way to its host; apply then stops it and sets its data aside.")
+				break
+			}
 		}
 	}
 }

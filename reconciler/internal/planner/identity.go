@@ -76,6 +76,8 @@ func (m *model) identify() {
 	case m.op.Is(world.Destroying):
 		m.freeze(world.DestroyUnfinished, "a destroy of this cluster was begun and has not finished",
 			fmt.Sprintf("Finish it with %s. To keep what is left, run %s.", m.command("destroy"), m.acceptCommand(m.identity.ID)))
+	case m.op.Is(world.Recovering) || m.heldForRecovery():
+		m.freezeForRecovery()
 	default:
 		m.checkRivals()
 		m.checkAnswers()
@@ -102,6 +104,11 @@ func (m *model) discover() {
 			note(m.describe(mark.Cluster))
 		}
 	}
+
+	// A host that missed a recovery still has the old cluster's marker, and perhaps its member.
+	found = filter(found, func(old *world.Identity) bool {
+		return !slices.ContainsFunc(found, func(i *world.Identity) bool { return i.Succeeds(old, i.ID) })
+	})
 
 	// Whatever turns Quorate away cannot be judged, and may well be the cluster that the files mean.
 	for _, s := range m.wanted() {

@@ -21,17 +21,17 @@ func (m *model) explainNoQuorum() {
 	startOver := fmt.Sprintf("To give up its data and start over, run %s, then apply.", m.command("destroy"))
 	if len(voters) == 0 {
 		m.block(world.QuorumLost, "", fmt.Sprintf("the hosts are marked as cluster %s, but none has its data", m.identity.ID),
-			"Put the data dirs back. "+startOver)
+			fmt.Sprintf("Put the data dirs back, or go back to a snapshot with %s. %s", m.command("recover"), startOver))
 		return
 	}
 	states := make([]string, len(voters))
 	for i, x := range voters {
 		states[i] = fmt.Sprintf("%s is %s", x.node, m.state(x))
 	}
-	remedy := "Clear what keeps those members down or apart; apply then starts the rest."
+	remedy := fmt.Sprintf("Clear what keeps those members down or apart; apply then starts the rest. If they will not return, or all have new addresses, run %s.", m.command("recover"))
 	if gone := filter(voters, func(x *member) bool { return x.condition == lost }); len(voters)-len(gone) < world.Quorum(len(voters)) {
-		remedy = fmt.Sprintf("Put back the data dirs of %s as they last were. Failing that, stop the others for good and rebuild one member by hand, with `etcdutl snapshot restore` or by starting a survivor once with --force-new-cluster; apply then regrows the rest. %s",
-			nodes(gone), startOver)
+		remedy = fmt.Sprintf("Put back the data dirs of %s as they last were. Failing that, run %s, which rebuilds the cluster from the freshest data dir or snapshot, and keeps the writes that --force-new-cluster would drop. %s",
+			nodes(gone), m.command("recover"), startOver)
 	}
 	m.block(world.QuorumLost, "", fmt.Sprintf("there is no quorum, which takes %d of %s: %s",
 		world.Quorum(len(voters)), world.Count(len(voters), "voter"), strings.Join(states, "; ")), remedy)

@@ -36,6 +36,12 @@ func (m *model) remember() world.Memory {
 	}) {
 		memory.Operation = nil
 	}
+	// A recovery is over once the members have regrown, whichever command saw to that.
+	if !m.obs.Control.Stop.On && !slices.ContainsFunc(m.wanted(), func(s *seat) bool {
+		return m.obstacle(s.place) == nil && (s.member == nil || s.member.Learner)
+	}) {
+		memory.Recovery = nil
+	}
 	return memory
 }
 

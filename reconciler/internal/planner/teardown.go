@@ -129,7 +129,7 @@ func Destroy(cfg *schema.Config, obs *world.Observed, opts Options) (Result, err
 // destroy adds the steps, and returns what must be remembered until the last of them.
 func (m *model) destroy() world.Memory {
 	during := m.obs.Memory
-	during.Cluster, during.Operation = m.identity, &world.Operation{Kind: world.Destroying}
+	during.Cluster, during.Operation, during.Recovery = m.identity, &world.Operation{Kind: world.Destroying}, nil
 	during.Sites = map[world.SiteKey]world.SiteRecord{}
 
 	m.stopAll()

@@ -43,7 +43,7 @@ func Accept(id world.ClusterID) Goal {
 			memory.Cluster.Predecessors = without(slices.Concat(old.Predecessors, memory.Cluster.Predecessors, losers), id)
 		}
 		// What was known of the log and the members is of another history.
-		memory.Roster, memory.Marks, memory.Operation = nil, world.Marks{}, nil
+		memory.Roster, memory.Marks, memory.Operation, memory.Recovery = nil, world.Marks{}, nil, nil
 		m.add(world.Step{Action: world.ClusterAccept, Lane: world.LaneMembership, Disruptive: true, Reason: reason, Memory: &memory})
 		res.Plan = m.plan()
 		return res, nil

@@ -15,6 +15,8 @@ type Memory struct {
 	Subnets   SubnetMemory           `json:"subnets"`
 	// Marks are not mirrored, since writing them to etcd would raise them for ever.
 	Marks Marks `json:"marks"`
+	// Recovery is not mirrored either: it goes with the work folder.
+	Recovery *Recovery `json:"recovery,omitempty"`
 }
 
 // Identity says which cluster this is. It is also the marker stored in the cluster.

@@ -68,10 +68,11 @@ type Step struct {
 	// Proof, if set, must hold at the moment of the step.
 	Proof *Proof
 	Host  *HostChange
-	// Memory is what is remembered after a step that changes nothing else.
-	Memory *Memory
-	Subnet *SubnetChange
-	Upkeep *Upkeep
+	// Memory is what is remembered after a step that changes nothing else, or only the work folder of its Salvage.
+	Memory  *Memory
+	Salvage *Salvage
+	Subnet  *SubnetChange
+	Upkeep  *Upkeep
 	// Orders are the certificates to issue, for Host or, without one, for the management host.
 	Orders []Order
 }

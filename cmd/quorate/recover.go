@@ -1,0 +1,34 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quorate/quorate/reconciler"
+	"github.com/quorate/quorate/reconciler/report"
+)
+
+func (c *cli) recoverCommand() *cobra.Command {
+	var asked reconciler.RecoverOptions
+	cmd := c.changeCommand("recover [DIR]", "Rebuild a cluster that has lost its quorum, from the freshest data dir or snapshot",
+		func(r *reconciler.Reconciler, ctx context.Context, opts reconciler.RunOptions) (report.Outcome, error) {
+			asked.RunOptions = opts
+			return r.Recover(ctx, asked)
+		})
+	flags := cmd.Flags()
+	flags.StringVar(&asked.FromSnapshot, "from-snapshot", "", "use this snapshot `FILE`, even if there is fresher data or a quorum")
+	flags.StringSliceVar(&asked.Fenced, "fenced", nil, "`NODES` that cannot be reached, and whose etcd you know to be down or cut off")
+	flags.Int64Var(&asked.BumpRevision, "bump-revision", 0, "raise the revision by `N` (default a billion)")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		switch {
+		case flags.Changed("bump-revision") && asked.BumpRevision < 1:
+			return usageError(cmd, errors.New("--bump-revision must be at least 1, or clients would miss the recovery"))
+		case flags.Changed("from-snapshot") && asked.FromSnapshot == "":
+			return usageError(cmd, errors.New("--from-snapshot names no file"))
+		}
+		return nil
+	}
+	return cmd
+}

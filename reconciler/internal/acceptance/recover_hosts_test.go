@@ -1,0 +1,35 @@
+package acceptance
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/quorate/quorate/reconciler/report"
+)
+
+func TestHostsRecoverWithoutOnesThatArePoweredOff(t *testing.T) {
+	t.Parallel()
+	l := newHostLab(t, 3)
+	l.withIssuer()
+	l.bootstrapWithIssuer()
+	old, ids := l.clusterID("h1"), map[string]string{"h1": l.id("h1"), "h3": l.id("h3")}
+	l.checkKeys()
+	l.host("h3").Off()
+	l.host("h2").Run("systemctl stop etcd && rm -r /var/lib/etcd/member")
+
+	l.mentions(l.snippet(l.refusedRecovery("fence-needed", "h3"), "quorate recover"), "--fenced h3")
+	l.mentions(l.run(3, "recover", "--yes", "--fenced", "h3").stdout, "A write that had reached only h2, h3 is lost")
+	if status := l.status(report.Degraded); status.Serving != 2 {
+		t.Fatalf("want the two hosts that are there to serve:\n%s", status)
+	}
+	l.writeKey()
+
+	t.Log("the fenced host boots, and systemd starts its old member")
+	l.boot("h3")
+	l.shows("h3", "the old member runs", "systemctl is-active etcd")
+	l.converge(slices.Concat([]string{"datadir.quarantine h3"}, issues("h3"), joins("h3"))...)
+	for name, id := range ids {
+		l.shows(name, "its old data is set aside", "test -d /var/lib/etcd/quarantine/*-"+id+"/member/wal")
+	}
+	l.recovered(old)
+}
