@@ -19,9 +19,11 @@ type store struct {
 	backend.Backend
 	db *bolt.DB
 	tx *bolt.Tx
-	// touched counts the bytes read and written since the last commit.
-	touched int
+	// touched counts the bytes read and written since the last commit, and unsynced those before, since the last sync.
+	touched, unsynced int
 }
+
+const syncBytes = 64 << 20
 
 // create makes a database at path, which must not exist, and syncs it once work has filled it.
 func create(path string, work func(*store) error) (err error) {
@@ -58,7 +60,10 @@ func (s *store) settle() {
 	}
 	check(s.tx.Commit())
 	// Syncing as it goes leaves no long silence at the end.
-	check(s.db.Sync())
+	if s.unsynced += s.touched; s.unsynced >= syncBytes {
+		s.unsynced = 0
+		check(s.db.Sync())
+	}
 	tx, err := s.db.Begin(true)
 	check(err)
 	s.tx, s.touched = tx, 0
