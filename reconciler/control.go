@@ -107,7 +107,7 @@ func answerOf(a loop.Answer) report.Answer {
 	switch {
 	case a.Acknowledged:
 	case a.Unasked:
-		answer.Detail = "it cannot be asked without etcd, where it was last listed"
+		answer.Detail = "etcd is needed to ask it"
 	case a.Role == string(report.RolePaused):
 		answer.Detail = "it begins no step, but may still have one in flight"
 	default:

@@ -1,7 +1,6 @@
 package reconciler
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -100,7 +99,7 @@ func (r *Reconciler) watchStatusOf(sight loop.Sight) report.WatchStatus {
 	obs, res := sight.Observation, sight.Result
 	remedy := "Nothing: watch is doing it."
 	if sight.Role != report.RoleActive {
-		remedy = fmt.Sprintf("This watcher does not, as %s. To do it now, run %s.", cmp.Or(sight.Why, "it is a dry run"), world.Command("apply", r.target))
+		remedy = fmt.Sprintf("This watcher's role is %s, so it leaves that alone. To do it yourself, run %s.", sight.Role, world.Command("apply", r.target))
 	}
 	status := report.WatchStatus{Status: r.statusOf(obs, res, remedy), Steps: convert(res.Steps, stepOf)}
 	status.Watchers = convert(sight.Watchers, watcherOf)

@@ -2,6 +2,7 @@ package reconciler
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -27,10 +28,16 @@ type news struct {
 	steps    map[report.Step]bool
 }
 
-// topic leaves the message out, which may have a time or a count in it.
+// topic is a problem without its times and counts.
 type topic struct {
-	code world.Code
-	node string
+	code       world.Code
+	node, gist string
+}
+
+var digits = regexp.MustCompile(`[0-9]+`)
+
+func topicOf(p world.Problem) topic {
+	return topic{p.Code, p.Node, digits.ReplaceAllString(p.Message, "")}
 }
 
 type firstSeen struct {
@@ -43,7 +50,7 @@ func (f *feed) announce(p *posting) {
 	f.announceFiles(p.sight.Files)
 	f.announceRole(p.sight)
 	if p.sight.Observation != nil {
-		health := fmt.Sprintf("%s, with %d of %s serving", p.judged().Health, p.status.Serving, world.Count(p.status.Declared, "declared member"))
+		health := fmt.Sprintf("%s, with %d serving and %d declared", p.judged().Health, p.status.Serving, p.status.Declared)
 		if health != f.news.health {
 			f.news.health = health
 			f.tell(report.Event{Action: "cluster.health", Result: report.Waiting, Message: health})
@@ -88,7 +95,7 @@ func (f *feed) announceRole(sight loop.Sight) {
 	f.news.role = sight.Role
 	event := report.Event{Action: "watch." + string(sight.Role), Result: report.Waiting, Message: sight.Why}
 	if sight.Role == report.RoleActive {
-		event.Result, event.Message = report.Started, "this watcher acts"
+		event.Result, event.Message = report.Started, "this watcher acts, with the state folder "+f.first.stateDir
 		f.chronicle(event)
 		return
 	}
@@ -102,7 +109,7 @@ func blockedEvent(action string, p world.Problem) report.Event {
 func (f *feed) announceProblems(sight loop.Sight) {
 	current := map[topic]firstSeen{}
 	for _, p := range slices.Concat(sight.Faults, sight.Result.Blocked) {
-		about := topic{p.Code, p.Node}
+		about := topicOf(p)
 		if _, twice := current[about]; twice {
 			continue
 		}
@@ -110,7 +117,8 @@ func (f *feed) announceProblems(sight loop.Sight) {
 		if !known {
 			seen.at = time.Now()
 		}
-		if !seen.told && (len(sight.Result.Steps) == 0 || time.Since(seen.at) >= passingFor) {
+		// A person's command reports for itself.
+		if !seen.told && sight.Role != report.RoleYielding && (!sight.Busy || time.Since(seen.at) >= passingFor) {
 			seen.told = true
 			f.tell(blockedEvent("watch.blocked", p))
 		}

@@ -75,7 +75,9 @@ func Recall(name string, opts Options) (*Reconciler, error) {
 
 // RecallDir is Recall for a folder whose files do not load now. It finds the state folder that has their last
 // good version, if that is named by the options or the environment, is dir/.quorate, or is in a default place.
+// With a named state folder, an empty dir stands for whichever files that has.
 func RecallDir(dir string, opts Options) (*Reconciler, error) {
+	whichever := dir == "" && cmp.Or(opts.StateDir, os.Getenv(stateDirVariable)) != ""
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
@@ -83,7 +85,7 @@ func RecallDir(dir string, opts Options) (*Reconciler, error) {
 	var found *Reconciler
 	for _, stateDir := range likelyStateDirs(dir, opts) {
 		files, err := memory.Folder(stateDir).LoadFiles()
-		if err != nil || files.Dir != dir {
+		if err != nil || files.Dir != dir && !whichever {
 			continue
 		}
 		config, err := schema.LoadFiles(files)
@@ -98,7 +100,9 @@ func RecallDir(dir string, opts Options) (*Reconciler, error) {
 		if found != nil {
 			return nil, fmt.Errorf("both %s and %s keep files of %s. Name one with --state-dir", found.stateDir, stateDir, dir)
 		}
-		found = r
+		if found = r; whichever {
+			r.target = r.keptTarget()
+		}
 	}
 	if found == nil {
 		return nil, fmt.Errorf("no state folder was found that keeps the files of %s. Name it with --state-dir", dir)

@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -145,10 +147,10 @@ func (c *cli) openOrRecall(args []string) (*reconciler.Reconciler, error) {
 	if !errors.As(err, new(*schema.Error)) || c.cluster != "" {
 		return r, err
 	}
-	dir, _ := folder(args)
+	dir := strings.Join(args, "")
 	opts, _ := c.options()
 	if r, unknown := reconciler.RecallDir(dir, opts); unknown == nil {
-		c.tell(fmt.Sprintf("The files in %s cannot be used, so the last good ones are.", dir))
+		c.tell(fmt.Sprintf("The files in %s cannot be used, so the last good ones are.", cmp.Or(dir, "this folder")))
 		return r, nil
 	}
 	return nil, err

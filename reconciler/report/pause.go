@@ -30,7 +30,7 @@ type Answer struct {
 // String renders it as text.
 func (p Pause) String() string {
 	var out page
-	headline, places := "Watchers of cluster %s are resumed.", "Recorded in "+p.StateDir
+	headline, places := "Cluster %s is no longer paused.", "Recorded in "+p.StateDir
 	if p.Paused {
 		headline = "Watchers of cluster %s are paused until resume."
 	}

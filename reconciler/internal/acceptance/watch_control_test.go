@@ -3,6 +3,7 @@ package acceptance
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"syscall"
@@ -222,4 +223,19 @@ func TestAWatcherAdoptsAClusterBesideAStranger(t *testing.T) {
 	l.retire("cp2")
 	l.nodes["cp2"].dataDir += "-unused"
 	l.watch(report.RoleActive).awaitHealthy()
+}
+
+func TestAWatcherWritesItsStateFolderAgain(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1)
+	l.policy(often)
+	l.bootstrap()
+	second := l.root + "/second"
+	w := l.watch(report.RoleActive, "--state-dir", second)
+	w.turns(1)
+	must(t, os.Rename(second, second+".gone"))
+	w.turns(2)
+	l.mentions(l.quorate(0, "pause", "--state-dir", second).stdout, fmt.Sprint("process ", w.cmd.Process.Pid), "  acknowledged")
+	l.mentions(l.run(1, "watch", "--state-dir", second).stderr, "already watches")
+	l.mentions(l.readFile(second+"/memory.json"), l.clusterID("cp1"))
 }

@@ -96,9 +96,9 @@ func TestWatchFollowsARepository(t *testing.T) {
 	status := decode[report.Status](r.lab, r.quorate(0, "status", "--cluster", "lab", "--state-dir", r.state, "-o", "json").stdout)
 	r.mentions(r.problem(status.Warnings, "source-invalid", "").Message, "rolle")
 	must(t, os.Remove(filepath.Join(r.dir, "bad.cue")))
-	r.push()
+	good = r.push()
 	w.signal(syscall.SIGHUP)
-	good = w.awaitHealthy().Source.Commit.ID
+	w.awaitHealthy()
 	w.kill()
 	must(t, os.Rename(r.remote, r.remote+".away"))
 	w = r.follow(report.RoleActive)
@@ -123,7 +123,10 @@ func TestWatchFollowsARepository(t *testing.T) {
 	r.git("reset", "--quiet", "--hard", first)
 	rewritten := r.workers(3)
 	w.signal(syscall.SIGHUP)
-	problem := w.awaitProblem("history-rewritten", "")
+	w.awaitProblem("history-rewritten", "")
+	w.kill()
+	w = r.follow(report.RoleActive)
+	problem := report.Problem{Remedy: w.await(report.Failed, "source.load").Remedy}
 	w.turns(2)
 	r.mentions(r.run(1, "accept", "--commit", first, "--yes").stderr, "held is "+rewritten)
 	r.mentions(r.run(1, "accept", "--commit", rewritten[:8]).stderr, "no terminal")

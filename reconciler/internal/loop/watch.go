@@ -50,7 +50,9 @@ type Sight struct {
 	Result      planner.Result
 	Role        report.Role
 	// Why says what keeps the role from being active.
-	Why      string
+	Why string
+	// Busy is true while the watcher has steps to do or to follow, or a person's command is at work here.
+	Busy     bool
 	Watchers []memory.Presence
 	// Faults are the watcher's own.
 	Faults []world.Problem
@@ -66,6 +68,8 @@ type watcher struct {
 	// concerns are the planner's, from turn to turn.
 	concerns map[planner.Concern]time.Time
 
+	// watching makes it the folder's only watcher. It is nil in a dry run.
+	watching *memory.Lock
 	// borrowed is the state folder's lock, held during a turn and while a step is in flight. person is who has it instead.
 	borrowed *memory.Lock
 	person   *memory.Holder
@@ -90,15 +94,18 @@ func (job Watch) Run(ctx context.Context) error {
 
 	job.Observer.Recent = observe.NewRecent(ctx)
 	w := newWatcher(job)
-	lock, err := w.begin(ctx)
-	if err != nil {
-		cancel()
-	} else if lock != nil {
-		defer func() { _ = lock.Release() }()
-	}
+	err := w.begin(ctx)
+	defer w.vacate()
 	following.Go(func() { job.Source.Run(ctx) })
 	if err != nil {
 		return err
+	}
+	// A commit that is held was judged before the anchor, and the command that accepts it, were known.
+	if job.Source.State().Held != "" {
+		select {
+		case <-job.Source.Changed():
+		case <-time.After(time.Second):
+		}
 	}
 	for ctx.Err() == nil {
 		w.turn(ctx)
@@ -121,28 +128,48 @@ func newWatcher(job Watch) *watcher {
 	}
 }
 
-// begin fails for what would fail every turn. The lock is nil in a dry run.
-func (w *watcher) begin(ctx context.Context) (lock *memory.Lock, err error) {
+// begin fails for what would fail every turn.
+func (w *watcher) begin(ctx context.Context) error {
 	control, err := w.folder.LoadControl(w.Observer.Config.Cluster.Name)
 	if err = errors.Join(err, w.reload()); err != nil {
-		return nil, err
+		return err
 	}
 	w.followAnchor(control)
 	w.sight.Role = report.RoleDryRun
 	if !w.watch.DryRun {
-		if lock, err = w.folder.Watch(ctx); err != nil {
-			return nil, err
-		}
 		// The others are as the last watcher here saw them, until etcd can be asked.
 		roll, _ := w.folder.LoadRoll()
-		w.self, w.others, w.sight.Role = memory.Presence{Holder: lock.Holder}, roll.Others, report.RoleStandby
-		w.self.Role = string(w.sight.Role)
-		if err := w.folder.SaveRoll(memory.Roll{Self: w.self, Others: w.others}); err != nil {
-			return nil, errors.Join(err, lock.Release())
+		w.others, w.sight.Role = roll.Others, report.RoleStandby
+		if err := w.occupy(ctx); err != nil {
+			return err
 		}
 	}
 	w.Observer.Connect(ctx, w.keeper.local)
-	return lock, nil
+	return nil
+}
+
+// occupy makes this the folder's watcher. If someone has deleted the folder, it writes that again from what it knows.
+func (w *watcher) occupy(ctx context.Context) error {
+	if w.watching.Stands() {
+		return nil
+	}
+	lock, err := w.folder.Watch(ctx)
+	if err != nil {
+		return err
+	}
+	w.vacate()
+	w.leave(ctx)
+	w.watching, w.self = lock, memory.Presence{Holder: lock.Holder, Role: string(report.RoleStandby)}
+	if w.keeper.saved, w.keeper.filesKept = false, false; w.folder.Stamp() == (host.Stamp{}) {
+		w.loaded = host.Stamp{}
+	}
+	return w.folder.SaveRoll(memory.Roll{Self: w.self, Others: w.others})
+}
+
+func (w *watcher) vacate() {
+	if w.watching != nil {
+		_ = w.watching.Release()
+	}
 }
 
 func (w *watcher) end(ctx context.Context) {
@@ -263,6 +290,9 @@ func (w *watcher) borrow(ctx context.Context) (err error) {
 	if w.watch.DryRun {
 		return nil
 	}
+	if err := w.occupy(ctx); err != nil {
+		return err
+	}
 	had := w.person != nil
 	if w.person = nil; w.borrowed == nil {
 		w.borrowed, err = w.folder.Borrow(ctx)
@@ -286,6 +316,7 @@ func (w *watcher) giveBack() {
 		// Whatever was written under the lock is in the keeper already.
 		if w.keeper.saved {
 			w.loaded = w.folder.Stamp()
+			w.keeper.saved = w.loaded != host.Stamp{}
 		}
 		_ = w.borrowed.Release()
 		w.borrowed = nil
@@ -347,6 +378,7 @@ func (w *watcher) fault(err error) { w.sight.Faults = append(w.sight.Faults, fau
 func (w *watcher) publish() {
 	sight := w.sight
 	sight.Faults = slices.Clone(sight.Faults)
+	sight.Busy = len(w.tracker.open)+len(w.flights) > 0 || w.person != nil || sight.Role == report.RoleActive && len(sight.Result.Steps) > 0 && w.failure == nil
 	if w.failure != nil {
 		sight.Faults = append(sight.Faults, faultOf(w.failure))
 	}

@@ -48,7 +48,7 @@ func (w *watcher) cast(ctx context.Context, obs *observe.Observation, res planne
 	ctx, cancel := context.WithTimeout(ctx, electionTimeout)
 	defer cancel()
 	leads := w.campaign(ctx, obs, res)
-	w.sight.Role, w.sight.Why = w.role(obs, leads)
+	w.sight.Role, w.sight.Why = w.role(obs, res, leads)
 
 	control := obs.Control
 	// Recorded before any step, so that no watcher goes back to an older commit, here or elsewhere.
@@ -93,8 +93,9 @@ func (w *watcher) standAside(ctx context.Context) {
 	w.sight.Role, w.sight.Why = report.RoleStandby, "it cannot observe the cluster"
 	// The failure that is reported already is the likely cause of these too.
 	control, _ := w.folder.LoadControl(w.Observer.Config.Cluster.Name)
-	w.present(control)
-	_ = w.folder.SaveRoll(memory.Roll{Self: w.self, Others: w.others})
+	if w.present(control); w.watching.Stands() {
+		_ = w.folder.SaveRoll(memory.Roll{Self: w.self, Others: w.others})
+	}
 }
 
 // outdone reports whether another watcher has no trouble while this one has, of a kind that the other may not share.
@@ -106,9 +107,9 @@ func (w *watcher) outdone() bool {
 	})
 }
 
-func (w *watcher) role(obs *observe.Observation, leads bool) (role report.Role, why string) {
-	person := w.person
-	if mirror := obs.Mirror; person == nil && mirror != nil {
+func (w *watcher) role(obs *observe.Observation, res planner.Result, leads bool) (role report.Role, why string) {
+	var person *memory.Holder
+	if mirror := obs.Mirror; mirror != nil {
 		if holder, held := mirror.Rival(w.keeper.holder); held {
 			person = &holder
 		} else {
@@ -118,6 +119,10 @@ func (w *watcher) role(obs *observe.Observation, leads bool) (role report.Role, 
 	switch hold := obs.Control.Held(); {
 	case hold != nil:
 		return report.RolePaused, planner.HoldProblem(*hold, w.Options.Target).Message
+	case w.person != nil:
+		return report.RoleYielding, fmt.Sprintf("%s is at work", w.person)
+	case res.InDoubt:
+		return report.RoleStandby, "a person must first settle which cluster this is"
 	case w.sight.Files.Behind:
 		return report.RoleStandby, "its files are not known to follow the last commit that was applied"
 	case !leads && w.leader != nil:

@@ -204,3 +204,13 @@ func (f Folder) LoadRoll() (Roll, error) {
 	}
 	return stored.Roll, nil
 }
+
+// Stands reports whether the lock is still on the file of its name, which someone may have deleted. A nil Lock is not.
+func (l *Lock) Stands() bool {
+	if l == nil {
+		return false
+	}
+	held, errHeld := l.files[0].Stat()
+	named, errNamed := os.Stat(l.files[0].Path())
+	return errHeld == nil && errNamed == nil && os.SameFile(held, named)
+}

@@ -90,7 +90,7 @@ func (m *model) pruneAt(c Concern) string {
 		return "watch prunes nothing while the newest files cannot be used"
 	}
 	if until := m.waitFor(c, m.cfg.Policy.PruneAfter); !until.IsZero() {
-		return fmt.Sprintf("watch prunes it at %s (policy.pruneAfter)", clock(until))
+		return fmt.Sprintf("an active watcher prunes it at %s (policy.pruneAfter)", clock(until))
 	}
 	return ""
 }
@@ -131,7 +131,7 @@ func (m *model) noteBroken() {
 		if until := m.waitFor(Concern{NodeBroken, s.Node}, m.cfg.Policy.RepairAfter); !until.IsZero() {
 			m.broken[s.Node] = world.Problem{
 				Code: world.RepairPending, Node: s.Node,
-				Message: fmt.Sprintf("%s; watch replaces it at %s (policy.repairAfter)", trouble, clock(until)),
+				Message: fmt.Sprintf("%s; an active watcher replaces it at %s (policy.repairAfter)", trouble, clock(until)),
 				Remedy:  fmt.Sprintf(`To replace it now, run %s. To keep watch off it, set its state to "maintenance".`, m.command("apply")),
 			}
 		}
@@ -142,8 +142,11 @@ func (m *model) noteBroken() {
 func (m *model) mayColdStart() bool {
 	until := m.waitFor(Concern{Kind: AllStopped}, coldStartIntervals*m.cfg.Policy.Interval)
 	if !until.IsZero() {
-		m.block(world.QuorumLost, "", fmt.Sprintf("too few members run for a quorum; watch starts them at %s", clock(until)),
-			fmt.Sprintf("To start them now, run %s. If they were stopped on purpose, run %s.", m.command("apply"), m.command("pause")))
+		remedy := fmt.Sprintf("To start them now, run %s.", m.command("apply"))
+		if m.obs.Control.Held() == nil {
+			remedy += fmt.Sprintf(" If they were stopped on purpose, run %s.", m.command("pause"))
+		}
+		m.block(world.QuorumLost, "", fmt.Sprintf("too few members run for a quorum; an active watcher starts them at %s", clock(until)), remedy)
 	}
 	return until.IsZero()
 }
