@@ -55,6 +55,7 @@ func PlanObserved(ctx context.Context, config *schema.Config, source string, opt
 	if err != nil {
 		return report.Plan{}, err
 	}
+	fitted.FitBackups()
 	r := &Reconciler{config: fitted.Config, target: fitted.Target}
 	res, err := planner.Converge(r.config, fitted.Observed, r.plannerOptions(opts.Prune))
 	if err != nil {
@@ -71,6 +72,10 @@ func (r *Reconciler) Status(ctx context.Context) (report.Status, error) {
 	if err != nil {
 		return report.Status{}, err
 	}
+	return r.statusWithWatchers(obs, res), nil
+}
+
+func (r *Reconciler) statusWithWatchers(obs *observe.Observation, res planner.Result) report.Status {
 	status := r.statusOf(obs, res, "Run "+world.Command("apply", r.target)+".")
 	for _, watcher := range loop.Watchers(obs) {
 		status.Watchers = append(status.Watchers, watcherOf(watcher))
@@ -80,7 +85,7 @@ func (r *Reconciler) Status(ctx context.Context) (report.Status, error) {
 			})
 		}
 	}
-	return status, nil
+	return status
 }
 
 // Observe returns, as JSON, everything that a plan is made from. It takes no lock and writes nothing.

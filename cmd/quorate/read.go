@@ -88,12 +88,17 @@ func (c *cli) showPlan(plan report.Plan, detailed bool) error {
 }
 
 func (c *cli) statusCommand() *cobra.Command {
-	return c.onCluster(&cobra.Command{
+	var deep bool
+	cmd := c.onCluster(&cobra.Command{
 		Use:   "status [DIR]",
 		Short: "Show the members, their data dirs, the subnets and the fault tolerance",
 		Long:  "Show the members, their data dirs, the subnets and the fault tolerance.\n\nExits 0 if Healthy, 3 if Degraded, 4 if Unavailable.",
 	}, func(cmd *cobra.Command, r *reconciler.Reconciler) error {
-		status, err := r.Status(cmd.Context())
+		look := r.Status
+		if deep {
+			look = r.DeepStatus
+		}
+		status, err := look(cmd.Context())
 		if err != nil {
 			return err
 		}
@@ -106,6 +111,8 @@ func (c *cli) statusCommand() *cobra.Command {
 		}
 		return c.print(status)
 	})
+	cmd.Flags().BoolVar(&deep, "deep", false, "also compare the members' hashes at one revision, for which each reads its whole database")
+	return cmd
 }
 
 func (c *cli) observeCommand() *cobra.Command {

@@ -77,7 +77,7 @@ func (d *demo) story() {
 	d.run(exitOK, "init", "--local", "lab")
 	d.run(exitOK, "apply", "lab", "--yes")
 
-	d.say("Replace cp3: the new member joins before the old one leaves")
+	d.say("Replace cp3: the new member joins, and a snapshot is taken, before the old one leaves")
 	cp4 := fmt.Sprintf(`nodes: cp4: {address: "127.0.0.1", role: "etcd", etcd: {clientPort: %d, peerPort: %d}}`, d.freePort(), d.freePort())
 	d.edit(cp4, `nodes: cp3: state: "absent"`)
 	d.run(exitOK, "apply", "lab", "--yes")
@@ -92,7 +92,10 @@ func (d *demo) story() {
 	d.do(d.deleteSubnet)
 	d.run(exitOK, "plan", "lab")
 	d.run(exitOK, "apply", "lab", "--yes")
-	d.run(exitOK, "status", "lab")
+
+	d.say("Take a snapshot, and check that the members have the same data")
+	d.run(exitOK, "snapshot", "lab")
+	d.run(exitOK, "status", "lab", "--deep")
 }
 
 func (d *demo) do(act func() error) {

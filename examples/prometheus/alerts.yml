@@ -115,6 +115,23 @@ groups:
           summary: "{{ $labels.action }} keeps failing on {{ $labels.etcd_cluster }}."
           remedy: Run `quorate history` for the cause.
 
+      # A standby with a folder of its own has no snapshots, so this goes by the best that any watcher sees.
+      - alert: QuorateSnapshotOverdue
+        expr: min by (etcd_cluster) (quorate_snapshot_overdue) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.etcd_cluster }} has no snapshot from the last two periods of backup.every."
+          remedy: Run `quorate snapshot`, which takes one or says why it cannot.
+
+      - alert: QuorateEtcdAlarm
+        expr: max by (etcd_cluster) (quorate_problems{code="alarm"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.etcd_cluster }} has a NOSPACE or CORRUPT alarm, and refuses writes."
+          remedy: Run `quorate status`, and follow its remedy. No restart clears an alarm.
+
       - alert: QuorateSubnetsMissing
         expr: max by (etcd_cluster) (quorate_subnets_wanted - quorate_subnets_present) > 0
         for: 5m

@@ -94,6 +94,21 @@ tests:
         exp_samples:
           - {labels: '{alertname="QuorateClusterUnavailable", etcd_cluster="prod"}', value: 1}
 
+  - name: snapshots stop, beside a standby that never had any, and the database fills
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'quorate_snapshot_overdue{etcd_cluster="prod", instance="a"}', values: 0x19 1x20}
+      - {series: 'quorate_snapshot_overdue{etcd_cluster="prod", instance="b"}', values: 1x40}
+      - {series: 'quorate_problems{etcd_cluster="prod", instance="a", code="alarm"}', values: _x25 1x15}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 19m, exp_samples: []}
+      - expr: *firing
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="QuorateSnapshotOverdue"}', value: 1}
+          - {labels: '{alertname="QuorateEtcdAlarm"}', value: 1}
+
   - name: subnets run out
     interval: 1m
     input_series:

@@ -24,6 +24,10 @@ etcd: {
 	tls: issuer: {certFile: "/etc/quorate/pki/ca.crt", keyFile: "/etc/quorate/pki/ca.key"}
 }
 
+// `quorate watch` takes the snapshots, on the management host.
+backup: {dir: "/var/backups/etcd", every: "1h", keep: 24}
+defrag: {minWastePercent: 45, minSize: "100Mi"}
+
 nodes: {
 	etcd1: {address: "192.0.2.11", role: "etcd"}
 	etcd2: {address: "192.0.2.12", role: "etcd"}

@@ -116,7 +116,7 @@ type Status struct {
 	Subnets *Subnets `json:"subnets,omitempty"`
 	// Backup is nil when there is no cluster.
 	Backup *Backup `json:"backup,omitempty"`
-	// Comparison is set by a deep status, if there is a quorum.
+	// Comparison is set by a deep status.
 	Comparison *Comparison `json:"comparison,omitempty"`
 	// Watchers are the one on this state folder, and those that etcd lists.
 	Watchers []Watcher `json:"watchers"`

@@ -271,7 +271,7 @@ func TestASeparateLogFolder(t *testing.T) {
 	l.nodes["cp3"].etcd = `walDir: "` + wal + `"`
 	l.bootstrap()
 	l.retire("cp3")
-	l.converge(leaves("cp3")...)
+	l.converge(leavesAlive("cp3")...)
 	if kept := l.holds(l.status(report.Healthy), "cp3", "empty").Quarantined; len(kept) != 2 {
 		t.Fatalf("want the data and the log in quarantine, got %q", kept)
 	}

@@ -44,7 +44,7 @@ func TestLifeOfACluster(t *testing.T) {
 			id := l.id("cp1")
 			l.retire("cp1")
 			l.member("cp4")
-			l.converge(slices.Concat(joins("cp4"), leaves("cp1"))...)
+			l.converge(slices.Concat(joins("cp4"), leavesAlive("cp1"))...)
 			l.awaitExit("cp1")
 			l.quarantined("cp1", id)
 			if dir := l.dataDir("cp1"); exists(dir+"/member") || exists(dir+".quorate/config.json") || exists(dir+".quorate/marker.json") {
@@ -79,7 +79,7 @@ func TestLifeOfACluster(t *testing.T) {
 			t.Log("shrink")
 			l.retire("cp3")
 			l.nodes["cp4"].role = "worker"
-			l.converge(slices.Concat(leaves("cp3"), leaves("cp4"))...)
+			l.converge(slices.Concat(leavesAlive("cp3"), leaves("cp4"))...)
 		})
 	}
 }
@@ -92,7 +92,7 @@ func TestReplaceAllMembers(t *testing.T) {
 	l.member("new1")
 	l.member("new2")
 	l.member("new3")
-	l.converge(slices.Concat(joins("new1"), joins("new2"), joins("new3"), leaves("cp1"), leaves("cp2"), leaves("cp3"))...)
+	l.converge(slices.Concat(joins("new1"), joins("new2"), joins("new3"), leavesAlive("cp1"), leaves("cp2"), leaves("cp3"))...)
 	if l.clusterID("new1") != cluster {
 		t.Fatal("the cluster's ID changed")
 	}
@@ -161,7 +161,7 @@ func TestHostNamesIPv6AndSeparateURLs(t *testing.T) {
 
 	l.member("cp4").address = "localhost"
 	l.retire("cp2")
-	l.converge(slices.Concat(joins("cp4"), leaves("cp2"))...)
+	l.converge(slices.Concat(joins("cp4"), leavesAlive("cp2"))...)
 }
 
 func TestHalfJoinedLearner(t *testing.T) {
@@ -216,7 +216,7 @@ func TestTakeOverARunningCluster(t *testing.T) {
 	t.Log("its members can be retired, stopped and started")
 	l.retire("cp3")
 	l.member("cp4")
-	l.converge(slices.Concat(joins("cp4"), leaves("cp3"))...)
+	l.converge(slices.Concat(joins("cp4"), leavesAlive("cp3"))...)
 	l.change(0, "stop")
 	l.converge(each("etcd.start", "cp1", "cp2", "cp4")...)
 }

@@ -30,7 +30,7 @@ func TestAFrozenMemberKeepsAHealthyOneFromRetiring(t *testing.T) {
 	}
 	l.obey(l.problem(status.Problems, "member-not-serving", "cp3"), "kill -CONT")
 	l.checkKeys()
-	l.converge(leaves("cp2")...)
+	l.converge(leavesAlive("cp2")...)
 }
 
 func TestAFrozenMemberCanBeReplaced(t *testing.T) {
@@ -146,7 +146,7 @@ func TestAbsenceIsNotIntent(t *testing.T) {
 	l.follow(plan, "--prune")
 
 	l.nodes["cp3"] = cp3
-	l.same("steps", planned(l.plan("--prune")), leaves("cp4"))
+	l.same("steps", planned(l.plan("--prune")), leavesAlive("cp4"))
 	l.obey(l.blocked("member-held", "cp4"), "--prune")
 	l.settled()
 }
@@ -170,7 +170,7 @@ func TestTheLastMemberStaysUntilAnotherHasJoined(t *testing.T) {
 	l.blocked("address-taken", "cp2")
 
 	l.nodes["cp2"].peer = own
-	l.converge(slices.Concat(joins("cp2"), leaves("cp1"))...)
+	l.converge(slices.Concat(joins("cp2"), leavesAlive("cp1"))...)
 }
 
 func TestAFailedJoinIsWithdrawn(t *testing.T) {
@@ -185,7 +185,7 @@ func TestAFailedJoinIsWithdrawn(t *testing.T) {
 		t.Fatalf("want the cluster as it was:\n%s", status)
 	}
 	release()
-	l.converge(slices.Concat(joins("cp4"), leaves("cp3"))...)
+	l.converge(slices.Concat(joins("cp4"), leavesAlive("cp3"))...)
 }
 
 // stallJoin declares a member whose etcd starts and never answers.
@@ -234,9 +234,9 @@ func TestAnAlarmHoldsChangesButNotStarts(t *testing.T) {
 	alarm(pb.AlarmRequest_ACTIVATE)
 	l.kill("cp2")
 	l.retire("cp3")
-	l.snippet(l.blocked("alarm", "", "etcd.start cp2"), "alarm disarm")
+	l.snippet(l.blocked("alarm", "cp1", "etcd.start cp2"), "alarm disarm")
 	alarm(pb.AlarmRequest_DEACTIVATE)
-	l.converge(leaves("cp3")...)
+	l.converge(leavesAlive("cp3")...)
 }
 
 func TestABootstrapThatFailsCanBeResumedOrGivenUp(t *testing.T) {

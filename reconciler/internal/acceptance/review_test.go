@@ -171,7 +171,7 @@ func TestASavedReplacementSurvivesKills(t *testing.T) {
 	l := running(t, 3)
 	l.member("cp4")
 	delete(l.nodes, "cp3")
-	l.same("the plan", planned(l.savePlan("--prune")), slices.Concat(joins("cp4"), leaves("cp3")))
+	l.same("the plan", planned(l.savePlan("--prune")), slices.Concat(joins("cp4"), leavesAlive("cp3")))
 	l.killSavedAtEachStep()
 }
 

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"math"
 	"net/http"
 	"strings"
 	"time"
@@ -48,6 +49,10 @@ var (
 	subnetsPresent  = describe("subnets_present", "Nodes that should have a subnet, and do.")
 	subnetsUsed     = describe("subnets_used", "Subnets in use in the scarcest address family.")
 	subnetsCapacity = describe("subnets_capacity", "Subnets that the scarcest address family has room for.")
+	snapshots       = describe("snapshots", "Snapshots of this cluster in the watcher's folder.")
+	snapshotAge     = describe("snapshot_age_seconds", "The age of the newest snapshot, if there is one.")
+	snapshotSize    = describe("snapshot_size_bytes", "The size of the newest snapshot, if there is one.")
+	snapshotLate    = describe("snapshot_overdue", "1 if the newest snapshot is missing or too old, while the files have a schedule.")
 	problems        = describe("problems", "Problems, for each code that has any.", "code")
 	warnings        = describe("warnings", "Warnings, for each code that has any.", "code")
 	pendingSteps    = describe("pending_steps", "Steps in the pending plan.")
@@ -169,6 +174,7 @@ func (all samples) cluster(s report.WatchStatus) {
 		all.add(subnetsUsed, float64(n.Used))
 		all.add(subnetsCapacity, float64(n.Capacity))
 	}
+	all.backup(s.Backup)
 	for _, p := range s.Problems {
 		all.add(problems, 1, p.Code)
 	}
@@ -182,6 +188,24 @@ func (all samples) cluster(s report.WatchStatus) {
 	for _, w := range s.Watchers {
 		all.add(watchers, 1, string(w.Role))
 	}
+}
+
+func (all samples) backup(b *report.Backup) {
+	if b == nil {
+		return
+	}
+	all.add(snapshots, float64(b.Count))
+	if b.Newest != nil {
+		all.add(snapshotAge, b.Newest.AgeSeconds)
+		all.add(snapshotSize, float64(b.Newest.Size))
+	}
+	if b.OverdueSeconds > 0 {
+		all.add(snapshotLate, truth(overdue(b)))
+	}
+}
+
+func overdue(b *report.Backup) bool {
+	return b.OverdueSeconds > 0 && (b.Newest == nil || math.Abs(b.Newest.AgeSeconds) > b.OverdueSeconds)
 }
 
 func truth(b bool) float64 {

@@ -43,12 +43,27 @@ func TestMetricsFollowTheStatus(t *testing.T) {
 	)
 }
 
+func TestTheNewestSnapshotIsShown(t *testing.T) {
+	t.Parallel()
+	feed := newFeed()
+	has(t, scrape(t, feed), `quorate_snapshot_age_seconds{etcd_cluster="prod"} 1200`, `quorate_snapshot_overdue{etcd_cluster="prod"} 0`)
+	has(t, get(t, serve(t, feed)+"/").body, "24 snapshots, on schedule", "20 min</span> old")
+
+	feed.edit(func(f *facts) { f.Backup = &report.Backup{OverdueSeconds: 7200} })
+	has(t, scrape(t, feed), `quorate_snapshots{etcd_cluster="prod"} 0`, `quorate_snapshot_overdue{etcd_cluster="prod"} 1`)
+	lacks(t, scrape(t, feed), "snapshot_age")
+	has(t, get(t, serve(t, feed)+"/").body, "0 snapshots, overdue")
+
+	feed.edit(func(f *facts) { f.Backup = &report.Backup{} })
+	lacks(t, scrape(t, feed), "snapshot_overdue")
+}
+
 func TestStaleMetricsClaimNothing(t *testing.T) {
 	t.Parallel()
 	old, none := scrape(t, newFeed(stale)), scrape(t, newFeed(unobserved))
 	for _, text := range []string{old, none} {
 		has(t, text, `health="Stale"} 1`, `health="Healthy"} 0`)
-		lacks(t, text, "_member", "_voters", "_tolerance", "_subnets", "_pending", "_watchers")
+		lacks(t, text, "_member", "_voters", "_tolerance", "_subnets", "_pending", "_watchers", "_snapshot")
 	}
 	has(t, old, `quorate_observation_stale{etcd_cluster="prod"} 1`, `quorate_observation_age_seconds{etcd_cluster="prod"} 300`)
 	has(t, none, `quorate_observation_timestamp_seconds{etcd_cluster=""} 0`)

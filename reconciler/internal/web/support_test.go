@@ -75,6 +75,10 @@ func healthy(f *facts) {
 			Members:  []report.Member{member(1, true, "serving"), member(2, true, "serving"), member(3, true, "serving")},
 			Watchers: []report.Watcher{{Host: "mgmt1", PID: 812, StateDir: "/var/lib/quorate/prod", Since: now.Add(-72 * time.Hour), Role: report.RoleActive}},
 			Subnets:  &report.Subnets{Wanted: 7, Present: 7, Used: 7, Capacity: 512},
+			Backup: &report.Backup{
+				Dir: "/var/backups/etcd", Count: 24, OverdueSeconds: 7200,
+				Newest: &report.SnapshotFile{TakenAt: now.Add(-20 * time.Minute), AgeSeconds: 1200, Revision: 9041, Size: 1 << 20},
+			},
 		},
 		AgeSeconds: 1.5, StaleAfterSeconds: 15, Role: report.RoleActive,
 		Source: report.Source{Location: "git.example.com:ops/etcd.git", Branch: "main", Path: "prod", Commit: commit, LoadedAt: now.Add(-time.Hour), CheckedAt: now},
@@ -93,7 +97,7 @@ func troubled(f *facts) {
 	refused := report.Problem{Code: "source-invalid", Message: "cluster.cue:12: unknown field rolle", Remedy: "Correct the file, and push."}
 	f.Health, f.Serving, f.FaultTolerance, f.Role = report.Degraded, 2, 0, report.RolePaused
 	f.Members = []report.Member{f.Members[0], f.Members[1], member(3, false, "connection refused")}
-	f.Problems, f.Source.Problem = []report.Problem{unreachable, refused}, &refused
+	f.Problems, f.Source.Problem = []report.Problem{unreachable, refused, {Code: "alarm", Node: "cp1", Message: "NOSPACE", Remedy: "Compact."}}, &refused
 	f.Warnings = []report.Problem{{Code: "probe-cluster-wide", Node: "cp2", Message: "its probe tests the cluster", Remedy: "Probe /livez."}}
 	f.Hold = &report.Hold{Command: "pause", Since: time.Now().Add(-10 * time.Minute), By: "ada@mgmt1", Reason: "rack move"}
 	f.Steps = []report.Step{{Action: "member.remove", Node: "cp3", Reason: "retired and not answering", Disruptive: true}}

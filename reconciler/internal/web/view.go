@@ -130,6 +130,17 @@ func (v view) SubnetsUsed() claim {
 	return c
 }
 
+func (v view) SnapshotState() claim {
+	text := world.Count(v.Backup.Count, "snapshot")
+	switch {
+	case overdue(v.Backup):
+		return v.claim(warn, text+", overdue", "unknown")
+	case v.Backup.OverdueSeconds == 0:
+		return v.Was(text + ", none scheduled")
+	}
+	return v.claim(good, text+", on schedule", "unknown")
+}
+
 var roleMeanings = map[report.Role]string{
 	report.RoleActive:   "it makes the changes",
 	report.RoleStandby:  "another watcher acts, or these files are older than those last applied",

@@ -1,0 +1,104 @@
+package observe
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/quorate/quorate/reconciler/internal/etcd"
+	"github.com/quorate/quorate/reconciler/internal/memory"
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+const (
+	// hashTimeout is for a member to read its whole database from a slow disk.
+	hashTimeout = 10 * time.Minute
+	// hashTries is how often the members are asked while a compaction keeps coming between their answers.
+	hashTries = 3
+	hashPause = 500 * time.Millisecond
+)
+
+// Hashes has the members that served hash their keys, up to one revision that they all have.
+func (o Observer) Hashes(ctx context.Context, serving []world.ClientAnswer) []world.MemberHash {
+	var members []world.ClientAnswer
+	for _, a := range serving {
+		if !slices.ContainsFunc(members, func(b world.ClientAnswer) bool { return b.Member == a.Member }) {
+			members = append(members, a)
+		}
+	}
+	for try := 1; ; try++ {
+		hashes := o.hashOnce(ctx, members)
+		known := slices.DeleteFunc(slices.Clone(hashes), func(h world.MemberHash) bool { return h.Unknown != "" })
+		if try == hashTries || !slices.ContainsFunc(known, func(h world.MemberHash) bool {
+			return h.Compacted != known[0].Compacted || h.Revision != known[0].Revision
+		}) {
+			return hashes
+		}
+		select {
+		case <-ctx.Done():
+			return hashes
+		case <-time.After(hashPause):
+		}
+	}
+}
+
+func (o Observer) hashOnce(ctx context.Context, members []world.ClientAnswer) []world.MemberHash {
+	hashes := make([]world.MemberHash, len(members))
+	each := func(timeout time.Duration, ask func(context.Context, etcd.Endpoint, *world.MemberHash) (*pb.ResponseHeader, error)) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		var asking sync.WaitGroup
+		for i, a := range members {
+			if hashes[i].Member = a.Member; hashes[i].Unknown != "" {
+				continue
+			}
+			asking.Go(func() {
+				if err := o.Etcd.With(a.URL, func(e etcd.Endpoint) error {
+					header, err := ask(ctx, e, &hashes[i])
+					if err == nil && (world.MemberID(header.GetMemberId()) != a.Member || world.ClusterID(header.GetClusterId()) != a.Cluster) {
+						return errors.New("another member answers at its URL now")
+					}
+					return err
+				}); err != nil {
+					hashes[i] = world.MemberHash{Member: a.Member, Unknown: etcd.Explain(err)}
+				}
+			})
+		}
+		asking.Wait()
+	}
+	// A linearizable read waits for a member that lags.
+	read := func(ctx context.Context, e etcd.Endpoint, h *world.MemberHash) (*pb.ResponseHeader, error) {
+		response, err := e.KV.Range(ctx, &pb.RangeRequest{Key: []byte(memory.MarkerKey), KeysOnly: true})
+		h.Revision = response.GetHeader().GetRevision()
+		return response.GetHeader(), err
+	}
+	each(readTimeout, read)
+	var reached int64
+	for _, h := range hashes {
+		reached = max(reached, h.Revision)
+	}
+	each(readTimeout, read)
+	common := reached
+	for i, h := range hashes {
+		if h.Unknown == "" {
+			hashes[i].Short, common = h.Revision < reached, min(common, h.Revision)
+		}
+	}
+	each(hashTimeout, func(ctx context.Context, e etcd.Endpoint, h *world.MemberHash) (*pb.ResponseHeader, error) {
+		h.Revision = common
+		response, err := e.Maintenance.HashKV(ctx, &pb.HashKVRequest{Revision: common})
+		if errors.Is(rpctypes.Error(err), rpctypes.ErrCompacted) {
+			// Older versions refuse even the revision that they have compacted at, unless it is asked for as the latest.
+			response, err = e.Maintenance.HashKV(ctx, &pb.HashKVRequest{})
+			h.Revision = response.GetHeader().GetRevision()
+		}
+		h.Hash, h.Compacted = response.GetHash(), max(0, response.GetCompactRevision())
+		return response.GetHeader(), err
+	})
+	return hashes
+}
