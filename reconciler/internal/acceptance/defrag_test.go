@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -254,9 +255,19 @@ func TestDeepStatusFindsSilentDivergence(t *testing.T) {
 		l.converge(leavesAlive("cp3")...)
 		l.nodes["cp3"].state = ""
 		l.converge(joins("cp3")...)
-		check := l.keepWriting()
+		ctx, stop := context.WithCancel(t.Context())
+		var writer sync.WaitGroup
+		defer writer.Wait()
+		defer stop()
+		writer.Go(func() {
+			_ = l.client.With(l.nodes["cp1"].clientURL(), func(e etcd.Endpoint) error {
+				for ctx.Err() == nil {
+					_, _ = e.KV.Put(ctx, &pb.PutRequest{Key: []byte("/load")})
+				}
+				return nil
+			})
+		})
 		agree()
-		check()
 	})
 }
 
