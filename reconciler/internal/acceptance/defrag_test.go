@@ -86,16 +86,16 @@ func (l *lab) alarmIn(problems []report.Problem) report.Problem {
 func TestAFullDatabaseIsClearedByItsRemedy(t *testing.T) {
 	t.Parallel()
 	onEachEtcd(t, 3, everyEtcd, func(t *testing.T, l *lab, _ string) {
-		l.hosts += "\n" + `etcd: settings: "quota-backend-bytes": 4194304` + "\n" + defragSmall
+		l.hosts += "\n" + `etcd: settings: "quota-backend-bytes": 4194304`
 		l.bootstrap()
 		l.lead("cp1")
 		pids := l.pids()
 		l.fillQuota()
+		l.same("the plan", planned(l.plan()), nil)
+		l.extra = defragSmall
 		alarm := l.alarmIn(l.status(report.Degraded).Problems)
 		l.mentions(alarm.Message, "NOSPACE", "are in use")
 		l.saveSnapshot()
-		done, _ := l.change(3, "apply")
-		l.same("steps", done, nil)
 
 		words := strings.Fields(l.snippet(alarm, "etcdctl compact"))
 		revision, err := strconv.ParseInt(words[len(words)-1], 10, 64)
@@ -282,7 +282,8 @@ func TestACorruptMemberIsReplacedByItsRemedy(t *testing.T) {
 		l.falsify("cp3", "1000 crowns", "9000 crowns")
 		l.awaitAlarm("CORRUPT")
 		pids := l.pids()
-		l.mentions(l.blocked("alarm", "cp3").Remedy, "--deep", `"absent"`, "alarm disarm")
+		// The periodic check of 3.5 names no member.
+		l.mentions(l.blocked("alarm", map[string]string{"3.7": "cp3"}[version]).Remedy, "--deep", `"absent"`, "alarm disarm")
 		l.same("processes", l.pids(), pids)
 		l.problem(l.deepStatus(3).Problems, "data-diverged", "cp3")
 		if l.saveSnapshot(); !exists(before.Path) {
@@ -293,7 +294,9 @@ func TestACorruptMemberIsReplacedByItsRemedy(t *testing.T) {
 		l.retire("cp3")
 		done, _ := l.change(3, "apply")
 		l.same("steps", done, []string{"member.remove cp3"})
-		l.mentions(l.problem(l.plan().Blocked, "alarm", "").Remedy, "has left the cluster")
+		if s := l.deepStatus(3); !s.Comparison.Agree {
+			t.Fatalf("want the others to agree:\n%s", s)
+		}
 		l.disarm()
 		l.nodes["cp3"].state = ""
 		l.converge(append([]string{"datadir.quarantine cp3"}, joins("cp3")...)...)

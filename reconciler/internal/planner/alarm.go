@@ -1,8 +1,11 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -25,11 +28,11 @@ func (m *model) alarmed(kind string) bool {
 	return slices.ContainsFunc(m.alarms, func(alarm string) bool { return strings.HasPrefix(alarm, kind) })
 }
 
-// accused reports whether a CORRUPT alarm names the member.
-func (m *model) accused(x *member) bool {
+// suspect reports whether a CORRUPT alarm names the member, or names none, as that of etcd's periodic check does.
+func (m *model) suspect(x *member) bool {
 	return slices.ContainsFunc(m.alarms, func(alarm string) bool {
 		kind, id := splitAlarm(alarm)
-		return kind == corrupt && id == x.ID
+		return kind == corrupt && (id == x.ID || id == 0)
 	})
 }
 
@@ -43,6 +46,28 @@ func (m *model) removeCorrupt() bool {
 		why := m.whyRemove(x)
 		return x.fate == retired && x.seat != nil && why != "" && (!x.serving || m.removalIsSafe(x) && m.replacementsAllow(x)) && m.remove(x, why)
 	})
+}
+
+// raiseQuota lets the members be restarted for a larger quota, which is a remedy of NOSPACE that only a person's commit asks for.
+func (m *model) raiseQuota() bool {
+	const flag, standard = "quota-backend-bytes", 2 << 30
+	quota := func(settings map[string]string) int64 {
+		n, _ := strconv.ParseInt(settings[flag], 10, 64)
+		if n < 0 {
+			return math.MaxInt64
+		}
+		return cmp.Or(n, standard)
+	}
+	return !m.alarmed(corrupt) && slices.ContainsFunc(m.members, func(x *member) bool {
+		if x.fate != kept || x.condition != running {
+			return false
+		}
+		want, host := quota(x.seat.Etcd.Settings), x.home.host
+		if x.home.configuredFor(x) {
+			return want > quota(host.Config.Settings)
+		}
+		return host.Setup != nil && want > quota(host.Setup.Flags)
+	}) && m.move()
 }
 
 // explainAlarms reports each alarm with what clears it.
@@ -65,11 +90,11 @@ func (m *model) explainAlarms() {
 			remedy = fmt.Sprintf("That member has left the cluster. If %s finds that the others agree, run `etcdctl alarm disarm`.", m.command("status", "--deep"))
 		case kind == corrupt:
 			message += ", since the members' data differs"
-			remedy = fmt.Sprintf("Run %s to see whose does, since etcd can name the wrong member. "+
-				`Give that node state: "absent" and apply, which keeps its data in quarantine. Then run `+
-				"`etcdctl alarm disarm`, declare the node again and apply.", m.command("status", "--deep"))
+			remedy = fmt.Sprintf("Run %s to see whose does, since etcd may name none or the wrong one. "+
+				`Give that node state: "absent" and apply. Once those that remain agree, run `+
+				"`etcdctl alarm disarm`, declare the node again and apply, which keeps its old data in quarantine.", m.command("status", "--deep"))
 		}
-		m.block(world.Alarm, node, message+"; no restart clears that, and other changes wait", remedy)
+		m.block(world.Alarm, node, message+"; a restart does not clear that, and changes other than its remedy wait", remedy)
 	}
 }
 
@@ -91,8 +116,8 @@ func (m *model) noSpaceRemedy() string {
 	}
 	defragment := "run `etcdctl defrag` on one member after another"
 	if m.cfg.Defrag != nil {
-		defragment = fmt.Sprintf("run %s, which defragments the members that reach the `defrag` thresholds", m.command("apply"))
+		defragment = fmt.Sprintf("run %s, which defragments each member that has reached defrag.minSize", m.command("apply"))
 	}
 	return fmt.Sprintf("Drop the history with `etcdctl compact --physical %d`; if keys must go too, delete them first and compact at the revision after that. "+
-		"Then %s. Then run `etcdctl alarm disarm`. If the data needs more room, raise quota-backend-bytes in etcd.settings.", revision, defragment)
+		"Then %s. Then run `etcdctl alarm disarm`. If the data needs more room, raise quota-backend-bytes in etcd.settings, apply, and disarm.", revision, defragment)
 }

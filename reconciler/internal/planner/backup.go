@@ -41,6 +41,10 @@ func Snapshot(cfg *schema.Config, obs *world.Observed, opts Options) (Result, er
 		m.block(world.QuorumLost, "", "no member serves a read, so none is known to be current", fmt.Sprintf("See what %s reports.", m.command("status")))
 	default:
 		m.addSnapshot("as asked")
+		if m.alarmed(corrupt) {
+			m.warn(world.Alarm, "", "a CORRUPT alarm stands, so this snapshot may have the wrong data, and no older one is deleted",
+				fmt.Sprintf("Follow the remedy in %s, then take another.", m.command("status")))
+		}
 	}
 	res.Plan = m.plan()
 	return res, nil
@@ -91,7 +95,7 @@ func (m *model) addSnapshot(why string) {
 func (m *model) snapshotSources() []world.Witness {
 	rank := func(x *member) int {
 		switch {
-		case m.accused(x):
+		case m.suspect(x):
 			return 3
 		case m.inMaintenance[x.node]:
 			return 2

@@ -32,7 +32,13 @@ func (m *model) wasteful(x *member) bool {
 		return false
 	}
 	gain := a.DBSize - a.DBInUse - m.lastDefrag(x).Left
-	return a.DBSize >= limits.MinSize && gain >= leastGain && gain*100 >= a.DBSize*int64(limits.MinWastePercent)
+	return a.DBSize >= limits.MinSize && (m.wasteIsHidden(x) || gain >= leastGain && gain*100 >= a.DBSize*int64(limits.MinWastePercent))
+}
+
+// wasteIsHidden gives each member one turn in a person's run under NOSPACE. etcd counts a page as free only some
+// writes after a compaction, and refuses those now. A watcher has no such turn, which would come again and again.
+func (m *model) wasteIsHidden(x *member) bool {
+	return m.alarmed(noSpace) && m.opts.Unattended == nil && (m.opts.Began.IsZero() || m.lastDefrag(x).Ended.Before(m.opts.Began))
 }
 
 // defragOpen reports whether a defragmentation was asked of the member within that time, and has not been seen to end.
@@ -84,8 +90,11 @@ func (m *model) defragment() bool {
 	return false
 }
 
-func (*model) waste(x *member) string {
+func (m *model) waste(x *member) string {
 	a := x.answer
+	if m.wasteIsHidden(x) {
+		return fmt.Sprintf("under NOSPACE, to give back what a compaction has freed of its %s", world.Bytes(a.DBSize))
+	}
 	return fmt.Sprintf("%d%% of its database of %s is not in use", (a.DBSize-a.DBInUse)*100/a.DBSize, world.Bytes(a.DBSize))
 }
 

@@ -136,7 +136,7 @@ func (m *model) changeMembership() {
 	case !m.quorum:
 		m.coldStart()
 	case len(m.alarms) > 0:
-		_ = m.startStopped() || m.removeCorrupt() || m.defragment()
+		_ = m.startStopped() || m.removeCorrupt() || m.raiseQuota() || m.defragment()
 	default:
 		_ = m.startStopped() || m.removeDead() || m.finishJoin() || m.move() || m.join() || m.awaitJoin() || m.removeLive() || m.defragment()
 	}

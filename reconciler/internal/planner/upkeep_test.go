@@ -21,7 +21,7 @@ type upkeep struct {
 
 func upkeepOf(s *sim) *upkeep {
 	u := &upkeep{sim: s, cfg: s.files.config(), opts: s.options()}
-	u.obs = s.observe(u.cfg)
+	u.obs, u.cfg.Backup.Keep = s.observe(u.cfg), 3
 	u.obs.At, u.obs.Backups = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC), &world.Backups{Dir: "/snapshots"}
 	return u
 }
@@ -101,6 +101,21 @@ func TestARemovalIsDueOnlyAfterThisRunsSnapshot(t *testing.T) {
 		snapshots, _ := countOf(res, world.SnapshotSave)
 		if removals, due := countOf(res, world.MemberRemove); snapshots != want || removals != 1 || due != 1-want {
 			t.Errorf("with one that is %s old: %+v", age, res.Plan)
+		}
+	}
+}
+
+func TestACorruptMemberIsNamedAndLeavesWithoutASnapshot(t *testing.T) {
+	s := running(t, 3)
+	s.files.nodes[2].retired = true
+	for i, want := range map[int][]string{2: {"member.remove n3"}, 1: {"snapshot.save ", "member.remove n3"}} {
+		u := upkeepOf(s)
+		named := u.obs.Clients[i].Member
+		u.obs.Clients[0].Alarms = []string{"CORRUPT on member " + named.String()}
+		res := u.result()
+		expect(t, res.Steps, res.Blocked, want, world.Alarm)
+		if first := res.Steps[0]; i == 1 && (res.Blocked[0].Node != "n2" || first.Upkeep.Keep != 0 || first.Upkeep.Members[2].ID != named) {
+			t.Errorf("got %+v, and the snapshot %+v", res.Blocked, first.Upkeep)
 		}
 	}
 }
