@@ -92,7 +92,11 @@ func spoil(t *testing.T, path, letter string, with []byte) {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	must(t, err)
-	copy(data[bytes.Index(data, bytes.Repeat([]byte(letter), 100)):], with)
+	at := bytes.Index(data, bytes.Repeat([]byte(letter), 100))
+	if at < 0 {
+		t.Fatalf("%s has no run of %s", path, letter)
+	}
+	copy(data[at:], with)
 	must(t, os.WriteFile(path, data, 0o600))
 }
 

@@ -2,6 +2,8 @@ package salvage
 
 import (
 	"bytes"
+	"errors"
+	"io"
 
 	"go.etcd.io/etcd/pkg/v3/traceutil"
 	"go.etcd.io/etcd/server/v3/lease"
@@ -29,6 +31,11 @@ func openKeys(m *meter, to *store, lessor lease.Lessor) (*keyspace, error) {
 		k.floor = k.KV.FirstRev()
 	}
 	return k, l.err
+}
+
+// Close empties the index first, since etcd's metrics keep a pointer to the last store that was opened.
+func (k *keyspace) Close() error {
+	return errors.Join(k.Restore(&loader{store: k.to, loading: true, err: io.EOF}), k.KV.Close())
 }
 
 func (k *keyspace) FirstRev() int64 { return k.floor }
@@ -76,6 +83,9 @@ func (l *loader) ReadTx() backend.ReadTx {
 }
 
 func (l *loader) UnsafeRange(bucket backend.Bucket, from, to []byte, limit int64) (ids, records [][]byte) {
+	if l.err != nil {
+		return nil, nil
+	}
 	if bucket.ID() != schema.Key.ID() {
 		if scheduled := get(l.tx, schema.Meta, schema.ScheduledCompactKeyName); bytes.Equal(from, schema.FinishedCompactKeyName) && int64(number(scheduled)) == compacted(l.tx) {
 			from = schema.ScheduledCompactKeyName

@@ -119,7 +119,7 @@ func TestAFetchTakesOnlyAMemberAtRest(t *testing.T) {
 		must(t, os.Symlink(m.root, filepath.Join(snap, "notes")))
 		must(t, m.fetch(to, nil))
 		var got []string
-		must(t, filepath.Walk(to, func(path string, info fs.FileInfo, err error) error {
+		must(t, filepath.Walk(to, func(_ string, info fs.FileInfo, err error) error {
 			if err == nil && !info.IsDir() {
 				got = append(got, info.Mode().String()+" "+info.Name())
 			}
