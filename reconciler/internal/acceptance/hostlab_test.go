@@ -127,6 +127,14 @@ func (l hostLab) save(name, content string) string {
 // keepWriting has a client write through every host in turn. The function that it returns ends that,
 // and checks that each wanted member has every write that was acknowledged.
 func (l hostLab) keepWriting() (check func()) {
+	var urls []string
+	for _, h := range l.group.Hosts {
+		urls = append(urls, "https://"+h.Address+":2379")
+	}
+	return l.keepWritingTo(urls)
+}
+
+func (l *lab) keepWritingTo(urls []string) (check func()) {
 	var acknowledged []string
 	var writer sync.WaitGroup
 	ctx, stop := context.WithCancel(l.Context())
@@ -134,7 +142,7 @@ func (l hostLab) keepWriting() (check func()) {
 	writer.Go(func() {
 		for i, ticks := 0, time.Tick(20*time.Millisecond); ctx.Err() == nil; i++ {
 			<-ticks
-			key, url := fmt.Sprintf("/writer/%06d", i), "https://"+l.group.Hosts[i/10%len(l.group.Hosts)].Address+":2379"
+			key, url := fmt.Sprintf("/writer/%06d", i), urls[i/10%len(urls)]
 			attempt, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
 			l.writing.Lock()
 			_ = l.client.With(url, func(e etcd.Endpoint) error {

@@ -91,6 +91,36 @@ func TestHostsSetUpFromDebiansPackageAreImported(t *testing.T) {
 	if warnings := fmt.Sprint(l.plan().Warnings); strings.Contains(warnings, "h2") {
 		t.Fatal(warnings)
 	}
+
+	t.Log("a member that Quorate never started crash-loops with a new setting, and gets its own back")
+	l.lead("h4")
+	files := l.extra
+	l.extra += "\n" + fatalSetting
+	done, events := l.change(3, "apply")
+	l.same("steps", done, []string{"etcd.start h1"})
+	l.mentions(fmt.Sprint(events), "NO_SUCH_VERSION", "as it ran before")
+	inForce := func(name, variable string) {
+		t.Helper()
+		l.shows(name, variable+" is in force", `tr '\0' '\n' </proc/$(systemctl show --value -p MainPID etcd)/environ | grep -x `+variable)
+	}
+	inForce("h1", "ETCD_ELECTION_TIMEOUT=1200")
+	l.extra = files + "\netcd: settings: \"heartbeat-interval\": 120"
+	l.roll("h1", "h2", "h4")
+	inForce("h4", "ETCD_HEARTBEAT_INTERVAL=120")
+
+	t.Log("hand edits are drift, before etcd is restarted and after")
+	l.host("h1").Run("sed -i '/HEARTBEAT/s/120/130/' /etc/default/etcd")
+	l.host("h2").WriteFile("/etc/tuning.env", "ETCD_HEARTBEAT_INTERVAL=140\n", 0o644)
+	l.host("h2").WriteFile("/etc/systemd/system/etcd.service.d/zzz.conf", "[Service]\nEnvironmentFile=/etc/tuning.env\nNice=1\n", 0o644)
+	l.lead("h1")
+	l.host("h4").Run("sed -i /HEARTBEAT/d /etc/default/etcd && systemctl restart etcd")
+	l.checkKeys()
+	l.mentions(l.plan().String(), "heartbeat-interval (edited on its host)")
+	l.roll("h2", "h4", "h1")
+	for _, name := range l.wanted() {
+		inForce(name, "ETCD_HEARTBEAT_INTERVAL=120")
+	}
+	l.mentions(l.host("h2").ReadFile("/etc/systemd/system/etcd.service.d/zzz.conf"), "\n# EnvironmentFile=", "\nNice=1")
 	check()
 }
 
@@ -233,11 +263,12 @@ func TestHostsSayWhyEtcdFailsAndChangeTheirAddress(t *testing.T) {
 	l.host("h2").Run("systemctl disable --now etcd")
 
 	for setting, words := range map[string]string{
-		"election-timeout": "--election-timeout[1ms] should be at least as 5 times", "no-such-flag": "flag provided but not defined: -no-such-flag",
+		`"no-such-flag": 1`: `has no setting "no-such-flag"`, `"election-timeout": 1`: "refuses an election-timeout of 1",
+		`"tls-min-version": "NO_SUCH_VERSION"`: "NO_SUCH_VERSION",
 	} {
-		l.nodes["h2"].etcd = fmt.Sprintf("settings: %q: 1", setting)
+		l.nodes["h2"].etcd = "settings: " + setting
 		_, events := l.change(3, "apply")
-		l.mentions(fmt.Sprint(events), "etcd.start failed", words)
+		l.mentions(fmt.Sprint(events), words)
 	}
 	l.nodes["h2"].etcd, l.nodes["h3"] = "", h3
 	l.follow(l.plan())

@@ -118,6 +118,25 @@ func TestHostsRunStaticPodsThatQuorateWrites(t *testing.T) {
 	if warnings := l.plan().Warnings; len(warnings) > 0 {
 		t.Fatal(warnings)
 	}
+
+	t.Log("settings roll: a typo stops nothing, and a pod that crash-loops is set back")
+	l.extra = `etcd: settings: "snapshot-cuont": 5000`
+	l.mentions(l.blocked("setting-refused", "h1").Remedy, `"snapshot-count"`)
+	l.lead("h4")
+	l.extra = fatalSetting
+	done, _ := l.change(3, "apply")
+	l.same("steps", done, []string{"etcd.start h1"})
+	l.shows("h1", "the setting is gone", "! grep -q NO_SUCH "+testhosts.EtcdManifest)
+	l.extra = `etcd: settings: "snapshot-count": 5000`
+	l.roll("h1", "h2", "h4")
+
+	t.Log("a manifest that is written anew without the setting gets it back")
+	l.outOfLead("h2")
+	before = h2.Run("grep -lx etcd /proc/[0-9]*/comm")
+	h2.WriteFile(testhosts.EtcdManifest, strings.Replace(h2.ReadFile(testhosts.EtcdManifest), "snapshot-count=5000", "snapshot-count=10000", 1), 0o600)
+	l.awaitNewEtcd("h2", before)
+	l.converge("etcd.restart h2")
+	l.mentions(h2.ReadFile(testhosts.EtcdManifest), "snapshot-count=5000")
 	check()
 
 	l.change(0, "stop")

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 
@@ -36,13 +35,13 @@ func TestAFailedRestartIsTakenBackAndEndsTheRoll(t *testing.T) {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			t.Parallel()
 			l := running(t, size)
-			l.extra = `etcd: settings: "no-such-flag": 1`
+			l.extra = fatalSetting
 			for name, n := range l.nodes {
 				n.etcd = fmt.Sprintf(`name: "new-%s"`, name)
 			}
 			done, events := l.change(3, "apply")
 			l.same("steps", done, []string{"etcd.start cp1"})
-			l.mentions(fmt.Sprint(events), "no-such-flag", "as it ran before")
+			l.mentions(fmt.Sprint(events), "NO_SUCH_VERSION", "as it ran before")
 			if status := l.status(report.Degraded); status.Serving != size {
 				t.Fatalf("want every member serving:\n%s", status)
 			}
@@ -60,8 +59,10 @@ func TestAnAdoptedClusterChangesItsVersionOnlyOpenly(t *testing.T) {
 		l.declareDirs()
 		l.handProgram = []string{etcdtest.Binary(t, "3.6")}
 		l.byHand("theirs", "cp1")
-		l.mentions(l.problem(l.plan().Warnings, "settings-changed", "cp1").Message, "its version (3.6.")
+		l.mentions(l.plan().String(), "etcd.restart", "goes from etcd 3.6.", "only the settings in the files")
+		l.extra = fmt.Sprintf("etcd: binary: %q", l.handProgram[0])
 		l.converge()
+		l.extra = ""
 		l.mentions(l.run(0, "stop", "--yes").stdout, "its version (3.6.")
 		if step := l.plan().Steps[0]; !step.Disruptive {
 			t.Fatalf("got %+v", step)
@@ -200,25 +201,5 @@ func TestAHostThatCannotBeMarkedHoldsNoRepairUp(t *testing.T) {
 	l.converge()
 	if !exists(records + "/marker.json") {
 		t.Fatal("the next apply did not mark it")
-	}
-}
-
-func TestChangedSettingsOrBinaryOnlyWarn(t *testing.T) {
-	t.Parallel()
-	l := running(t, 1)
-	pid := l.pid("cp1")
-	wrapper := filepath.Join(l.root, "bin", "etcd")
-	must(t, os.WriteFile(wrapper, []byte("#!/bin/sh\nexec quorate builtin-etcd \"$@\"\n"), 0o700))
-	l.extra = fmt.Sprintf(`etcd: {binary: %q, settings: "heartbeat-interval": 120}`, wrapper)
-	l.mentions(l.problem(l.plan().Warnings, "settings-changed", "cp1").Message, "etcd.binary", "heartbeat-interval")
-	l.converge()
-	if l.pid("cp1") != pid {
-		t.Fatal("the member was restarted")
-	}
-
-	l.kill("cp1")
-	l.converge("etcd.start cp1")
-	if warnings := l.plan().Warnings; len(warnings) > 0 {
-		t.Fatalf("the next start did not end the warning: %v", warnings)
 	}
 }

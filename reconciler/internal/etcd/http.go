@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
+	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
@@ -60,6 +61,20 @@ func (c *Client) AskPeer(ctx context.Context, peerURL string) (cluster world.Clu
 		return nil
 	})
 	return cluster, members, err
+}
+
+// versionPatience is short, since a client port may be set up to serve no HTTP.
+const versionPatience = time.Second
+
+// ClusterVersion returns the version that the members have agreed on, such as "3.5.0", or "" if this one does not tell.
+func (c *Client) ClusterVersion(ctx context.Context, clientURL string) string {
+	ctx, cancel := context.WithTimeout(ctx, versionPatience)
+	defer cancel()
+	var versions struct {
+		Cluster string `json:"etcdcluster"`
+	}
+	_ = c.get(ctx, clientURL, "/version", func(_ http.Header, body io.Reader) error { return json.NewDecoder(body).Decode(&versions) })
+	return versions.Cluster
 }
 
 var receivedMetric = regexp.MustCompile(`^etcd_network_peer_received_bytes_total\{From="([0-9a-f]+)"\} (\S+)`)

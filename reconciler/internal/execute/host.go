@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/site"
@@ -62,7 +63,18 @@ func (x Executor) Hold(ctx context.Context, at world.Site, seen world.Host, cont
 }
 
 func (x Executor) start(ctx context.Context, step world.Step) error {
-	return x.onHost(ctx, step.Host, func(s site.Session) error { return launch(ctx, s, step.Host) })
+	if err := x.sameProgram(ctx, step.Host); err != nil {
+		return err
+	}
+	return x.onHost(ctx, step.Host, func(s site.Session) error {
+		// The configuration that failed may be in a crash loop, and have the files at any moment.
+		if step.Host.Launch.Config.Setback != nil {
+			if err := s.Stop(ctx); err != nil {
+				return err
+			}
+		}
+		return launch(ctx, s, step.Host)
+	})
 }
 
 // launch marks first, so that no host ever has data without saying whose it is.
@@ -70,14 +82,36 @@ func launch(ctx context.Context, s site.Session, change *world.HostChange) error
 	if err := s.Mark(ctx, change.Marker); err != nil {
 		return err
 	}
-	return s.Start(ctx, *change.Launch)
+	launch := *change.Launch
+	launch.Config = launch.Config.StartedAt(time.Now().UTC())
+	return s.Start(ctx, launch)
+}
+
+// sameProgram fails unless the binary has the minor version that was planned with. No observation covers one that a member is set back to.
+func (x Executor) sameProgram(ctx context.Context, change *world.HostChange) error {
+	config := change.Launch.Config
+	if config.Binary == "" || config.Version == "" {
+		return nil
+	}
+	switch binary := x.Sites.Binary(ctx, change.Site, config.Binary); {
+	case binary.Unusable != "":
+		return errors.New(binary.Unusable)
+	case world.Minor(binary.Version) != world.Minor(config.Version):
+		return fmt.Errorf("%s was etcd %s, and is %s now", change.Site.Path(config.Binary), config.Version, binary.Version)
+	}
+	return nil
 }
 
 func (x Executor) restart(ctx context.Context, step world.Step) error {
+	if err := x.sameProgram(ctx, step.Host); err != nil {
+		return err
+	}
 	return x.onHost(ctx, step.Host, func(s site.Session) error {
 		// Proved under the host's lock, so that no wait comes between the proof and the stop.
-		if _, err := x.proveWithoutTarget(ctx, step); err != nil {
-			return err
+		if step.Proof != nil {
+			if _, err := x.proveWithoutTarget(ctx, step); err != nil {
+				return err
+			}
 		}
 		if err := s.Stop(ctx); err != nil {
 			return err

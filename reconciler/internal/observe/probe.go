@@ -47,6 +47,9 @@ func askClient(ctx context.Context, client *etcd.Client, url string) world.Clien
 			answer.NotServing = etcd.Explain(err)
 		default:
 			answer.Serving, answer.Revision = true, read.GetHeader().GetRevision()
+			if answer.Leader == answer.Member {
+				answer.ClusterVersion = client.ClusterVersion(ctx, url)
+			}
 			if len(read.Kvs) > 0 {
 				answer.Marker = memory.Marker(read.Kvs[0].Value)
 			}
@@ -84,6 +87,10 @@ func describe(ctx context.Context, e etcd.Endpoint, answer *world.ClientAnswer) 
 	answer.Member, answer.Cluster = world.MemberID(status.GetHeader().GetMemberId()), world.ClusterID(status.GetHeader().GetClusterId())
 	answer.Leader, answer.Version, answer.Applied = world.MemberID(status.Leader), status.Version, status.RaftAppliedIndex
 	answer.DBSize, answer.DBInUse, answer.Quota = status.DbSize, status.DbSizeInUse, status.DbSizeQuota
+	answer.Storage, answer.Downgrade = status.StorageVersion, ""
+	if downgrade := status.GetDowngradeInfo(); downgrade.GetEnabled() {
+		answer.Downgrade = downgrade.GetTargetVersion()
+	}
 	answer.Alarms = alarms(status.Errors)
 	if !status.IsLearner {
 		answer.Members, err = e.Members(ctx)

@@ -63,7 +63,15 @@ func LoadClient(settings schema.Client, stateDir string) (*Client, error) {
 	c.Config = &tls.Config{
 		RootCAs: roots, MinVersion: tls.VersionTLS12,
 		// Presented even if the member names other authorities, so that it says what is wrong with it.
-		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil },
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			// A watcher's connections outlive the certificate that they were first made with.
+			if now := time.Now(); now.Add(time.Minute).After(pair.Leaf.NotAfter) {
+				if renewed, err := c.keyPair(now); err == nil {
+					return &renewed, nil
+				}
+			}
+			return &pair, nil
+		},
 	}
 	return c, nil
 }

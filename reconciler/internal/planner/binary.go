@@ -13,16 +13,11 @@ import (
 const (
 	oldestMinor = 4
 	newestMinor = 7
+	// oldestDowngrade is the oldest that a cluster can be taken back to.
+	oldestDowngrade = 5
 )
 
-// minor is 0 for a version that is unknown or not 3.x.
-func minor(version string) int {
-	var n int
-	if _, err := fmt.Sscanf(version, "3.%d.", &n); err != nil {
-		return 0
-	}
-	return n
-}
+func minor(version string) int { return world.Minor(version) }
 
 // clusterMinor is that of the oldest member, or of the oldest binary in a
 // cluster yet to be founded. It is 0 when unknown.
@@ -66,14 +61,56 @@ func (m *model) binaryProblem(s *seat) *world.Problem {
 	case own < oldestMinor || own > newestMinor:
 		problem.Message = fmt.Sprintf("%s is version %s", program, binary.Version)
 		problem.Remedy = fmt.Sprintf("Set etcd.%s to an etcd from 3.%d to 3.%d.", field, oldestMinor, newestMinor)
-	case cluster != 0 && (own < cluster || own > cluster+1):
+	case cluster != 0 && own < cluster && own != m.downgradeMinor():
+		problem.Message = fmt.Sprintf("%s is version %s, but the cluster is at 3.%d, and no downgrade to that has been prepared", program, binary.Version, cluster)
+		problem.Remedy = fmt.Sprintf("Set etcd.%s to an etcd 3.%d.", field, cluster)
+		if cluster > oldestDowngrade {
+			problem.Remedy += fmt.Sprintf(" To go back, which takes one minor version at a time, first run `etcdctl downgrade enable 3.%d` while every member serves.", cluster-1)
+		}
+	case cluster != 0 && own > cluster+1:
 		problem.Message = fmt.Sprintf("%s is version %s, but the cluster is at 3.%d, and a member may only be at that or the next minor version",
 			program, binary.Version, cluster)
-		problem.Remedy = fmt.Sprintf("Set etcd.%s to an etcd 3.%d.", field, cluster)
+		problem.Remedy = fmt.Sprintf("Set etcd.%s to an etcd 3.%d. To upgrade, set it to a 3.%d, and go on only once every member has that.", field, cluster, cluster+1)
 	default:
 		return nil
 	}
 	return problem
+}
+
+// downgradeMinor is the version that a person has had etcd prepare to go back to, or 0.
+func (m *model) downgradeMinor() int {
+	for _, x := range m.members {
+		if x.answer != nil && x.answer.Downgrade != "" {
+			return minor(x.answer.Downgrade)
+		}
+	}
+	return 0
+}
+
+// versionWait says what etcd has yet to do by itself before the member can have its declared version, or is "".
+func (m *model) versionWait(x *member) string {
+	next, agreed := minor(m.versionOf(x.seat)), 0
+	for _, a := range m.obs.Serving(m.identity.ID) {
+		agreed = max(agreed, minor(a.ClusterVersion))
+	}
+	switch {
+	case !m.changesMinor(x):
+	case agreed != 0 && next > agreed+1:
+		return fmt.Sprintf("for the cluster's version to rise from 3.%d", agreed)
+	case agreed > next || x.answer != nil && minor(x.answer.Storage) > next:
+		return fmt.Sprintf("for etcd to take its data back to version 3.%d", next)
+	}
+	return ""
+}
+
+// changesVersion is changesMinor for a patch release too, which the data does not tell.
+func (m *model) changesVersion(x *member) bool {
+	next := m.versionOf(x.seat)
+	// An image's tag need not be what its etcd calls itself.
+	if x.home.configuredFor(x) && x.home.host.Process.Managed && x.home.host.Config.Version == next {
+		return false
+	}
+	return m.changesMinor(x) || x.Version != "" && next != "" && x.Version != next
 }
 
 func (m *model) versionOf(s *seat) string { return m.obs.Binaries[s.Site.Key()].Version }
@@ -90,17 +127,31 @@ func (m *model) changesMinor(x *member) bool {
 // sideEffects is what a start as declared does besides starting, to be added to its reason.
 func (m *model) sideEffects(x *member) string {
 	var text string
-	if m.changesMinor(x) {
-		text = fmt.Sprintf("; it goes from etcd %s to %s, which cannot be undone once every member has", x.lastVersion(), m.versionOf(x.seat))
+	if m.changesVersion(x) {
+		text = fmt.Sprintf("; it goes from etcd %s to %s", x.lastVersion(), m.versionOf(x.seat))
+	}
+	if m.changesMinor(x) && minor(m.versionOf(x.seat)) > m.clusterMinor() {
+		text += ", which takes a downgrade to undo once every member has"
 	}
 	if !x.home.configuredFor(x) && x.home.site.Runner != schema.RunnerStaticPod {
 		text += "; from then on it has only the settings in the files"
+		if extras := m.extraSettings(x); len(extras) > 0 {
+			text += ", and loses " + strings.Join(extras, ", ")
+		}
 	}
 	return text
 }
 
+// launchProblem returns why the node's etcd cannot be started as declared, or nil.
+func (m *model) launchProblem(s *seat) *world.Problem {
+	if problem := m.binaryProblem(s); problem != nil {
+		return problem
+	}
+	return m.settingsProblem(s, s.Etcd.Settings)
+}
+
 func (m *model) binaryFits(s *seat) bool {
-	problem := m.binaryProblem(s)
+	problem := m.launchProblem(s)
 	if problem != nil {
 		m.report(*problem)
 	}

@@ -153,7 +153,7 @@ func (m *model) warnOfExpiry(node string, c *world.Certificate, path string, iss
 	}
 	if authority := c.TrustedBy(c.Trusts); authority != nil {
 		warn("", "the authority "+authority.Subject, authority.NotAfter,
-			"Renew it with the same key, put it in every caFile, here and on the hosts, and then restart the members one at a time: etcd reads that file only when it starts.")
+			"Renew it with the same key, and put it in every caFile, here and on the hosts. etcd reads that file only when it starts: apply restarts the members that Quorate started, and the others are yours to restart, one at a time.")
 	}
 }
 

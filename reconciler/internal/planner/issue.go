@@ -44,7 +44,7 @@ func (m *model) issueCertificates() {
 // whyIssue is "" for a certificate that can stay.
 func (m *model) whyIssue(u use) string {
 	c, issuer := u.certificate, m.obs.Certificates.Issuer
-	switch left := c.NotAfter.Sub(m.obs.At); {
+	switch renewAt := c.NotAfter.Add(-min(warnBefore, m.cfg.Client.Issuer.ValidFor/3)); {
 	case c.Unreadable:
 		return ""
 	case c.Fault != "":
@@ -54,7 +54,10 @@ func (m *model) whyIssue(u use) string {
 	case len(u.uncovered()) > 0:
 		return fmt.Sprintf("%s does not cover %s", c.Files.CertFile, strings.Join(u.uncovered(), ", "))
 	// No certificate outlasts its authority, so renewing one that ends with it would never end.
-	case left < min(warnBefore, m.cfg.Client.Issuer.ValidFor/3) && c.NotAfter.Before(issuer.NotAfter):
+	case !c.NotAfter.Before(issuer.NotAfter):
+	case renewAt.After(m.obs.At):
+		m.wakeAt(renewAt)
+	default:
 		return fmt.Sprintf("%s is valid only until %s", c.Files.CertFile, c.NotAfter.Format(time.RFC3339))
 	}
 	return ""

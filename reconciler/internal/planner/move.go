@@ -11,17 +11,16 @@ import (
 // moved reports whether the cluster knows a wanted member by other peer URLs than the files do.
 func (x *member) moved() bool { return !slices.Equal(x.PeerURLs, x.seat.Etcd.PeerURLs) }
 
-// move gives one member its new name or addresses. It keeps its ID and its data.
+// move gives one member what the files say of its name, its addresses and how it runs. It keeps its ID and its data.
 func (m *model) move() bool {
-	// What kept one member from restarting may well do the same to the next.
-	if f := m.failure(func(s world.Step) bool { return s.Action == world.EtcdRestart && !s.Join }); f != nil {
-		m.report(m.failed(f))
+	if m.rollStopped() {
 		return false
 	}
+	ready := m.rollIsReady()
 	// Those that are down go first: the others can be restarted only once they are back.
 	for _, condition := range []condition{stopped, running} {
-		for _, x := range m.members {
-			if x.fate == kept && x.condition == condition && !m.joining(x) && m.moveOne(x) {
+		for _, x := range m.inRollOrder() {
+			if x.fate == kept && x.condition == condition && !m.joining(x) && m.moveOne(x, ready) {
 				return true
 			}
 		}
@@ -29,8 +28,20 @@ func (m *model) move() bool {
 	return false
 }
 
-func (m *model) moveOne(x *member) bool {
+func (m *model) moveOne(x *member, rollIsReady bool) bool {
 	changes := m.changesNeedingRestart(x)
+	if retuning := m.retuning(x); len(retuning) > 0 {
+		if !x.moved() && len(changes) == 0 {
+			if !rollIsReady {
+				return false
+			}
+			// A cluster that is about to grow can then be rolled without downtime.
+			if m.restartMeansDowntime() && m.join() {
+				return true
+			}
+		}
+		changes = append(changes, retuning...)
+	}
 	if x.moved() {
 		if other := m.holderOfNewURL(x); other != nil {
 			m.block(world.AddressTaken, x.node, fmt.Sprintf("its new peer URL is that of member %s (%s)", other.ID, other.node),
@@ -164,15 +175,21 @@ func (m *model) updatePeerURLs(x *member) bool {
 }
 
 func (m *model) restart(x *member, changes []string) bool {
+	before := len(m.steps)
+	if m.changesVersion(x) && !x.Learner && m.allows(world.EtcdRestart, x.node) && !m.snapshotFirst("upgrading "+x.node, x.node) {
+		return len(m.steps) > before
+	}
 	config := m.declaredConfig(x)
+	former := m.lastGood(x)
+	if former != nil && !x.Learner {
+		config.Trial = &world.Trial{Former: *former}
+	}
 	step := world.Step{
 		Action: world.EtcdRestart, Lane: world.LaneMembership, Node: x.node, Member: x.ID, Disruptive: true,
-		Reason: "for " + strings.Join(changes, " and ") + m.sideEffects(x), Join: x.Learner,
+		Reason: "for " + strings.Join(changes, " and ") + m.sideEffects(x), Join: x.Learner, Waiting: m.versionWait(x),
 		Host: m.launchAt(x, &world.Launch{Config: config}), Proof: m.proof(x, world.Quorum(len(m.voters()))),
 	}
-	if x.home.host.Process.Managed && x.home.configuredFor(x) {
-		step.Host.Former = x.home.host.Config
-	}
+	step.Host.Former = former
 	// Until a learner has announced itself, its log may not say enough to start from.
 	if x.Learner && x.answer == nil && !x.Started() {
 		step.Waiting = fmt.Sprintf("%s is %s", x.node, m.state(x))
@@ -180,6 +197,8 @@ func (m *model) restart(x *member, changes []string) bool {
 	if m.restartMeansDowntime() && !x.Learner {
 		step.Downtime, step.Proof = true, m.proof(nil, len(m.voters()))
 		step.Reason += fmt.Sprintf("; with %s, the cluster is down meanwhile", world.Count(len(m.voters()), "voter"))
+	} else if m.leads(x) && len(m.retuning(x)) > 0 {
+		step.Reason += "; it leads, and hands that over first"
 	}
 	if !m.add(step) {
 		return false

@@ -18,12 +18,15 @@ func (m *model) startStopped() bool {
 			started = m.start(x, m.nextConfig(x)) || started
 		}
 	}
-	return started
+	return started || m.setBackHung()
 }
 
 // coldStart starts members only if that brings back a quorum. Otherwise their
 // data stays exactly as it is, for whoever recovers from it.
 func (m *model) coldStart() {
+	if m.setBackHung() {
+		return
+	}
 	voters := m.voters()
 	up := filter(voters, func(x *member) bool {
 		return !x.frozen() && (x.condition == running || x.condition == stuck && x.alive)
@@ -44,12 +47,12 @@ func (m *model) coldStart() {
 		case x.fate == kept && !x.moved() && m.canListen(x, m.declaredConfig(x)):
 			starts = append(starts, start{x, m.nextConfig(x)})
 		case x.condition == fresh:
-		case x.fate == kept && !oneMoved && m.holderOfNewURL(x) == nil && m.canListen(x, m.declaredConfig(x)):
+		case x.fate == kept && !oneMoved && !m.startFailed(x) && m.launchProblem(x.seat) == nil && m.holderOfNewURL(x) == nil && m.canListen(x, m.declaredConfig(x)):
 			// A member at a new address still reaches the others, which is
 			// enough for raft. Two such members could not reach each other.
 			oneMoved = true
 			reserves = slices.Insert(reserves, 0, start{x, m.declaredConfig(x)})
-		case known && m.canListen(x, config):
+		case known && !m.startFailed(x) && m.canListen(x, config):
 			reserves = append(reserves, start{x, config})
 		}
 	}
@@ -96,29 +99,16 @@ func (m *model) startable(x *member) bool {
 		return false
 	case m.withheld(world.EtcdStart, x.node) != nil:
 		return m.allows(world.EtcdStart, x.node)
+	case x.fate == kept && x.condition == stopped && !x.Learner && len(m.untried(x)) > 0:
+		// A member that has data is worth starting with a faulty certificate too: it may still vote.
+		return true
 	case m.startFailed(x):
-		m.report(m.failed(m.failure(func(s world.Step) bool { return s.Action == world.EtcdStart && s.Member == x.ID })))
+		m.reportFailedStarts(x)
 		return false
 	case x.condition == fresh && m.content(x.home) != Empty:
 		return false
 	}
-	// A member that has data is worth starting with a faulty certificate too: it may still vote.
 	return x.fate != kept || m.binaryFits(x.seat) && (x.condition == stopped || m.certificatesFit(x.seat))
-}
-
-// setback returns what the member ran with before a restart that failed, or nil.
-func (m *model) setback(x *member) *world.MemberConfig {
-	if f := m.failure(func(s world.Step) bool { return s.Action == world.EtcdRestart && s.Member == x.ID }); f != nil {
-		return f.Step.Host.Former
-	}
-	return nil
-}
-
-func (m *model) nextConfig(x *member) world.MemberConfig {
-	if former := m.setback(x); former != nil {
-		return *former
-	}
-	return m.declaredConfig(x)
 }
 
 func (m *model) canListen(x *member, config world.MemberConfig) bool {
@@ -149,10 +139,17 @@ func (m *model) start(x *member, config world.MemberConfig) bool {
 	switch {
 	case x.fate != kept:
 		reason = "it is not wanted, but there is no quorum without it"
-	case m.setback(x) != nil:
-		reason = "its restart failed, so it is started as it ran before"
+	case x.condition == stopped && !m.isDeclared(x, config):
+		reason = m.whyAsBefore(x) + ", so it is started as it ran before"
 	case x.condition == stopped:
 		reason += m.sideEffects(x)
+		if former := m.lastGood(x); former != nil && !x.Learner && former.Digest() != config.Digest() {
+			config.Trial = &world.Trial{Former: *former}
+		}
+		// This is a repair, so it goes ahead without a snapshot that has failed.
+		if before := len(m.steps); m.quorum && !x.Learner && m.changesVersion(x) && !m.snapshotFirst("upgrading "+x.node, x.node) && len(m.steps) > before {
+			return true
+		}
 	case x.condition == fresh && m.isFounder(x):
 		reason = "as a founding member, at " + urls(config.ClientURLs)
 		launch.Token, launch.Peers = m.op.Token, peers(m.op.Founders, x.ID, config.Name)
@@ -162,9 +159,9 @@ func (m *model) start(x *member, config world.MemberConfig) bool {
 	}
 	config.FirstStart = len(launch.Peers) > 0 && x.home.site.Runner == schema.RunnerStaticPod
 	launch.Config = config
-	if !m.add(world.Step{
+	if !m.addLaunch(world.Step{
 		Action: world.EtcdStart, Lane: world.LaneMembership, Node: x.node, Reason: reason,
-		Member: x.ID, Join: x.Learner, Host: m.launchAt(x, launch), Disruptive: x.fate == kept && m.changesMinor(x),
+		Member: x.ID, Join: x.Learner, Host: m.launchAt(x, launch), Disruptive: x.fate == kept && m.isDeclared(x, config) && m.changesMinor(x),
 	}) {
 		return false
 	}
@@ -173,7 +170,7 @@ func (m *model) start(x *member, config world.MemberConfig) bool {
 }
 
 func (m *model) launchAt(x *member, launch *world.Launch) *world.HostChange {
-	launch.Version = cmp.Or(m.obs.Binaries[x.home.site.Key()].Version, x.Version)
+	launch.Version = cmp.Or(launch.Config.Version, m.obs.Binaries[x.home.site.Key()].Version, x.Version)
 	change := x.home.change()
 	change.Launch, change.Marker = launch, m.identity.HostMarker()
 	return change
@@ -183,9 +180,9 @@ func (m *model) predictRunning(x *member, config world.MemberConfig) {
 	x.condition, x.alive, x.serving, x.foreseen = running, true, !x.Learner, true
 	x.Name, x.ClientURLs = config.Name, config.ClientURLs
 	x.answer = &world.ClientAnswer{URL: config.ClientURLs[0]}
-	x.Version = cmp.Or(m.obs.Binaries[x.home.site.Key()].Version, x.Version)
+	x.Version = cmp.Or(config.Version, x.Version)
 	host := &x.home.host
-	host.Process, host.Config, host.Setup = world.Process{Running: true, Managed: true}, &config, nil
+	host.Process, host.Config, host.Setup, host.Edited = world.Process{Running: true, Managed: true}, &config, nil, nil
 	host.Disk.State, host.Disk.Member, host.Disk.Cluster = world.DiskIntact, x.ID, m.identity.ID
 }
 
@@ -209,25 +206,31 @@ func (m *model) entries() []world.Member {
 	entries := make([]world.Member, len(m.members))
 	for i, x := range m.members {
 		entries[i] = x.Member
+		entries[i].Proven = m.proven(x)
 	}
 	return entries
 }
 
 func (m *model) declaredConfig(x *member) world.MemberConfig {
 	e := x.seat.Etcd
-	return world.MemberConfig{
+	config := world.MemberConfig{
 		Member: x.ID, Cluster: m.identity.ID, Binary: e.Binary, Name: e.Name,
 		PeerURLs: e.PeerURLs, ClientURLs: e.ClientURLs, ListenPeerURLs: e.ListenPeerURLs, ListenClientURLs: e.ListenClientURLs,
 		MetricsURL: e.MetricsURL, Settings: e.Settings, TLS: x.seat.Site.TLS, Image: e.Image, Probe: (*world.Probe)(e.Probe),
+		Version: m.versionOf(x.seat),
 	}
+	if p := x.seat.place; p != nil {
+		config.Authorities = p.certificates.Authorities()
+	}
+	return config
 }
 
 // formerConfig runs the member at the addresses that the others know it by.
 func (m *model) formerConfig(x *member) (world.MemberConfig, bool) {
 	if x.home.configuredFor(x) && slices.Equal(x.home.host.Config.PeerURLs, x.PeerURLs) {
-		return *x.home.host.Config, true
+		return m.runnable(x, *x.home.host.Config), true
 	}
-	if x.seat == nil || !x.Started() {
+	if x.seat == nil || !x.Started() || x.fate == kept && m.launchProblem(x.seat) != nil {
 		return world.MemberConfig{}, false
 	}
 	config := m.declaredConfig(x)

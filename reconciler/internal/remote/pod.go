@@ -102,6 +102,7 @@ func (staticPod) judge(v *view) {
 	unedited := live && launch != nil && v.records.Config != nil && launch.Manifest == digest(d.content)
 	if v.user != nil {
 		v.host.Setup = withPod(v.host.Setup, pod.Setup)
+		v.host.Edited = edited(v.host.Setup, &pod.Setup)
 		found.Managed = unedited && v.user.contained() && agrees(v.host.Setup.Flags, launch.Flags)
 		return
 	}

@@ -177,13 +177,13 @@ func (d Driver) Binary(ctx context.Context, site world.Site, binary string) worl
 	if time.Since(known.asked) < binaryLifetime {
 		return known.binary
 	}
-	var version string
+	var found world.Binary
 	switch site.Runner {
 	case schema.RunnerExternal:
 	case schema.RunnerStaticPod:
-		version, err = d.imageVersion(ctx, p, binary)
+		found.Version, err = d.imageVersion(ctx, p, binary)
 	default:
-		_, version, err = d.program(ctx, p, binary)
+		_, found, err = d.program(ctx, p, binary)
 	}
 	// A failure is not kept, so that mending it shows at once.
 	if err != nil {
@@ -191,22 +191,23 @@ func (d Driver) Binary(ctx context.Context, site world.Site, binary string) worl
 	}
 	m.Lock()
 	defer m.Unlock()
-	m.binaries[binary] = knownBinary{world.Binary{Version: version}, time.Now()}
-	return world.Binary{Version: version}
+	m.binaries[binary] = knownBinary{found, time.Now()}
+	return found
 }
 
-// program returns the absolute path of an etcd on the host, and its version.
-func (d Driver) program(ctx context.Context, p place, binary string) (name, version string, err error) {
+// program returns the absolute path of an etcd on the host, and what it says of itself.
+func (d Driver) program(ctx context.Context, p place, binary string) (name string, found world.Binary, err error) {
 	if binary == builtinBinary {
-		return "", "", errors.New("the builtin etcd runs only as a local process; set `binary` to an etcd on the host")
+		return "", found, errors.New("the builtin etcd runs only as a local process; set `binary` to an etcd on the host")
 	}
 	s, err := d.survey(ctx, p, script{call("version", binary)}, nil)
 	if err != nil {
-		return "", "", err
+		return "", found, err
 	}
 	if name = s.text("program", ""); !path.IsAbs(name) {
-		return "", "", fmt.Errorf("cannot run etcd: there is no program %s; install etcd there, or correct `binary`", p.Path(binary))
+		return "", found, fmt.Errorf("cannot run etcd: there is no program %s; install etcd there, or correct `binary`", p.Path(binary))
 	}
-	version, err = runner.VersionIn(p.Path(name), []byte(s.text("version", "")))
-	return name, version, err
+	found.Flags = runner.FlagsIn([]byte(s.text("help", "")))
+	found.Version, err = runner.VersionIn(p.Path(name), []byte(s.text("version", "")))
+	return name, found, err
 }

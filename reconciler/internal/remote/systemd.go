@@ -99,7 +99,7 @@ func (s *survey) isOurs(file string) bool { return strings.HasPrefix(s.text("fil
 func journalCommand(unit string) string { return "journalctl -u " + world.ShellWord(unit) }
 
 func (systemd) calls(p place) (before, after script) {
-	return script{"all=1", call("unit", p.Unit), call("file", p.EnvFile), call("file", p.dropIn())}, script{call("journal", p.Unit)}
+	return script{"all=1", call("unit", p.Unit), call("file", p.EnvFile), call("file", p.dropIn()), call("drop_ins", path.Dir(p.dropIn()))}, script{call("journal", p.Unit)}
 }
 
 func (systemd) owner(v *view) script { return script{call("owner_of_unit", v.Unit)} }
@@ -144,9 +144,13 @@ func (systemd) judge(v *view) {
 	if u.exists() && (own || v.user == nil) {
 		found.Log = journalCommand(v.Unit)
 	}
+	overrides := v.overrides()
 	switch {
 	case v.user != nil:
 		found.Managed = own && v.launchedWith(v.host.Setup)
+		if own {
+			v.host.Edited = edited(v.host.Setup, overridden(configured, overrides))
+		}
 	case u.idle() || u.waitingToRestart() || u.has("NRestarts"):
 		// In a crash loop, only a process that has got as far as its files counts.
 		found.Returning = !u.idle()
@@ -267,6 +271,7 @@ func (systemd) start(ctx context.Context, s *Session, v *view, launch world.Laun
 	}
 	orders.rewrite(env, append([]byte(v.header()), alwaysText...))
 	orders.feed(dropIn, "write", v.dropIn(), "644")
+	v.disarm(&orders, record.Flags)
 	if !u.written() {
 		orders.feed([]byte(header+v.Unit+". The command is in a drop-in.\n"+unitText), "write", v.unitFile(), "644")
 	}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/quorate/quorate/reconciler/internal/host"
+	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
 )
 
@@ -145,46 +147,75 @@ var versions = struct {
 }{byProgram: map[Program]knownVersion{}}
 
 type knownVersion struct {
-	file    host.Stamp
-	version string
+	file   host.Stamp
+	binary world.Binary
 }
 
 // Version asks the program which etcd it is, such as "3.6.17".
 func (p Program) Version(ctx context.Context) (string, error) {
+	binary, err := p.Describe(ctx)
+	return binary.Version, err
+}
+
+func (p Program) ask(ctx context.Context, args ...string) ([]byte, error) {
+	command := p.command(args...)
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", environment(), time.Second
+	return cmd.CombinedOutput()
+}
+
+// Describe asks the program for its version and its flags.
+func (p Program) Describe(ctx context.Context) (world.Binary, error) {
 	began := time.Now()
 	stamp, err := host.StampOf(p.path)
 	if err != nil {
-		return "", fmt.Errorf("cannot run etcd: %w; install it there, or correct `binary`", err)
+		return world.Binary{}, fmt.Errorf("cannot run etcd: %w; install it there, or correct `binary`", err)
 	}
 	versions.Lock()
 	known := versions.byProgram[p]
 	versions.Unlock()
 	if known.file == stamp {
-		return known.version, nil
+		return known.binary, nil
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, versionTimeout)
 	defer cancel()
-	command := p.command("--version")
-	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", environment(), time.Second
-	output, err := cmd.CombinedOutput()
+	output, err := p.ask(ctx, "--version")
 	switch {
 	case err != nil && ctx.Err() != nil:
-		return "", fmt.Errorf("%s --version did not answer: %w; check that it is etcd", p.path, ctx.Err())
+		return world.Binary{}, fmt.Errorf("%s --version did not answer: %w; check that it is etcd", p.path, ctx.Err())
 	case err != nil:
-		return "", fmt.Errorf("%s --version failed: %w, saying %q; check that it is an etcd built for this host", p.path, err, OneLine(string(output)))
+		return world.Binary{}, fmt.Errorf("%s --version failed: %w, saying %q; check that it is an etcd built for this host", p.path, err, OneLine(string(output)))
 	}
 	version, err := VersionIn(p.path, output)
 	if err != nil {
-		return "", err
+		return world.Binary{}, err
 	}
-	if stamp.Settled(began) {
+	// --version comes first for a wrapper that takes anything else for a start. Old releases end their help with a failure.
+	help, _ := p.ask(ctx, "--version", "--help")
+	binary := world.Binary{Version: version, Flags: FlagsIn(help)}
+	if stamp.Settled(began) && ctx.Err() == nil {
 		versions.Lock()
 		defer versions.Unlock()
-		versions.byProgram[p] = knownVersion{stamp, version}
+		versions.byProgram[p] = knownVersion{stamp, binary}
 	}
-	return version, nil
+	return binary, nil
+}
+
+var helpLine = regexp.MustCompile(`(?m)^\s+--([a-z0-9-]+)`)
+
+// FlagsIn returns world.Binary.Flags for what a program printed for --help.
+func FlagsIn(help []byte) string {
+	var names []string
+	for _, match := range helpLine.FindAllSubmatch(help, -1) {
+		names = append(names, string(match[1]))
+	}
+	// A wrapper may have a help of its own.
+	if !slices.Contains(names, "heartbeat-interval") {
+		return ""
+	}
+	slices.Sort(names)
+	return strings.Join(slices.Compact(names), " ")
 }
 
 // VersionIn returns the version in what the program at path printed for --version.

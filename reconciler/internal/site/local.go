@@ -76,6 +76,9 @@ func look(process runner.Process, tls world.TLS) world.Host {
 	if found.Config != nil && !found.Process.Running && found.Process.Log != "" {
 		found.Process.LastWords = process.LastWords()
 	}
+	if found.Process.PID != 0 && !found.Process.Managed {
+		found.Setup = runner.SetupOf(found.Process.PID)
+	}
 	found.Quarantined = process.Dir.Quarantined()
 	found.TLSFiles = host.ReadTLS(tls)
 	return found
@@ -91,11 +94,11 @@ func (l Local) Binary(ctx context.Context, site world.Site, binary string) world
 		if err != nil {
 			return world.Binary{Unusable: err.Error()}
 		}
-		version, err := program.Version(ctx)
+		described, err := program.Describe(ctx)
 		if err != nil {
 			return world.Binary{Unusable: err.Error()}
 		}
-		return world.Binary{Version: version}
+		return described
 	})
 	if err != nil {
 		return world.Binary{Unusable: fmt.Sprintf("%s --version did not answer: %v; check that it is etcd, and that its file system responds", binary, err)}

@@ -24,6 +24,8 @@ type Host struct {
 	// Setup is how the site's etcd runs, or would if its unit or manifest were
 	// started, whoever wrote that. It is nil when there is none, or it cannot be told.
 	Setup *Setup `json:"setup,omitempty"`
+	// Edited names the flags that the unit or manifest would start etcd with otherwise than it runs now, sorted.
+	Edited []string `json:"edited,omitempty"`
 	// Armed is true when the site's own unit or manifest has etcd settings that Session.Clear would put out of use.
 	Armed bool `json:"armed,omitempty"`
 	// TLSFiles has an entry for each path in the site's TLS.
@@ -162,6 +164,12 @@ type MemberConfig struct {
 	// FirstStart is true while a manifest has what only a first start may have. A pod
 	// cannot be given that apart from its configuration, so it takes a restart to be rid of it.
 	FirstStart bool `json:"firstStart,omitempty"`
+	// Version is what the program said of itself, and Authorities a digest of the CA files, at the start. Either may be unknown.
+	Version     string `json:"version,omitempty"`
+	Authorities string `json:"authorities,omitempty"`
+	// Trial is set if this took the place of a configuration that worked, and Setback if it was put back after one that did not.
+	Trial   *Trial   `json:"trial,omitempty"`
+	Setback *Setback `json:"setback,omitempty"`
 }
 
 // Launch is one start of etcd. Only Config outlasts it.
@@ -188,4 +196,6 @@ type Binary struct {
 	Unusable string `json:"unusable,omitempty"`
 	// Version is such as "3.6.17", and empty for an image whose name does not tell.
 	Version string `json:"version,omitempty"`
+	// Flags are the names in its help, with spaces between, which keeps an observation short. It is empty if they are not known.
+	Flags string `json:"flags,omitempty"`
 }

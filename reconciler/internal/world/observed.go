@@ -40,6 +40,8 @@ type Member struct {
 	Learner    bool     `json:"learner,omitempty"`
 	// Version is known only in memory, where it is the last one that the member reported.
 	Version string `json:"version,omitempty"`
+	// Proven is known only in memory too. It is the beginning of the last Trial in which the member was seen to serve.
+	Proven time.Time `json:"proven,omitzero"`
 }
 
 // Started reports whether the member has ever run. It says nothing of now.
@@ -60,6 +62,11 @@ type ClientAnswer struct {
 	Version string    `json:"version,omitempty"`
 	Applied uint64    `json:"appliedIndex,omitempty"`
 	Alarms  []string  `json:"alarms,omitempty"`
+	// ClusterVersion is asked of the leader alone. Storage is the version of the member's
+	// data, and Downgrade the one that the cluster is being taken back to; etcd tells those from 3.6 on.
+	ClusterVersion string `json:"clusterVersion,omitempty"`
+	Storage        string `json:"storageVersion,omitempty"`
+	Downgrade      string `json:"downgradeTo,omitempty"`
 	// DBSize is that of its database file, in bytes, and DBInUse the part that a defragmentation keeps. Quota is 0 before etcd 3.6.
 	DBSize  int64 `json:"dbSize,omitempty"`
 	DBInUse int64 `json:"dbInUse,omitempty"`

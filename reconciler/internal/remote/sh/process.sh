@@ -140,6 +140,13 @@ $variables
 EOT
 }
 
+# drop_ins FOLDER also shows those that systemd has yet to load.
+drop_ins() {
+	for drop_in in "$1"/*.conf; do
+		if [ -f "$drop_in" ]; then file "$drop_in"; fi
+	done
+}
+
 journal() {
 	[ -n "${ran-}" ] && [ -z "$held" ] || return 0
 	part log ''

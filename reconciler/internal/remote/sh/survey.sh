@@ -214,6 +214,9 @@ version() {
 	part version ''
 	if has timeout; then set -- timeout 15; else set --; fi
 	"$@" env -i PATH="$PATH" ETCD_UNSUPPORTED_ARCH="${ETCD_UNSUPPORTED_ARCH-}" "$program" --version 2>&1 | head -c 4096
+	part help ''
+	"$@" env -i PATH="$PATH" ETCD_UNSUPPORTED_ARCH="${ETCD_UNSUPPORTED_ARCH-}" "$program" --version --help 2>&1 |
+		awk '$1 ~ /^--/ { print " " $1 }'
 }
 
 addresses() {
