@@ -44,7 +44,7 @@ func TestAnEtcdWithoutLearners(t *testing.T) {
 			members := l.status(report.Healthy).Members
 			leader := members[slices.IndexFunc(members, func(m report.Member) bool { return m.Leader })]
 			l.retire(leader.Node)
-			l.converge(append([]string{"subnet.release " + leader.Node}, leaves(leader.Node)...)...)
+			l.converge(append([]string{"subnet.release " + leader.Node}, leavesAlive(leader.Node)...)...)
 			l.quarantined(leader.Node, leader.ID)
 		})
 	}

@@ -79,7 +79,7 @@ func TestHostsSetUpFromDebiansPackageAreImported(t *testing.T) {
 	l.extra = fmt.Sprintf("nodes: h3: state: \"absent\"\nnodes: h4: {address: %q, role: \"etcd\"}", l.declare("h4").address)
 	l.blocked("certificate-missing", "h4")
 	a.equipHost(l.host("h4"))
-	l.converge(slices.Concat(joins("h4"), leaves("h3"))...)
+	l.converge(slices.Concat(joins("h4"), leavesAlive("h3"))...)
 	l.same("processes", mainPIDs(), before)
 	l.shows("h4", "the hand-tuned setting is in force", `tr '\0' '\n' </proc/$(systemctl show --value -p MainPID etcd)/environ | grep -x ETCD_ELECTION_TIMEOUT=1200`)
 	l.shows("h3", "none of its settings is active", `! grep -qs '^ETCD_' /etc/default/etcd && `+noEtcdRuns)

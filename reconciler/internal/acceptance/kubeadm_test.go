@@ -58,10 +58,10 @@ func TestHostsOfKubeadmHaveAControlPlaneNodeReplaced(t *testing.T) {
 	t.Log("the old node stays until kubeadm has joined the new one")
 	l.retire("h3")
 	l.extra = fmt.Sprintf("nodes: h3: state: \"absent\"\nnodes: h4: {address: %q, role: \"etcd\"}", l.declare("h4").address)
-	l.same("steps", planned(l.plan()), append([]string{"member.await h4"}, leaves("h3")...))
+	l.same("steps", planned(l.plan()), append([]string{"member.await h4"}, leavesAlive("h3")...))
 	apply := l.applyUntil(report.Waiting, "member.await h4")
 	l.kubeadmJoin("h4", "h1", "h2", "h3")
-	if out := apply.wait(); out.exit != 0 || strings.Count(out.stdout, `"result":"done"`) != 3 {
+	if out := apply.wait(); out.exit != 0 || strings.Count(out.stdout, `"result":"done"`) != 4 {
 		t.Fatalf("exit %d:\n%s", out.exit, out)
 	}
 	l.settled()
@@ -102,7 +102,7 @@ func TestHostsRunStaticPodsThatQuorateWrites(t *testing.T) {
 
 	l.retire("h3")
 	l.declare("h4")
-	l.converge(slices.Concat(issues("h4"), []string{"member.add h4", "etcd.start h4", "etcd.restart h4", "member.promote h4"}, leaves("h3"))...)
+	l.converge(slices.Concat(issues("h4"), []string{"member.add h4", "etcd.start h4", "etcd.restart h4", "member.promote h4"}, leavesAlive("h3"))...)
 
 	t.Log("someone's probe of the whole cluster is warned of, and replaced without harm to their other edits")
 	l.outOfLead("h2")

@@ -173,7 +173,7 @@ func TestADowngradeRollsOnlyWhileMixedOrPrepared(t *testing.T) {
 }
 
 // upgrading puts before the steps what precedes every change of version.
-func upgrading(steps ...string) []string { return steps }
+func upgrading(steps ...string) []string { return append([]string{snapshotStep}, steps...) }
 
 // wrapper is an etcd that first runs a line of shell, unless it is only asked about itself.
 func (l *lab) wrapper(name, line string) string {

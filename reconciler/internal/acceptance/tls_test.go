@@ -168,7 +168,7 @@ func TestTheIssuerKeepsAClusterEncrypted(t *testing.T) {
 	t.Log("a replacement, and a new address")
 	l.retire("cp3")
 	l.member("cp4")
-	l.converge(slices.Concat(issues("cp4"), joins("cp4"), leaves("cp3"))...)
+	l.converge(slices.Concat(issues("cp4"), joins("cp4"), leavesAlive("cp3"))...)
 	if exists(issued("cp3", "peer.key")) {
 		t.Fatal("the retired host keeps its key in use")
 	}
@@ -329,7 +329,7 @@ func TestAuthentication(t *testing.T) {
 			l.lead("cp1")
 			l.retire("cp1")
 			l.member("cp4")
-			l.converge(slices.Concat(joins("cp4"), leaves("cp1"))...)
+			l.converge(slices.Concat(joins("cp4"), leavesAlive("cp1"))...)
 			l.keepsSecret(password)
 
 			t.Log("without a quorum there is no login, and the survivor is still alive")

@@ -84,8 +84,8 @@ func (m *model) lastGood(x *member) *world.MemberConfig {
 	if f := m.failure(func(s world.Step) bool { return s.Member == x.ID && triedNew(s) }); f != nil {
 		return new(m.runnable(x, f.Step.Host.Launch.Config.Trial.Former))
 	}
-	if trial := m.openTrial(x); trial != nil {
-		return new(m.runnable(x, trial.Former))
+	if m.openTrial(x) != nil {
+		return new(m.runnable(x, x.home.host.Former()))
 	}
 	config := m.current(x)
 	if config == nil || !x.Started() || config.Binary == "" && x.seat.Site.Runner != schema.RunnerStaticPod {

@@ -83,7 +83,11 @@ func (s *sim) live(history ...event) run {
 		case e.verb == "crash":
 			s.checkPure()
 			s.apply(e.to)
-		case slices.Contains(edits, e.verb):
+		case e.verb == "watch":
+			s.unattended = true
+			s.apply(noCrash)
+			s.unattended = false
+		case slices.Contains(edits, e.verb), slices.Contains(rollEdits, e.verb):
 			s.edit(e)
 		default:
 			s.strike(e)
@@ -96,7 +100,8 @@ func (s *sim) live(history ...event) run {
 
 // edit changes the files, unless they would then not load.
 func (s *sim) edit(e event) {
-	f := files{nodes: slices.Clone(s.files.nodes), prune: s.files.prune}
+	f := s.files
+	f.nodes = slices.Clone(f.nodes)
 	i, to := e.at%len(f.nodes), max(e.to, 1)
 	n := &f.nodes[i]
 	unused := 1
@@ -123,6 +128,12 @@ func (s *sim) edit(e event) {
 		n.releases = foreignCluster
 	case "prune":
 		f.prune = !f.prune
+	case "tune":
+		f.tuning = e.to
+	case "upgrade":
+		f.newer = e.to % 3
+	case "maintenance":
+		n.resting = !n.resting
 	}
 	if f.valid() {
 		s.files = f

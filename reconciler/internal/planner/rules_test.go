@@ -3,8 +3,11 @@ package planner_test
 import (
 	"bytes"
 	"encoding/json"
+	"maps"
 	"reflect"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
@@ -15,6 +18,12 @@ func (s *sim) doSafely(step world.Step) (refusal string) {
 	mustServe := c != nil && s.quorate(c) && !step.Downtime
 	if step.Action == world.ClusterBootstrap {
 		s.checkBootstrap()
+	}
+	if s.unattended && mustNotWatch(step, c != nil && s.quorate(c)) {
+		s.t.Fatalf("a watcher takes the step %s %s", step.Action, step.Node)
+	}
+	if slices.ContainsFunc(s.files.nodes, func(n node) bool { return n.resting && !n.retired && nameOf(n.name) == step.Node }) {
+		s.t.Fatalf("%s %s touches a node in maintenance", step.Action, step.Node)
 	}
 	if step.Host != nil {
 		h := s.machine(step.Host.Site.DataDir)
@@ -32,6 +41,10 @@ func (s *sim) doSafely(step world.Step) (refusal string) {
 		s.t.Fatalf("%s %s costs the quorum", step.Action, step.Node)
 	}
 	return refusal
+}
+
+func mustNotWatch(step world.Step, serves bool) bool {
+	return step.Action == world.ClusterBootstrap || step.Downtime && serves
 }
 
 func (s *sim) checkBootstrap() {
@@ -62,6 +75,16 @@ func (s *sim) checkHostStep(step world.Step, h *machine) {
 
 func (s *sim) checkLaunch(step world.Step, h *machine) {
 	id, c := step.Member, s.clusters[step.Cluster]
+	config := step.Host.Launch.Config
+	if config.Settings["max-walls"] != "" {
+		s.t.Fatalf("%s is started with a mistyped setting", step.Node)
+	}
+	for _, other := range s.machines {
+		if other.awake() && other.etcd.ready && other.etcd.Cluster == step.Cluster && c.member(other.etcd.Member) != nil && s.quorate(c) &&
+			world.Minor(config.Binary) > world.Minor(other.etcd.Binary)+1 {
+			s.t.Fatalf("%s is started as %s beside a member at %s", step.Node, config.Binary, other.etcd.Binary)
+		}
+	}
 	switch {
 	case h.disk.State == world.DiskEmpty:
 		if c != nil && c.logged[id] > 0 && !s.untraceable(id) {
@@ -126,7 +149,13 @@ func (s *sim) converge() run {
 		if len(r.failed) > 0 {
 			s.t.Fatalf("%s %s was bound to fail: %s", r.failed[0].Step.Action, r.failed[0].Step.Node, r.failed[0].Cause)
 		}
-		if !reflect.DeepEqual(byLane(r.forecast.Steps), byLane(r.done)) {
+		forecast, done := byLane(r.forecast.Steps), byLane(r.done)
+		// The leader is retuned last, and no forecast can tell whom a cold start elects.
+		if !r.forecast.View.Quorum && slices.ContainsFunc(r.done, func(s world.Step) bool { return strings.Contains(s.Reason, "for etcd.") }) {
+			slices.Sort(forecast[string(world.LaneMembership)])
+			slices.Sort(done[string(world.LaneMembership)])
+		}
+		if !reflect.DeepEqual(forecast, done) {
 			s.t.Fatalf("the forecast was %q, but these were done: %q", summary(r.forecast.Steps), summary(r.done))
 		}
 	}
@@ -140,7 +169,8 @@ func (s *sim) converge() run {
 		s.checkMatchesFiles()
 	}
 	// A step that failed is rightly tried again by the next run.
-	if len(r.last.Blocked) == 0 || len(r.failed) == 0 {
+	stopped := slices.ContainsFunc(r.last.Blocked, func(p world.Problem) bool { return p.Code == world.RollStopped })
+	if len(r.last.Blocked) == 0 || len(r.failed) == 0 && !stopped {
 		cfg := s.files.config()
 		if again := s.plan(cfg, s.observe(cfg), s.options()); len(again.Steps) > 0 {
 			s.t.Fatalf("a second plan has steps: %q", summary(again.Steps))
@@ -167,7 +197,7 @@ func (s *sim) informed() bool {
 	c := s.clusters[obs.Memory.Cluster.ID]
 	return c == nil || len(obs.Serving(c.id)) > 0 || len(c.members) == len(obs.Memory.Roster) &&
 		!slices.ContainsFunc(obs.Memory.Roster, func(x world.Member) bool {
-			x.Version = ""
+			x.Version, x.Proven = "", time.Time{}
 			return !reflect.DeepEqual(&x, c.member(x.ID))
 		})
 }
@@ -200,6 +230,9 @@ func (s *sim) checkMatchesFiles() {
 		x := c.member(h.disk.Member)
 		if x == nil || !a.Serving || a.Member != x.ID || x.Name != seat.Etcd.Name || !slices.Equal(x.PeerURLs, seat.Etcd.PeerURLs) {
 			s.t.Fatalf("nothing is blocked, but %s does not serve as declared: member %+v, disk %+v", seat.Node, x, h.disk)
+		}
+		if h.disk.State == world.DiskIntact && (h.etcd.Binary != seat.Etcd.Binary || !maps.Equal(h.etcd.Settings, seat.Etcd.Settings)) {
+			s.t.Fatalf("nothing is blocked, but %s runs as %+v", seat.Node, h.etcd.MemberConfig)
 		}
 	}
 	if len(c.members) != wanted {

@@ -25,6 +25,9 @@ type sim struct {
 	clusters map[world.ClusterID]*cluster
 	memory   world.Memory
 	serial   uint64
+	ticks    int64
+	// unattended has a watcher plan in place of apply.
+	unattended bool
 
 	// seen is the observation that the current round acts on.
 	seen *world.Observed
@@ -75,7 +78,11 @@ func (s *sim) plan(cfg *schema.Config, obs *world.Observed, opts planner.Options
 
 func (s *sim) options() planner.Options {
 	s.serial++
-	return planner.Options{Nonce: fmt.Sprint(s.serial), Token: fmt.Sprint(s.serial)}
+	opts := planner.Options{Nonce: fmt.Sprint(s.serial), Token: fmt.Sprint(s.serial), Began: s.now()}
+	if s.unattended {
+		opts.Unattended = &planner.Unattended{}
+	}
+	return opts
 }
 
 // apply works in rounds, as the loop does, and crashes when it is about to do more than that many steps.

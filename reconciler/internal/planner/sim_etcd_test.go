@@ -12,6 +12,7 @@ import (
 type cluster struct {
 	id      world.ClusterID
 	members []world.Member
+	leader  world.MemberID
 	index   uint64
 	mirror  *world.Memory
 	// logged is the most log that each member has ever had.
@@ -57,7 +58,9 @@ func (h *machine) write(c world.ClusterID, x world.MemberID, index uint64) {
 	h.disk = world.Disk{State: world.DiskIntact, Cluster: c, Member: x, LastIndex: index, Mount: h.disk.Mount}
 }
 
-func (h *machine) awake() bool { return h.etcd != nil && !h.etcd.frozen }
+func (h *machine) awake() bool {
+	return h.etcd != nil && !h.etcd.frozen && !tuned(h.etcd.MemberConfig, hangs)
+}
 
 func (s *sim) machine(dir string) *machine {
 	if s.machines[dir] == nil {
@@ -122,6 +125,10 @@ func (s *sim) settle() {
 			x.Name, x.ClientURLs = h.etcd.Name, h.etcd.ClientURLs
 			followers = append(followers, h)
 		}
+		votes := func(h *machine) bool { return !c.member(h.etcd.Member).Learner }
+		if !slices.ContainsFunc(followers, func(h *machine) bool { return h.etcd.Member == c.leader }) {
+			c.leader = followers[slices.IndexFunc(followers, votes)].etcd.Member
+		}
 		members := slices.Clone(c.members)
 		for _, h := range followers {
 			h.etcd.ready, h.etcd.members, h.etcd.applied = true, members, c.index
@@ -135,8 +142,12 @@ func (s *sim) settle() {
 
 // launch starts etcd, which may exit at once.
 func (s *sim) launch(h *machine, launch *world.Launch) {
-	config := launch.Config
+	config := launch.Config.StartedAt(s.now())
 	h.config, h.lastWords = &config, ""
+	if s.surprised = s.surprised || tuned(config, exits) || tuned(config, hangs); tuned(config, exits) {
+		h.lastWords = "it cannot run so"
+		return
+	}
 	for _, other := range s.machines {
 		if other.etcd != nil && world.Overlap(other.etcd.PeerURLs, config.PeerURLs) {
 			h.lastWords = "address already in use"

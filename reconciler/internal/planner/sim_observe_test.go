@@ -3,20 +3,24 @@ package planner_test
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
 )
 
-const (
-	stateDir    = "/state"
-	etcdVersion = "3.6.17"
-)
+const stateDir = "/state"
+
+// now passes a little at each look, and by more than a join may take.
+func (s *sim) now() time.Time {
+	s.ticks++
+	return time.Unix(2*s.ticks, 0).UTC()
+}
 
 // observe sees what the real observer would: only the URLs and sites that the files, the memory or an answer lead to.
 func (s *sim) observe(cfg *schema.Config) *world.Observed {
 	obs := &world.Observed{
-		StateDir: stateDir, Memory: s.memory,
+		At: s.now(), StateDir: stateDir, Memory: s.memory,
 		Hosts: map[world.SiteKey]world.Host{}, Binaries: map[world.SiteKey]world.Binary{},
 	}
 	s.takeCensus(cfg, obs)
@@ -32,7 +36,7 @@ func (s *sim) observe(cfg *schema.Config) *world.Observed {
 	}
 	for _, seat := range seats {
 		if seat.Wanted {
-			obs.Binaries[seat.Site.Key()] = world.Binary{Version: etcdVersion}
+			obs.Binaries[seat.Site.Key()] = world.Binary{Version: seat.Etcd.Binary, Flags: "heartbeat-interval max-wals"}
 		}
 	}
 	return obs
@@ -52,7 +56,7 @@ func (h *machine) inspect() world.Host {
 func (s *sim) takeCensus(cfg *schema.Config, obs *world.Observed) {
 	var queue []world.Member
 	for _, n := range cfg.Nodes {
-		if n.Role == schema.RoleEtcd && (n.State == schema.StatePresent || s.memory.Cluster == nil) {
+		if n.Role == schema.RoleEtcd && (n.State != schema.StateAbsent || s.memory.Cluster == nil) {
 			queue = append(queue, world.Member{ClientURLs: n.Etcd.ClientURLs, PeerURLs: n.Etcd.PeerURLs})
 		}
 	}
@@ -101,7 +105,7 @@ func (s *sim) askClient(url string) world.ClientAnswer {
 		return world.ClientAnswer{URL: url, Silent: "no answer"}
 	}
 	c := s.clusters[p.Cluster]
-	a := world.ClientAnswer{URL: url, Member: p.Member, Cluster: p.Cluster, Version: etcdVersion, Applied: p.applied}
+	a := world.ClientAnswer{URL: url, Member: p.Member, Cluster: p.Cluster, Version: p.Binary, Applied: p.applied, Leader: c.leader}
 	switch {
 	case slices.ContainsFunc(p.members, func(x world.Member) bool { return x.ID == p.Member && x.Learner }):
 		a.NotServing = "it is a learner"

@@ -93,9 +93,9 @@ func (p place) judge(s *survey) (*view, error) {
 		return nil, &recordsError{err}
 	}
 	v := &view{place: p, survey: s, records: records, host: world.Host{
-		Machine: s.text("machine", ""), Fence: records.Fence, Marker: records.Marker, Control: records.Control, Config: records.Config,
+		Machine: s.text("machine", ""), Fence: records.Fence, Marker: records.Marker, Control: records.Control,
 		Quarantined: p.on(s).Quarantined(), TLSFiles: s.tlsFiles(p.TLS),
-	}}
+	}.WithConfig(records.Config)}
 	v.findUser()
 	supervisors[p.Runner].judge(v)
 	v.host.Disk = p.judgeDisk(s, v.host.Process.Running || v.obstacle != nil)

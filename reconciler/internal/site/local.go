@@ -64,7 +64,7 @@ func look(process runner.Process, tls world.TLS) world.Host {
 	if err != nil {
 		return world.Host{Unreachable: err.Error()}
 	}
-	found := world.Host{Fence: records.Fence, Marker: records.Marker, Control: records.Control, Config: records.Config, Process: process.Probe()}
+	found := world.Host{Fence: records.Fence, Marker: records.Marker, Control: records.Control, Process: process.Probe()}.WithConfig(records.Config)
 	found.Disk = process.Dir.Inspect(found.Process.Running)
 	if !found.Process.Running && found.Disk.State != world.DiskEmpty {
 		// An etcd that started meanwhile was writing to what was judged as being at rest.

@@ -19,6 +19,8 @@ type Host struct {
 	Process Process  `json:"process"`
 	// Config is what Quorate last started etcd with, and nil when it has not or has cleared that.
 	Config *MemberConfig `json:"config,omitempty"`
+	// FormerSecrets are the values that are hidden in the settings of Config's Trial.
+	FormerSecrets map[string]string `json:"-"`
 	// Quarantined lists the absolute paths of the data that was set aside here, sorted.
 	Quarantined []string `json:"quarantined,omitempty"`
 	// Setup is how the site's etcd runs, or would if its unit or manifest were

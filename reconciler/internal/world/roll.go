@@ -43,20 +43,28 @@ func (c MemberConfig) StartedAt(now time.Time) MemberConfig {
 	return c
 }
 
-// WithoutFormerSecrets hides the secrets among the settings that the member would go back to.
-func (c MemberConfig) WithoutFormerSecrets() MemberConfig {
-	if c.Trial == nil {
-		return c
+// WithConfig returns the host with its stored configuration, of which it moves some values to FormerSecrets.
+func (h Host) WithConfig(stored *MemberConfig) Host {
+	if h.Config = stored; stored == nil || stored.Trial == nil {
+		return h
 	}
-	trial := *c.Trial
-	trial.Former.Settings = maps.Clone(trial.Former.Settings)
+	config, trial := *stored, *stored.Trial
+	trial.Former.Settings, h.FormerSecrets = maps.Clone(trial.Former.Settings), map[string]string{}
 	for flag, value := range trial.Former.Settings {
 		if IsSecret(flag, value) {
-			trial.Former.Settings[flag] = "(hidden)"
+			trial.Former.Settings[flag], h.FormerSecrets[flag] = "(hidden)", value
 		}
 	}
-	c.Trial = &trial
-	return c
+	h.Config, config.Trial = &config, &trial
+	return h
+}
+
+// Former returns the whole of the configuration that the host's Trial would go back to.
+func (h Host) Former() MemberConfig {
+	former := h.Config.Trial.Former
+	former.Settings = maps.Clone(former.Settings)
+	maps.Copy(former.Settings, h.FormerSecrets)
+	return former
 }
 
 // Digest is equal for two configurations that start etcd alike. A pod's version follows from its image.

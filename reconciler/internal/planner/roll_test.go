@@ -1,0 +1,139 @@
+package planner_test
+
+import (
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/quorate/quorate/reconciler/internal/planner"
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+)
+
+var rollEdits = []string{"tune", "tune", "tune", "upgrade", "maintenance"}
+
+func TestEveryRollKeepsTheRules(t *testing.T) {
+	verbs := slices.Concat(rollEdits, rollEdits, []string{"kill", "kill all", "freeze", "away", "mend", "mend", "lose memory", "add", "retire"})
+	episodes := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) []event {
+		return append(rapid.SliceOfN(eventOf(verbs), 1, 3).Draw(t, "happenings"), eventOf([]string{"apply", "crash", "watch"}).Draw(t, "run"))
+	}), 1, 6)
+	rapid.Check(t, func(t *rapid.T) {
+		s := newSim(t, numbered(rapid.IntRange(1, 5).Draw(t, "members"))...)
+		s.converge()
+		s.live(slices.Concat(episodes.Draw(t, "history")...)...)
+	})
+}
+
+func TestAChangeThatFailsReachesOneMemberWhereverTheRunsAreKilled(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := newSim(t, numbered(rapid.IntRange(1, 5).Draw(t, "members"))...)
+		s.converge()
+		s.files.tuning, s.files.newer = rapid.SampledFrom([]int{exits, hangs}).Draw(t, "fault"), rapid.IntRange(0, 1).Draw(t, "newer")
+		touched := map[string]bool{}
+		for _, steps := range append(rapid.SliceOfN(rapid.IntRange(0, 2), 0, 4).Draw(t, "steps before each kill"), noCrash) {
+			s.unattended = rapid.Bool().Draw(t, "watcher")
+			for _, step := range s.apply(steps).done {
+				touched[step.Node] = true
+			}
+		}
+		if serving := s.observe(s.files.config()).Serving(s.cluster().id); len(touched) > 1 || len(serving) != len(s.files.nodes) {
+			t.Fatalf("%v were touched, and %d of %d serve", touched, len(serving), len(s.files.nodes))
+		}
+	})
+}
+
+func TestRolls(t *testing.T) {
+	tune, apply := event{"tune", 0, 1}, event{verb: "apply"}
+	for name, tc := range map[string]struct {
+		members int
+		history []event
+		steps   []string
+		blocked []world.Code
+	}{
+		"the leader goes last": {members: 3, history: []event{tune}, steps: []string{"etcd.restart n2", "etcd.restart n3", "etcd.restart n1"}},
+		"no quorum is spent": {
+			members: 3, history: []event{{"power off", 2, 0}, tune},
+			blocked: []world.Code{world.QuorumAtRisk, world.QuorumAtRisk, world.HostUnreachable},
+		},
+		"a cluster grows before it is rolled": {
+			members: 2, history: []event{{"add", 0, 0}, tune},
+			steps: []string{"member.add n3", "etcd.start n3", "member.promote n3", "etcd.restart n2", "etcd.restart n1"},
+		},
+		"a member that is down is repaired before it is upgraded": {
+			members: 3, history: []event{{"kill", 2, 0}, {"upgrade", 0, 1}},
+			steps: []string{"etcd.start n3", "etcd.restart n2", "etcd.restart n3", "etcd.restart n1"},
+		},
+		"a start that fails is set back, and ends the roll": {
+			members: 3, history: []event{{"kill", 2, 0}, {"tune", 0, exits}},
+			steps: []string{"etcd.start n3", "etcd.start n3"}, blocked: []world.Code{world.StepFailed},
+		},
+		"a cold start does without a mistyped setting": {
+			members: 1, history: []event{{"kill all", 0, 0}, {"tune", 0, mistyped}},
+			steps: []string{"etcd.start n1"}, blocked: []world.Code{world.SettingRefused},
+		},
+		"a member that has served is not set back when it dies": {
+			members: 3, history: []event{tune, apply, {"kill", 1, 0}}, steps: []string{"etcd.start n2"},
+		},
+		"nor when it falls silent": {
+			members: 3, history: []event{tune, apply, {"freeze", 2, 0}}, blocked: []world.Code{world.MemberNotServing},
+		},
+		"the next minor version waits for every member": {
+			members: 3, history: []event{{"upgrade", 0, 1}, {"crash", 0, 2}, {"upgrade", 0, 2}},
+			blocked: []world.Code{world.BinaryUnusable, world.BinaryUnusable, world.BinaryUnusable},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := running(t, tc.members).live(tc.history...)
+			expect(t, r.done, r.last.Blocked, tc.steps, tc.blocked...)
+		})
+	}
+}
+
+func TestAnUpgradeWaitsForTheClustersVersionAndASnapshot(t *testing.T) {
+	s := running(t, 3)
+	s.files.newer = 1
+	cfg := s.files.config()
+	obs := s.observe(cfg)
+	obs.Clients[0].ClusterVersion = "3.4.0"
+	if step := s.plan(cfg, obs, s.options()).Steps[0]; step.Waiting != "for the cluster's version to rise from 3.4" {
+		t.Errorf("got %+v", step)
+	}
+
+	s.live(event{"upgrade", 0, 0})
+	s.strike(event{"kill", 2, 0})
+	obs, opts := s.observe(cfg), s.options()
+	obs.Backups, opts.Failed = &world.Backups{}, []planner.Failure{{Step: world.Step{Action: world.SnapshotSave}, Cause: "no room"}}
+	res := s.plan(cfg, obs, opts)
+	expect(t, res.Steps, res.Blocked[:1], []string{"etcd.start n3"}, world.SnapshotFailed)
+}
+
+func TestTheSettingsOfAnImageAreCheckedAsFarAsItsTagTells(t *testing.T) {
+	for _, tc := range []struct {
+		version, setting, remedy string
+		unchecked                bool
+	}{
+		{version: "3.6.4", setting: "experimental-initial-corrupt-check"},
+		{version: "3.7.0", setting: "experimental-initial-corrupt-check", remedy: `In that version, "experimental-initial-corrupt-check" is a feature gate; write "feature-gates": "InitialCorruptCheck=true", or false.`},
+		{version: "3.6.4", setting: "something-new", remedy: `Take "something-new" out of etcd.settings.`},
+		{version: "3.6.99", setting: "something-new", unchecked: true},
+		{version: "", setting: "pre-voet", remedy: `Did you mean "pre-vote"?`},
+		{version: "", setting: "enable-v2", unchecked: true},
+	} {
+		s := newSim(t, numbered(1)...)
+		cfg := s.files.config()
+		e := cfg.Nodes[0].Etcd
+		e.Runner, e.Binary, e.Image, e.Settings = schema.RunnerStaticPod, "", "etcd", map[string]string{tc.setting: "true"}
+		obs := s.observe(cfg)
+		for key := range obs.Binaries {
+			obs.Binaries[key] = world.Binary{Version: tc.version}
+		}
+		res, remedy := s.plan(cfg, obs, s.options()), ""
+		if len(res.Blocked) > 0 {
+			remedy = res.Blocked[0].Remedy
+		}
+		if unchecked := slices.ContainsFunc(res.Warnings, func(p world.Problem) bool { return p.Code == world.SettingUnchecked }); remedy != tc.remedy || unchecked != tc.unchecked {
+			t.Errorf("%+v: blocked by %+v, with the warnings %+v", tc, res.Blocked, res.Warnings)
+		}
+	}
+}
