@@ -129,5 +129,6 @@ func (m *model) canRun(x *member, config world.MemberConfig) bool {
 		return m.binaryProblem(x.seat) == nil && m.settingsProblem(x.seat, config.Settings) == nil
 	}
 	version := minor(config.Version)
-	return version == 0 || version >= m.clusterMinor() || version == m.downgradeMinor()
+	// The data may have moved on since the member last told its version.
+	return version == 0 || version >= max(m.clusterMinor(), minor(x.home.host.Disk.Version)) || version == m.downgradeMinor()
 }

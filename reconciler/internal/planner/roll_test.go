@@ -2,7 +2,9 @@ package planner_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -87,6 +89,24 @@ func TestRolls(t *testing.T) {
 			r := running(t, tc.members).live(tc.history...)
 			expect(t, r.done, r.last.Blocked, tc.steps, tc.blocked...)
 		})
+	}
+}
+
+func TestAMemberThatIsSilentAfterAKilledRunGetsItsTime(t *testing.T) {
+	s := running(t, 3)
+	s.files.tuning = hangs
+	s.apply(1)
+	cfg := s.files.config()
+	cfg.Policy.JoinTimeout = time.Hour
+	opts := s.options()
+	if res := s.plan(cfg, s.observe(cfg), opts); len(res.Steps) != 1 || res.Steps[0].Node != "n2" || !strings.Contains(res.Steps[0].Waiting, "policy.joinTimeout") {
+		t.Errorf("want apply to wait before it sets n2 back, got %+v", res.Steps)
+	}
+	opts.Unattended = &planner.Unattended{}
+	res := s.plan(cfg, s.observe(cfg), opts)
+	expect(t, res.Steps, res.Blocked, nil, world.RollStopped, world.MemberNotServing)
+	if want := s.machine(dirOf(2)).config.Trial.Began.Add(time.Hour); !res.Wake.Equal(want) {
+		t.Errorf("watch looks again at %s, want %s", res.Wake, want)
 	}
 }
 
