@@ -98,7 +98,7 @@ func TestHostsSetUpFromDebiansPackageAreImported(t *testing.T) {
 	l.extra += "\n" + fatalSetting
 	done, events := l.change(3, "apply")
 	l.same("steps", done, []string{"etcd.start h1"})
-	l.mentions(fmt.Sprint(events), "NO_SUCH_VERSION", "as it ran before")
+	l.mentions(fmt.Sprint(events), "NO_SUCH_AGE", "as it ran before")
 	inForce := func(name, variable string) {
 		t.Helper()
 		l.shows(name, variable+" is in force", `tr '\0' '\n' </proc/$(systemctl show --value -p MainPID etcd)/environ | grep -x `+variable)
@@ -264,7 +264,7 @@ func TestHostsSayWhyEtcdFailsAndChangeTheirAddress(t *testing.T) {
 
 	for setting, words := range map[string]string{
 		`"no-such-flag": 1`: `has no setting "no-such-flag"`, `"election-timeout": 1`: "refuses an election-timeout of 1",
-		`"tls-min-version": "NO_SUCH_VERSION"`: "NO_SUCH_VERSION",
+		`"auto-compaction-retention": "NO_SUCH_AGE"`: "NO_SUCH_AGE",
 	} {
 		l.nodes["h2"].etcd = "settings: " + setting
 		_, events := l.change(3, "apply")

@@ -42,7 +42,7 @@ func TestAFailedRestartIsTakenBackAndEndsTheRoll(t *testing.T) {
 			}
 			done, events := l.change(3, "apply")
 			l.same("steps", done, []string{"etcd.start cp1"})
-			l.mentions(fmt.Sprint(events), "NO_SUCH_VERSION", "as it ran before")
+			l.mentions(fmt.Sprint(events), "NO_SUCH_AGE", "as it ran before")
 			if status := l.status(report.Degraded); status.Serving != size {
 				t.Fatalf("want every member serving:\n%s", status)
 			}

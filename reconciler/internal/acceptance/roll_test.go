@@ -19,7 +19,7 @@ import (
 )
 
 // fatalSetting passes every check, and makes etcd exit.
-const fatalSetting = `etcd: settings: "tls-min-version": "NO_SUCH_VERSION"`
+const fatalSetting = `etcd: settings: "auto-compaction-retention": "NO_SUCH_AGE"`
 
 // patientElections keep the leader where the test has put it, on a busy machine too.
 const patientElections = `"heartbeat-interval": 250, "election-timeout": 2500`
