@@ -55,7 +55,7 @@ func (l *lab) commandLine(name string) string {
 	return l.finish(l.process("ps", "-ww", "-o", "args=", "-p", fmt.Sprint(l.pid(name)))).stdout
 }
 
-func (l *lab) pids() (pids []string) {
+func (l *lab) processIDs() (pids []string) {
 	for _, name := range l.wanted() {
 		pids = append(pids, fmt.Sprint(l.pid(name)))
 	}
@@ -98,13 +98,13 @@ func TestThreeCommitsUpgradeFromTheOldestVersionToTheNewest(t *testing.T) {
 	}
 	refused := func(binary, more, code, remedy string) {
 		t.Helper()
-		before := l.pids()
+		before := l.processIDs()
 		commit(binary, more)
 		l.mentions(w.awaitProblem(code, "cp1").Remedy, remedy)
 		if status := w.turns(2); status.Serving != 3 {
 			t.Fatalf("want every member serving:\n%s", status)
 		}
-		l.same("processes", l.pids(), before)
+		l.same("processes", l.processIDs(), before)
 	}
 	upgrade := func(version, binary, more string) {
 		t.Helper()
@@ -195,7 +195,7 @@ func TestAMemberIsSetBackAlthoughQuorateWasKilled(t *testing.T) {
 			l.extra = good
 			l.bootstrap()
 			l.lead("cp3")
-			before := l.pids()
+			before := l.processIDs()
 			broken := l.wrapper("etcd", `: >"$0.ran"; `+tc.line)
 			l.extra += fmt.Sprintf("\netcd: binary: %q", broken)
 			apply := l.applyUntil(report.Started, "etcd.restart cp1")
@@ -219,7 +219,7 @@ func TestAMemberIsSetBackAlthoughQuorateWasKilled(t *testing.T) {
 			w.turns(2)
 			w.began()
 			w.stop()
-			l.same("the other processes", l.pids()[1:], before[1:])
+			l.same("the other processes", l.processIDs()[1:], before[1:])
 
 			t.Log("apply tries again once the cause is mended")
 			l.wrapper("etcd", ":")
@@ -284,7 +284,7 @@ func TestAWatcherRenewsCertificatesAndRollsForANewCAFile(t *testing.T) {
 	l := newLab(t, 3)
 	a := l.withIssuer()
 	l.bootstrapWithIssuer()
-	before := l.pids()
+	before := l.processIDs()
 
 	// With certificates of a minute, renewal is due 20 seconds before their end.
 	const left = 24 * time.Second
@@ -304,7 +304,7 @@ func TestAWatcherRenewsCertificatesAndRollsForANewCAFile(t *testing.T) {
 		return !slices.ContainsFunc(issues("", "cp1", "cp2", "cp3"), func(step string) bool { return !slices.Contains(w.reported(report.Done), step) })
 	})
 	l.checkKeys()
-	l.same("processes", l.pids(), before)
+	l.same("processes", l.processIDs(), before)
 
 	t.Log("the watcher is still let in, and restarts a member whose CA file has gained an authority")
 	caFile := l.dataDir("cp2") + ".quorate/pki/ca.crt"
