@@ -104,7 +104,7 @@ func TestStopRefusesWhileTheDataExistsOnlyInTheProcesses(t *testing.T) {
 	l := running(t, 3)
 	l.wipe("cp2", "cp3")
 	l.mentions(l.run(3, "stop", "--yes").stdout, "unsafe-restart")
-	l.converge(slices.Concat([]string{snapshotStep, "member.remove cp2", "etcd.clear cp2"}, joins("cp2"), []string{"member.remove cp3", "etcd.clear cp3"}, joins("cp3"))...)
+	l.converge(slices.Concat([]string{"member.remove cp2", "etcd.clear cp2"}, joins("cp2"), []string{"member.remove cp3", "etcd.clear cp3"}, joins("cp3"))...)
 	l.change(0, "stop")
 }
 
