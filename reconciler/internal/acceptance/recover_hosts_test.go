@@ -18,7 +18,8 @@ func TestHostsRecoverWithoutOnesThatArePoweredOff(t *testing.T) {
 	l.host("h2").Run("systemctl stop etcd && rm -r /var/lib/etcd/member")
 
 	l.mentions(l.snippet(l.refusedRecovery("fence-needed", "h3"), "quorate recover"), "--fenced h3")
-	l.mentions(l.run(3, "recover", "--yes", "--fenced", "h3").stdout, "A write that had reached only h2, h3 is lost")
+	out := l.run(3, "recover", "--yes", "--fenced", "h3")
+	l.mentions(out.stdout, "A write that had reached only h2, h3 is lost")
 	if status := l.status(report.Degraded); status.Serving != 2 {
 		t.Fatalf("want the two hosts that are there to serve:\n%s", status)
 	}

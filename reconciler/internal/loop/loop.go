@@ -101,6 +101,9 @@ func Run(ctx context.Context, job Job) (End, error) {
 		return End{}, err
 	}
 	job.Observer.Accepting, job.Options.Began = job.Accepting, time.Now()
+	if job.Recovers {
+		job.Observer.Away = &observe.Away{}
+	}
 	job.Observer.Connect(ctx, local)
 	r := &run{
 		Job: job, tracker: tracker, deadline: time.Now().Add(job.Timeout),

@@ -27,6 +27,8 @@ type census struct {
 	recent *Recent
 	// plain are the client URLs that may be used without TLS: those that the files have, or had before an edit that is still to be applied.
 	plain []string
+	// unasked are the URLs that are known to be silent.
+	unasked []string
 	// follows says whether the members that a cluster lists are asked too.
 	follows func(world.ClusterID) bool
 
@@ -43,6 +45,7 @@ func (o Observer) takeCensus(ctx context.Context, local world.Memory) ([]world.C
 		clients: map[string]world.ClientAnswer{}, peers: map[string]world.PeerAnswer{},
 		follows: func(id world.ClusterID) bool { return local.Cluster == nil || local.Cluster.ID == id },
 	}
+	c.unasked = o.Away.silentURLs()
 	for _, n := range cfg.Nodes {
 		if n.Role == schema.RoleEtcd {
 			c.plain = append(c.plain, n.Etcd.ClientURLs...)
@@ -113,7 +116,7 @@ func askNew[A answer](ctx context.Context, c *census, answers map[string]A, urls
 	ask func(url string) (A, world.ClusterID, []world.Member),
 ) {
 	for _, url := range urls {
-		if _, asked := answers[url]; asked {
+		if _, asked := answers[url]; asked || slices.Contains(c.unasked, url) {
 			continue
 		}
 		var pending A

@@ -38,7 +38,10 @@ func (o Observer) inspectHosts(ctx context.Context, obs *world.Observed) {
 	var looking sync.WaitGroup
 	for key, s := range sites {
 		looking.Go(func() {
-			found := o.Recent.inspect(ctx, s, programs[key], func(ctx context.Context) finding { return o.inspect(ctx, s, programs[key]) })
+			found, away := o.Away.host(key)
+			if !away {
+				found = o.Recent.inspect(ctx, s, programs[key], func(ctx context.Context) finding { return o.inspect(ctx, s, programs[key]) })
+			}
 			mu.Lock()
 			defer mu.Unlock()
 			if obs.Hosts[key] = found.host; found.binary != nil {
@@ -47,6 +50,7 @@ func (o Observer) inspectHosts(ctx context.Context, obs *world.Observed) {
 		})
 	}
 	looking.Wait()
+	o.Away.note(seats, obs)
 	obs.Certificates = pki.Survey(o.Etcd.Certificates, sites, obs.Hosts)
 }
 

@@ -29,6 +29,8 @@ type Observer struct {
 	Accepting world.ClusterID
 	// Recent is nil unless the caller observes again and again.
 	Recent *Recent
+	// Away is nil unless the caller is a recovery.
+	Away *Away
 }
 
 // Observation is Observed, with what only a writer needs.
