@@ -10,7 +10,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/quorate/quorate/reconciler"
 	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/report"
@@ -50,7 +49,7 @@ func TestRecoveryKeepsEveryWriteThatReachedTheSurvivor(t *testing.T) {
 			t.Fatal(out)
 		}
 		for _, w := range watchers {
-			w.awaitHealthy()
+			l.same("the watcher's cluster", []string{w.awaitHealthy().ClusterID}, []string{l.clusterID("cp1")})
 			w.until("the hold to be lifted", func(s report.WatchStatus) bool { return s.Hold == nil })
 		}
 		for _, w := range watchers {
@@ -83,7 +82,7 @@ func TestRecoveryFromASnapshotWhenEveryDiskIsLost(t *testing.T) {
 		l.kill("cp1", "cp2", "cp3")
 		l.wipe("cp1", "cp2", "cp3")
 
-		plan := l.recoveryPlan(reconciler.RecoverOptions{})
+		plan := l.recoveryPlan()
 		source := chosenIn(plan)
 		l.mentions(plan.String(), "s old", fmt.Sprintf("Every write after revision %d is lost", source.Revision))
 		data, err := os.ReadFile(source.Path)
@@ -224,7 +223,7 @@ func TestRecoveryChoosesTheFreshestSourceAndCanDoWithoutIt(t *testing.T) {
 	l.get("cp5", "/newest")
 	l.change(0, "stop")
 	l.wipe("cp1", "cp2", "cp3")
-	plan := l.recoveryPlan(reconciler.RecoverOptions{})
+	plan := l.recoveryPlan()
 	if source := chosenIn(plan); source.Node != "cp5" || source.Term == 0 {
 		t.Fatalf("want the log of cp5:\n%s", plan)
 	}
@@ -236,7 +235,7 @@ func TestRecoveryChoosesTheFreshestSourceAndCanDoWithoutIt(t *testing.T) {
 	must(t, os.Remove(obstacle))
 	last := events[len(events)-1]
 	l.obey(l.problem([]report.Problem{{Code: last.Code, Node: last.Node, Remedy: last.Remedy}}, "recovery-source-unusable", "cp5"), "mv ")
-	if plan = l.recoveryPlan(reconciler.RecoverOptions{}); chosenIn(plan).Node != "" {
+	if plan = l.recoveryPlan(); chosenIn(plan).Node != "" {
 		t.Fatalf("want the snapshot, which is newer than the log of cp4:\n%s", plan)
 	}
 	l.retire("cp4", "cp5")
@@ -353,7 +352,7 @@ func TestRecoveryPutsSubnetsBackAsTheyLastWere(t *testing.T) {
 			l.kill("cp1")
 			l.wipe("cp1")
 
-			l.mentions(strings.Join(planned(l.recoveryPlan(reconciler.RecoverOptions{})), "\n"), "subnet.restore w4", "subnet.restore w5")
+			l.mentions(strings.Join(planned(l.recoveryPlan()), "\n"), "subnet.restore w4", "subnet.restore w5")
 			l.change(0, "recover")
 			l.same("subnets", subnets(), want)
 			l.recovered(old)

@@ -40,8 +40,9 @@ func onEveryEtcd(t *testing.T, test func(*testing.T, *lab)) {
 }
 
 // recoveryPlan returns what recover proposes, and declines it.
-func (l *lab) recoveryPlan(opts reconciler.RecoverOptions) (plan report.Plan) {
+func (l *lab) recoveryPlan() (plan report.Plan) {
 	l.Helper()
+	var opts reconciler.RecoverOptions
 	opts.Confirm = func(p report.Plan) error {
 		plan = p
 		return context.Canceled
