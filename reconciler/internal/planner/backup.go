@@ -64,6 +64,7 @@ func (m *model) snapshotFirst(doing, node string) bool {
 		return m.snapshotRound < m.round
 	}
 	switch f := m.snapshotFailure(); {
+	case !m.couldFollowSnapshot(node):
 	case f != nil:
 		m.block(world.SnapshotFailed, node, fmt.Sprintf("a snapshot must be taken before %s, and that failed: %s", doing, f.Cause), m.snapshotRetry(f))
 	case backups.Unknown != "":
@@ -72,6 +73,21 @@ func (m *model) snapshotFirst(doing, node string) bool {
 		m.addSnapshot("before " + doing)
 	}
 	return false
+}
+
+// couldFollowSnapshot reports whether the node's change would be added, and says why not. A watcher that took
+// snapshots for a change that is refused would take one every turn, and rotate out all the older ones.
+func (m *model) couldFollowSnapshot(node string) bool {
+	for _, action := range []world.Action{world.MemberRemove, world.EtcdRestart} {
+		if f := m.failure(func(s world.Step) bool { return s.Action == action && s.Node == node }); f != nil {
+			m.report(m.failed(f))
+			return false
+		}
+		if !m.allows(action, node) {
+			return false
+		}
+	}
+	return true
 }
 
 const mendBackupDir = "Mend that folder or its mount, or name another as backup.dir."

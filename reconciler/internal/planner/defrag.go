@@ -120,7 +120,7 @@ func (m *model) defragHold(x *member) (why, remedy string) {
 			fmt.Sprintf("Run %s when downtime suits, or first grow the cluster to three.", m.command("apply"))
 	}
 	if began := m.lastDefrag(x).Began; watcher && m.obs.At.Sub(began).Abs() < defragRest {
-		return "watch last set out to do that at " + began.Format(time.RFC3339) + ", and does so once an hour at most", fmt.Sprintf("To do it now, run %s.", m.command("apply"))
+		return "that was last begun at " + began.Format(time.RFC3339) + ", and watch does it once an hour at most", fmt.Sprintf("To do it now, run %s.", m.command("apply"))
 	}
 	return "", ""
 }

@@ -121,7 +121,7 @@ func (m *model) remove(x *member, why string) bool {
 		return false
 	}
 	// Taking out a member whose data is lost or corrupt is a repair, which no snapshot may hold up.
-	if x.serving && x.condition != lost && !m.suspect(x) && (!m.allows(world.MemberRemove, x.node) || !m.snapshotFirst("removing "+x.node, x.node)) {
+	if x.serving && x.condition != lost && !m.suspect(x) && !m.snapshotFirst("removing "+x.node, x.node) {
 		return false
 	}
 	rest := filter(m.members, func(o *member) bool { return o != x })

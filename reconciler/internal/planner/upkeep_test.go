@@ -105,6 +105,16 @@ func TestARemovalIsDueOnlyAfterThisRunsSnapshot(t *testing.T) {
 	}
 }
 
+func TestNoSnapshotIsTakenForARemovalThatHasFailed(t *testing.T) {
+	s := running(t, 3)
+	s.files.nodes[2].retired = true
+	u := upkeepOf(s)
+	u.opts.Unattended, u.opts.Began = &planner.Unattended{}, u.obs.At
+	u.opts.Failed = []planner.Failure{{Step: u.result().Steps[1], Cause: "permission denied", Retry: u.obs.At.Add(time.Minute)}}
+	res := u.result()
+	expect(t, res.Steps, res.Blocked, nil, world.StepFailed)
+}
+
 func TestACorruptMemberIsNamedAndLeavesWithoutASnapshot(t *testing.T) {
 	s := running(t, 3)
 	s.files.nodes[2].retired = true
