@@ -16,6 +16,7 @@ import (
 
 	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/pki"
+	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
 // maxReply leaves room for the metrics that are listed before the one that names etcd.
@@ -113,6 +114,10 @@ func (p *probe) unanswered(ctx context.Context, asked string, err error) Verdict
 	}
 	if refusal := client.Refusal(ctx, p.URL, err); refusal != nil {
 		return Verdict{Asked: asked, Fault: refused(*refusal)}
+	}
+	// A plain client port hangs up on a handshake without a word.
+	if address, secure := strings.CutPrefix(p.URL, "https://"); secure && answersGRPC(ctx, client, "http://"+address) {
+		return Verdict{Asked: asked, Fault: refused(world.Refusal{Code: world.TLSMismatch, Detail: "it does not speak TLS, and the URL says https"})}
 	}
 	return Verdict{Asked: asked, Fault: p.stranger(err)}
 }

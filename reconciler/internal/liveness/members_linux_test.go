@@ -153,6 +153,9 @@ func TestMattersOfTrustAreNamed(t *testing.T) {
 			expect(t, "without TLS", strings.Replace(url, "https", "http", 1), noTLS, world.TLSMismatch)
 		}
 		plain.awaitMetrics()
-		expect(t, "with needless TLS", strings.Replace(plain.metrics, "http", "https", 1), files, world.TLSMismatch)
+		plain.awaitClients()
+		for _, url := range []string{plain.client, plain.metrics} {
+			expect(t, "with needless TLS", strings.Replace(url, "http", "https", 1), files, world.TLSMismatch)
+		}
 	})
 }
