@@ -19,9 +19,9 @@ type schedule struct {
 }
 
 var (
-	subnetUndone = schedule{free: 5, first: time.Second, longest: time.Minute, calm: 10 * time.Second}
-	stepUndone   = schedule{free: 2, first: 2 * time.Second, longest: 5 * time.Minute, calm: 5 * time.Minute}
-	stepFailed   = schedule{first: 5 * time.Second, longest: 5 * time.Minute, calm: time.Hour}
+	writeUndone = schedule{free: 5, first: time.Second, longest: time.Minute, calm: 10 * time.Second}
+	stepUndone  = schedule{free: 2, first: 2 * time.Second, longest: 5 * time.Minute, calm: 5 * time.Minute}
+	stepFailed  = schedule{first: 5 * time.Second, longest: 5 * time.Minute, calm: time.Hour}
 	// A failed join has a learner to withdraw and a host to clean before the next.
 	joinFailed = schedule{first: 30 * time.Second, longest: 30 * time.Minute, calm: time.Hour}
 	// Each try at a restart takes a serving member down.
@@ -63,8 +63,9 @@ func (b *backoff) done(step world.Step) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	repair, s := planner.RepairOf(step), stepUndone
-	if step.Lane == world.LaneSubnets {
-		s = subnetUndone
+	// A short-lived certificate is due again within minutes, and must not wait until it has expired.
+	if step.Lane == world.LaneSubnets || step.Action == world.CertificateIssue {
+		s = writeUndone
 	}
 	// A snapshot is due again and again by design.
 	if step.Lane != world.LaneBackup {
