@@ -77,8 +77,9 @@ func (w *watcher) sparingFlights(next world.Memory) world.Memory {
 // crossesFlight reports whether the step must wait for one in flight. Flights
 // land only between turns, so none has ended unseen during this observation.
 func (w *watcher) crossesFlight(s world.Step) bool {
+	apart := func(lane world.Lane) bool { return lane == world.LaneSubnets || lane == world.LaneBackup }
 	return slices.ContainsFunc(w.flights, func(f *flight) bool {
-		if lane := f.steps[0].Lane; lane == world.LaneSubnets || s.Lane == world.LaneSubnets {
+		if lane := f.steps[0].Lane; apart(lane) || apart(s.Lane) {
 			return lane == s.Lane
 		}
 		return slices.ContainsFunc(f.steps, func(o world.Step) bool {
