@@ -87,10 +87,10 @@ func TestALargeDatabaseIsSnapshottedJoinedAndRecovered(t *testing.T) {
 	check(`waiting +etcd\.start cp2`, "apply", "--yes")
 	l.kill("cp1")
 	l.wipe("cp1")
-	check(`waiting +recovery\.salvage.*[MG]iB`, "recover", "--yes")
+	check(`waiting +recovery\.salvage.*([MG]iB|\d%)`, "recover", "--yes")
 	l.change(0, "purge")
 	l.kill("cp1", "cp2")
 	l.wipe("cp1", "cp2")
-	check(`waiting +recovery\.prepare.*[MG]iB`, "recover", "--yes")
+	check(`waiting +recovery\.prepare.*\d%`, "recover", "--yes")
 	l.recovered(old)
 }
