@@ -96,7 +96,7 @@ func (r *Reconciler) run(ctx context.Context, job loop.Job) (report.Outcome, err
 	}
 	defer disconnect()
 	journal, progress := r.journal(job.Command), job.Progress
-	commit := sync.OnceValue(func() *source.Commit { return source.Describe(context.WithoutCancel(ctx), r.config.Files) })
+	commit := sync.OnceValue(func() *source.Commit { return r.commit(context.WithoutCancel(ctx)) })
 	job.Observer, job.By = observer, journal.by
 	job.Progress = func(record report.Record) {
 		if record.Result != report.Waiting {

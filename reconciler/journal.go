@@ -1,6 +1,7 @@
 package reconciler
 
 import (
+	"context"
 	"os"
 	"os/user"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/audit"
+	"github.com/quorate/quorate/reconciler/internal/memory"
 	"github.com/quorate/quorate/reconciler/internal/source"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
@@ -30,6 +32,17 @@ type journal struct {
 
 func (r *Reconciler) journal(command string) *journal {
 	return &journal{log: audit.Open(r.stateDir), command: command, by: whoRuns()}
+}
+
+// commit returns the one whose files these are, by their work tree or by this state folder's watcher, or nil.
+func (r *Reconciler) commit(ctx context.Context) *source.Commit {
+	if commit := source.Describe(ctx, r.config.Files); commit != nil {
+		return commit
+	}
+	if roll, err := memory.Folder(r.stateDir).LoadRoll(); err == nil && roll.Files == memory.DigestOf(r.config.Files) {
+		return &source.Commit{ID: roll.Self.Commit, Author: roll.Author}
+	}
+	return nil
 }
 
 // whoRuns is user@host, and names the person behind sudo.

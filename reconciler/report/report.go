@@ -76,7 +76,7 @@ type Event struct {
 	Action        string    `json:"action"`
 	Node          string    `json:"node"`
 	Result        Result    `json:"result"`
-	// Message is the step's reason, what it waits for, or why it failed.
+	// Message is the step's reason, what it waits for, why it failed, or what it has found.
 	Message string `json:"message,omitempty"`
 	// Seconds is the time since the step started.
 	Seconds float64 `json:"seconds"`

@@ -95,3 +95,18 @@ func TestAnUnfinishedDestroyIsFinishedBeforeAnythingElse(t *testing.T) {
 	clear(l.keys)
 	l.bootstrap()
 }
+
+func TestDataDirsThatWereAllPutBackStartAfterAccept(t *testing.T) {
+	t.Parallel()
+	l := running(t, 1)
+	member := l.dataDir("cp1") + "/member"
+	l.change(0, "stop")
+	l.copyDir(member, l.root+"/backup")
+	l.change(0, "apply")
+	l.put("/later", "")
+	l.change(0, "stop")
+	must(t, os.RemoveAll(member))
+	must(t, os.Rename(l.root+"/backup", member))
+	l.obey(l.blocked("quorum-lost", ""), "quorate accept")
+	l.converge("etcd.start cp1")
+}

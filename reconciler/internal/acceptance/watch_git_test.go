@@ -76,6 +76,9 @@ func TestWatchFollowsARepository(t *testing.T) {
 	t.Log("the bootstrap needs no checkout")
 	r.obey(w.awaitProblem("cluster-missing", ""), "quorate apply --cluster lab")
 	w.awaitHealthy()
+	if record := r.history("--node", "cp1")[0]; record.Command != "apply" || record.Commit != first || record.Author != author {
+		t.Fatalf("the bootstrap is recorded as %+v", record)
+	}
 	good := r.workers(2)
 	w.signal(syscall.SIGHUP)
 	w.await(report.Done, "subnet.allocate w2")

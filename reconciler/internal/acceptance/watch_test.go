@@ -312,6 +312,13 @@ func TestWatchReportsARestoreByHandAndGoesOnAfterAccept(t *testing.T) {
 	if _, revision := l.get("cp1", "/test/"); revision != restored {
 		t.Fatalf("it wrote to a cluster in doubt: revision %d became %d", restored, revision)
 	}
+
+	t.Log("clients that write past the old revision do not end the doubt")
+	for range 50 {
+		l.put("/client", "")
+	}
+	l.problem(w.turns(1).Problems, "revision-regressed", "")
+	l.blocked("revision-regressed", "")
 	l.obey(problem, "quorate accept")
 	l.awaitSubnet("w2", subnet)
 	w.awaitHealthy()

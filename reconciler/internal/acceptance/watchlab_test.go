@@ -205,10 +205,10 @@ func (w *watcher) awaitRole(role report.Role) {
 }
 
 // awaitHealthy waits for an observation that begins after the call.
-func (w *watcher) awaitHealthy() {
+func (w *watcher) awaitHealthy() report.WatchStatus {
 	w.l.Helper()
 	now := time.Now()
-	w.until("health", func(s report.WatchStatus) bool {
+	return w.until("health", func(s report.WatchStatus) bool {
 		return s.Health == report.Healthy && s.ObservedAt.After(now) && s.Declared == len(w.l.wanted())
 	})
 }

@@ -24,6 +24,8 @@ type Executor struct {
 	Guards []*pb.Compare
 	// Advance is told how far a step has come, each time that it has come further. That renews the step's deadline.
 	Advance func(progress string)
+	// Conclude is told what a step has found, for the line that reports it done. Both are set for every step of a lane.
+	Conclude func(finding string)
 }
 
 // NotYetError means that the step may succeed after another look at the world, or may already have.

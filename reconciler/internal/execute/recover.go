@@ -16,9 +16,6 @@ import (
 )
 
 func (x Executor) recover(ctx context.Context, step world.Step) error {
-	if x.Advance == nil {
-		x.Advance = func(string) {}
-	}
 	switch step.Action { //nolint:exhaustive // Do has the others.
 	case world.RecoverySalvage:
 		return inScratch(step.Salvage.Work, func(scratch string) error { return x.salvage(ctx, step, scratch) })
@@ -64,9 +61,15 @@ func (x Executor) salvage(ctx context.Context, step world.Step, scratch string) 
 		return err
 	}
 	flat := filepath.Join(scratch, "db")
-	if _, err := salvage.Flatten(ctx, copied, flat, x.Advance); err != nil {
+	replay, err := salvage.Flatten(ctx, copied, flat, x.Advance)
+	if err != nil {
 		return err
 	}
+	finding := fmt.Sprintf("revision %d; entries replayed from the log: %d, of which not known to be committed: %d", replay.Revision, replay.Applied, replay.Uncommitted)
+	if replay.Denied > 0 {
+		finding += fmt.Sprintf("; transactions refused by access control, which an older etcd may have carried out: %d", replay.Denied)
+	}
+	x.Conclude(finding)
 	return publish(flat, step.Salvage.Work.Database())
 }
 

@@ -82,13 +82,15 @@ var errNotBegun = errors.New("the run was interrupted")
 // runLane starts on the steps, one after another.
 func (r *run) runLane(ctx context.Context, obs *observe.Observation, steps []world.Step) *flight {
 	x := r.executor()
-	results := make(chan error, len(steps))
+	// Each finding is written before its result is sent.
+	results, findings := make(chan error, len(steps)), make([]string, len(steps))
 	progress := new(atomic.Pointer[string])
 	first := r.tracker.begin(steps[0])
 	first.flying, first.progress = true, progress
 	f := takeOff(ctx, steps, func(uncut context.Context) {
 		var superseded error
-		for _, step := range steps {
+		for i, step := range steps {
+			x.Conclude = func(finding string) { findings[i] = finding }
 			err := superseded
 			if err == nil {
 				err = attemptStep(ctx, uncut, x, step, progress)
@@ -100,11 +102,11 @@ func (r *run) runLane(ctx context.Context, obs *observe.Observation, steps []wor
 		}
 	})
 	f.settle = func() (advanced bool, fatal error) {
-		for _, step := range steps {
+		for i, step := range steps {
 			a := r.tracker.begin(step)
 			a.progress = progress
 			err := r.tracker.await(a, results)
-			switch a.flying = false; {
+			switch a.flying, a.finding = false, findings[i]; {
 			case errors.Is(err, errNotBegun):
 			case errors.Is(err, site.ErrSuperseded):
 				a.cause, fatal = err.Error(), err

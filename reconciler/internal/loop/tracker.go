@@ -3,6 +3,7 @@ package loop
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -42,8 +43,9 @@ func (w *wait) during(holds bool) time.Duration {
 // attempt is a step that has started, and has neither finished nor failed.
 type attempt struct {
 	wait
-	step  world.Step
-	cause string
+	step world.Step
+	// cause is what it waits for, and finding what it has to say once it is done.
+	cause, finding string
 	// advanced is when it last came nearer.
 	advanced time.Time
 	// launched: its etcd has been started, and is awaited. refused: cause is final, unless the step turns out to have worked.
@@ -170,7 +172,7 @@ func (t *tracker) close(a *attempt) {
 
 func (t *tracker) finish(a *attempt) {
 	t.close(a)
-	t.emit(a.step, a.since, report.Done, "")
+	t.emit(a.step, a.since, report.Done, a.finding)
 	t.done++
 	if t.backoff != nil {
 		t.backoff.done(a.step)
@@ -288,7 +290,9 @@ func (t *tracker) reconcile(obs *world.Observed, steps []world.Step) {
 		}
 		// A membership change that went unanswered can be judged only once a member serves again.
 		return !planned[a.step.Key()] && (a.step.Proof == nil || len(obs.Serving(a.step.Cluster)) > 0)
-	}, func(a *attempt) string { return "dropped, since the plan has changed; it was waiting: " + a.cause })
+	}, func(a *attempt) string {
+		return strings.TrimSuffix("dropped, since the plan has changed; it was waiting: "+a.cause, "; it was waiting: ")
+	})
 	if obs.Subnets != nil && obs.Subnets.Unknown == "" {
 		t.wroteEach(slices.DeleteFunc(t.unsure, func(s world.Step) bool { return planned[s.Key()] }))
 		t.unsure = nil

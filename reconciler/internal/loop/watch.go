@@ -63,6 +63,8 @@ type watcher struct {
 	watch  Watch
 	folder memory.Folder
 	sight  Sight
+	// digest is that of the files in force.
+	digest string
 	// failure is why the last turn failed, if it did. It stands until a turn has come to its end.
 	failure error
 	// concerns are the planner's, from turn to turn.
@@ -163,7 +165,7 @@ func (w *watcher) occupy(ctx context.Context) error {
 	if w.keeper.saved, w.keeper.filesKept = false, false; w.folder.Stamp() == (host.Stamp{}) {
 		w.loaded = host.Stamp{}
 	}
-	return w.folder.SaveRoll(memory.Roll{Self: w.self, Others: w.others})
+	return w.saveRoll()
 }
 
 func (w *watcher) vacate() {
@@ -253,7 +255,7 @@ func (w *watcher) takeFiles() {
 	}
 	w.listener.stop()
 	w.Observer.Config, w.keeper.config, w.tracker.joinTimeout = files.Config, files.Config, files.Config.Policy.JoinTimeout
-	w.keeper.filesKept = false
+	w.keeper.filesKept, w.digest = false, memory.DigestOf(files.Config.Files)
 	w.startAfresh()
 }
 

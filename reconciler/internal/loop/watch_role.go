@@ -64,7 +64,7 @@ func (w *watcher) cast(ctx context.Context, obs *observe.Observation, res planne
 	if w.lease != nil && res.Writable {
 		w.mention(obs.Mirror.Announce(ctx, w.self, w.lease))
 	}
-	return w.folder.SaveRoll(memory.Roll{Self: w.self, Others: w.others})
+	return w.saveRoll()
 }
 
 // present brings what the watcher says of itself up to date.
@@ -83,6 +83,14 @@ func (w *watcher) present(control world.Control) {
 	w.sight.Watchers = append([]memory.Presence{w.self}, w.others...)
 }
 
+func (w *watcher) saveRoll() error {
+	roll := memory.Roll{Self: w.self, Others: w.others}
+	if commit := w.sight.Files.Commit; commit != nil && commit.ID == w.self.Commit {
+		roll.Author, roll.Files = commit.Author, w.digest
+	}
+	return w.folder.SaveRoll(roll)
+}
+
 // standAside is for a turn that has no plan. Another watcher may do better, and a pause is obeyed all the same.
 func (w *watcher) standAside(ctx context.Context) {
 	if w.watch.DryRun {
@@ -94,7 +102,7 @@ func (w *watcher) standAside(ctx context.Context) {
 	// The failure that is reported already is the likely cause of these too.
 	control, _ := w.folder.LoadControl(w.Observer.Config.Cluster.Name)
 	if w.present(control); w.watching.Stands() {
-		_ = w.folder.SaveRoll(memory.Roll{Self: w.self, Others: w.others})
+		_ = w.saveRoll()
 	}
 }
 

@@ -2,6 +2,7 @@ package memory
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
 )
 
 // The keys through which watchers and people take turns. All but the first have a lease.
@@ -184,6 +186,16 @@ func AskToYield(ctx context.Context, client *etcd.Client, endpoints []string, ho
 type Roll struct {
 	Self   Presence   `json:"self"`
 	Others []Presence `json:"others,omitempty"`
+	// Author is that of its commit, and Files the DigestOf that commit's files. They let a person's command on the same files name the commit.
+	Author string `json:"author,omitempty"`
+	Files  string `json:"files,omitempty"`
+}
+
+// DigestOf identifies the content of files.
+func DigestOf(files schema.Files) string {
+	// A map of bytes can always be encoded, and is in the order of its keys.
+	content, _ := json.Marshal(files.Content)
+	return fmt.Sprintf("%x", sha256.Sum256(content))
 }
 
 type storedRoll struct {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
@@ -229,17 +230,26 @@ func (m *model) checkAnswers() {
 		}
 	}
 	for _, a := range serving {
-		switch mark := m.obs.Memory.Marks.Revision; {
-		case a.Marker != nil && a.Marker.UID != m.identity.UID:
+		if a.Marker != nil && a.Marker.UID != m.identity.UID {
 			m.freeze(world.ClusterChanged,
 				fmt.Sprintf("the cluster at %s has the remembered ID %s, but another cluster's marker (%q)", a.URL, id, a.Marker.Name),
 				fmt.Sprintf("If it is the cluster that you want, run %s.", m.acceptCommand(id)))
 			return
-		case a.Revision < mark:
-			m.freeze(world.RevisionRegressed,
-				fmt.Sprintf("%s is at revision %d, but this cluster had reached %d: writes were lost, or it was restored", a.URL, a.Revision, mark),
-				fmt.Sprintf("If it was restored on purpose, run %s and restart its clients. If not, stop it and put the members' own data back.", m.acceptCommand(id)))
-			return
 		}
+	}
+	m.checkRevision(serving)
+}
+
+func (m *model) checkRevision(serving []world.ClientAnswer) {
+	mark := m.obs.Memory.Marks.Revision
+	for _, a := range serving {
+		if m.fell == nil && a.Revision < mark {
+			m.fell = &world.Fall{To: a.Revision, At: m.obs.At}
+		}
+	}
+	if m.fell != nil {
+		m.freeze(world.RevisionRegressed,
+			fmt.Sprintf("this cluster had reached revision %d, and was at %d at %s: writes were lost, or it was restored", mark, m.fell.To, m.fell.At.Format(time.RFC3339)),
+			fmt.Sprintf("If it was not restored on purpose, first stop it and put the members' own data back. Run %s, and restart its clients.", m.acceptCommand(m.identity.ID)))
 	}
 }

@@ -21,7 +21,9 @@ type model struct {
 	identity *world.Identity
 	// frozen holds the doubts about identity. While there is one, nothing is changed.
 	frozen []world.Problem
-	op     *world.Operation
+	// fell is the memory's, or the fall of the revision that this observation is the first to show.
+	fell *world.Fall
+	op   *world.Operation
 	// quorum is true when a voter served a read, so that members is current.
 	quorum bool
 	alarms []string
@@ -96,7 +98,7 @@ const (
 
 func newModel(cfg *schema.Config, obs *world.Observed, opts Options) *model {
 	m := &model{
-		cfg: cfg, obs: obs, opts: opts, op: obs.Memory.Operation, client: obs.Certificates.Client, round: 1,
+		cfg: cfg, obs: obs, opts: opts, op: obs.Memory.Operation, fell: obs.Memory.Marks.Fell, client: obs.Certificates.Client, round: 1,
 		inMaintenance: map[string]bool{}, broken: map[string]world.Problem{}, concerns: map[Concern]time.Time{},
 	}
 	for i := range cfg.Nodes {

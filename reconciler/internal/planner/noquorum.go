@@ -32,6 +32,10 @@ func (m *model) explainNoQuorum() {
 	if gone := filter(voters, func(x *member) bool { return x.condition == lost }); len(voters)-len(gone) < world.Quorum(len(voters)) {
 		remedy = fmt.Sprintf("Put back the data dirs of %s as they last were. Failing that, run %s, which rebuilds the cluster from the freshest data dir or snapshot, and keeps the writes that --force-new-cluster would drop. %s",
 			nodes(gone), m.command("recover"), startOver)
+		// If only some were rolled back, starting them would have them forget what they told the others.
+		if len(filter(gone, func(x *member) bool { return m.holds(x.home, x) && x.home.host.Disk.State == world.DiskIntact })) == len(voters) {
+			remedy = fmt.Sprintf("If all the data dirs were put back to one older copy on purpose, run %s, then apply, and restart the clients. If not: %s", m.acceptCommand(m.identity.ID), remedy)
+		}
 	}
 	m.block(world.QuorumLost, "", fmt.Sprintf("there is no quorum, which takes %d of %s: %s",
 		world.Quorum(len(voters)), world.Count(len(voters), "voter"), strings.Join(states, "; ")), remedy)

@@ -184,7 +184,7 @@ func (m *model) planSubnets(res *Result) *world.Plan {
 // result is the outcome of a goal that remembers nothing new.
 func (m *model) result() Result {
 	res := Result{View: m.view(), Memory: m.obs.Memory, InDoubt: len(m.frozen) > 0}
-	res.Writable = !res.InDoubt && m.writable()
+	res.Writable, res.Memory.Marks.Fell = !res.InDoubt && m.writable(), m.fell
 	for _, p := range m.places {
 		if m.identity != nil && !m.inMaintenance[p.node] && (p.seat != nil || m.resident(p) != nil) {
 			res.Homes = append(res.Homes, Home{p.node, p.site})

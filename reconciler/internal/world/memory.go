@@ -1,6 +1,9 @@
 package world
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // Memory is what observation cannot give back. Its JSON is a stored format.
 type Memory struct {
@@ -43,6 +46,14 @@ func (i *Identity) HostMarker() *HostMarker {
 type Marks struct {
 	Revision int64               `json:"revision,omitempty"`
 	Applied  map[MemberID]uint64 `json:"applied,omitempty"`
+	// Fell is set once the revision was seen below its mark. Clients' writes soon hide that, so it stays until a person accepts it.
+	Fell *Fall `json:"fell,omitempty"`
+}
+
+// Fall is a revision that was below its mark, and when that was first seen.
+type Fall struct {
+	To int64     `json:"to"`
+	At time.Time `json:"at"`
 }
 
 // SiteRecord remembers a site that has or had a member, even after its node has left the files.
