@@ -168,12 +168,7 @@ func (l *lab) write() {
 	must(l, os.WriteFile(filepath.Join(l.dir, "cluster.cue"), []byte(cue.String()), 0o600))
 }
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
 func exists(path string) bool {
 	_, err := os.Lstat(path)

@@ -11,18 +11,14 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/report"
 )
 
 // released has every field of format 1. It is never edited.
 const released = "../../../testdata/formats/1"
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
 func equal[T any](t *testing.T, got, want T) {
 	t.Helper()

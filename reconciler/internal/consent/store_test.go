@@ -11,18 +11,14 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/quorate/quorate/reconciler/internal/document"
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/schema"
 )
 
 // released has every field of format 1, and is never edited.
 const released = "../../../testdata/formats/1"
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
 func fails(t *testing.T, err error, wants ...string) {
 	t.Helper()

@@ -17,6 +17,8 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 )
 
 // These tests write with etcd's own libraries, which is quick and lets them choose
@@ -36,19 +38,9 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
-func wantError(t *testing.T, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Fatalf("got error %v, want one that says %q", err, words)
-	}
-}
+var wantError = etcdtest.WantError
 
 // newDir returns a data dir that does not exist yet, alone in its parent.
 func newDir(t *testing.T) Dir {

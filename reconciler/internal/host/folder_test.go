@@ -11,16 +11,12 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/internal/host"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
 func newFolder(t *testing.T) (host.Folder, *host.Lock) {
 	t.Helper()

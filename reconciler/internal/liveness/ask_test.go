@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/internal/pki"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
@@ -22,12 +23,7 @@ const (
 
 var noTLS schema.CertFiles
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
 // certificates returns a new authority's certificate for 127.0.0.1, which serves both ends.
 func certificates(t *testing.T) schema.CertFiles {

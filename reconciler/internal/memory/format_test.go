@@ -9,18 +9,14 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
 // released has every field of format 1. It is never edited: a later format gets a folder of its own.
 const released Folder = "../../../testdata/formats/1"
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
 func content(t *testing.T, path string) []byte {
 	t.Helper()

@@ -9,18 +9,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
 )
 
 const day = 24 * time.Hour
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
 // authority writes one that was made at that time, with its files passed through save.
 func authority(t *testing.T, made time.Time, save func([]byte) []byte) schema.Issuer {

@@ -50,19 +50,9 @@ func onTestHost(t *testing.T, runner schema.Runner) *lab {
 	return l
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
-func wantError(t *testing.T, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Fatalf("got error %v, want one that says %q", err, words)
-	}
-}
+var wantError = etcdtest.WantError
 
 func (l *lab) inspect() world.Host {
 	l.t.Helper()

@@ -21,19 +21,9 @@ import (
 
 // Shell scripts stand in for etcd here, as they misbehave on demand. Package site runs the real one.
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
-func wantError(t *testing.T, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Fatalf("got error %v, want one that says %q", err, words)
-	}
-}
+var wantError = etcdtest.WantError
 
 func newProcess(t *testing.T) Process {
 	t.Helper()

@@ -20,19 +20,9 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
-func wantError(t *testing.T, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Fatalf("got error %v, want one that says %q", err, words)
-	}
-}
+var wantError = etcdtest.WantError
 
 func same[T any](t *testing.T, what string, want, got T) {
 	t.Helper()

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/internal/shell/sshtest"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
@@ -31,12 +32,7 @@ func configure(t *testing.T, p *Pool, config string) {
 	write(t, filepath.Join(p.env.home, ".ssh", "config"), config)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
 func write(t *testing.T, file, content string) string {
 	t.Helper()

@@ -144,19 +144,9 @@ func (m *member) inspect() world.Host {
 	return found
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
-func wantError(t *testing.T, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Fatalf("got error %v, want one that says %q", err, words)
-	}
-}
+var wantError = etcdtest.WantError
 
 func (m *member) look() world.Host {
 	m.t.Helper()

@@ -20,17 +20,13 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/quorate/quorate/reconciler/internal/document"
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
 const formats = "../../../testdata/formats/1/upkeep/"
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
 func readFile(t *testing.T, path string) []byte {
 	t.Helper()

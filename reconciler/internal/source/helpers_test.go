@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
@@ -39,12 +40,7 @@ nodes: cp1: {address: "127.0.0.1", role: "etcd"}
 
 const worker = `nodes: w1: address: "192.0.2.1"` + "\n"
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
 func write(t testing.TB, dir, name, text string) {
 	t.Helper()
@@ -200,13 +196,7 @@ func (r running) troubled(name string, code world.Code, text string) State {
 	return s
 }
 
-func wantError(t testing.TB, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Fatalf("got the error %v, want one with %q", err, text)
-	}
-	t.Log(err)
-}
+var wantError = etcdtest.WantError
 
 func refuses(t testing.TB, opts GitOptions, text string) {
 	t.Helper()

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/report"
 )
 
@@ -118,12 +119,7 @@ func huge(f *facts) {
 	}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = etcdtest.Must
 
 // serve returns the URL of a server that ends with the test.
 func serve(t *testing.T, feed Feed) string {
