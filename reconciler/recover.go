@@ -56,8 +56,11 @@ func (r *Reconciler) Recover(ctx context.Context, opts RecoverOptions) (report.O
 		surveyWork(&req, obs)
 		for {
 			res, err := planner.Recover(req)(cfg, obs, options)
-			if err != nil || res.Sources.Unverified == "" {
+			if err != nil {
 				return res, err
+			}
+			if req.Regrowing = req.Regrowing || res.Sources.Regrowing; res.Sources.Unverified == "" {
+				return res, nil
 			}
 			if req.Verified[res.Sources.Unverified] = verify(ctx, res.Sources.Unverified, progress); ctx.Err() != nil {
 				return res, ctx.Err()

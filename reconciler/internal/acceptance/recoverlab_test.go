@@ -164,9 +164,9 @@ func (l *lab) toldToRelist(name string, revision int64) {
 	}
 }
 
-func (l *lab) startRecovery() *background {
+func (l *lab) startRecovery(args ...string) *background {
 	l.Helper()
-	b := &background{Cmd: l.command("recover", "--yes", "-o", "json")}
+	b := &background{Cmd: l.command("recover", append(args, "--yes", "-o", "json")...)}
 	b.Stderr = &b.stderr
 	stdout, err := b.StdoutPipe()
 	must(l, err)
@@ -177,9 +177,9 @@ func (l *lab) startRecovery() *background {
 }
 
 // recoverUntil starts a recovery, and returns once it reports that result for that action.
-func (l *lab) recoverUntil(result report.Result, action string) *background {
+func (l *lab) recoverUntil(result report.Result, action string, args ...string) *background {
 	l.Helper()
-	b := l.startRecovery()
+	b := l.startRecovery(args...)
 	var seen strings.Builder
 	for ; b.events.Scan(); seen.WriteString(b.events.Text() + "\n") {
 		if e := decode[report.Event](l, b.events.Text()); e.Result == result && e.Action == action {

@@ -81,9 +81,13 @@ func (b *backoff) failed(step world.Step) time.Time {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	repair, s := planner.RepairOf(step), stepFailed
-	if step.Join {
+	switch {
+	case step.Join:
 		s = joinFailed
-	} else if step.Action == world.EtcdRestart {
+	case step.Action == world.EtcdRestart && step.Host.Launch.Config.Setback != nil:
+		// Its member serves nobody meanwhile, so it counts as a start.
+		repair.Action = world.EtcdStart
+	case step.Action == world.EtcdRestart:
 		s = restartFailed
 	}
 	// The steps that lead up to a failure, and clean up after it, come again without anyone's undoing them.

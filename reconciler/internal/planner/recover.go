@@ -20,6 +20,8 @@ type Request struct {
 	Fenced   []string
 	// Bump is 0 unless one is given.
 	Bump int64
+	// Regrowing is true once a plan of this run was. Clients write to that cluster, so the run never gives it up for another.
+	Regrowing bool
 	// Verified are the snapshots that have been read whole, by path.
 	Verified map[string]Verified
 	// Salvaged and Prepared are true if the work folder has a database, and the remembered cluster's first member.
@@ -59,6 +61,8 @@ type recovery struct {
 	sources *Sources
 	// resumed is true if it was begun by an earlier round.
 	resumed bool
+	// sourceIsGone is true if neither the data dir that was salvaged nor its copy is there any more.
+	sourceIsGone bool
 }
 
 // Recover plans the way from no quorum to the declared cluster.
@@ -109,9 +113,17 @@ func (r *recovery) recall() {
 }
 
 // founded reports whether a recovery has brought a quorum back, and is not asked to begin again.
+// That quorum may be out of sight for now: only the loss of its members calls for another recovery.
 func (r *recovery) founded() bool {
 	stored := r.obs.Memory.Recovery
-	return stored != nil && r.quorum && r.identity.ID != stored.From && (r.req.Snapshot == "" || r.req.Snapshot == stored.Snapshot)
+	if r.req.Regrowing || stored == nil || r.identity.ID == stored.From || r.req.Snapshot != "" && r.req.Snapshot != stored.Snapshot {
+		return r.req.Regrowing
+	}
+	voters := r.voters()
+	whole := filter(voters, func(x *member) bool {
+		return x.condition == running || x.condition == stopped || x.condition == stuck && x.alive
+	})
+	return r.quorum || !r.resumed && len(whole) >= world.Quorum(len(voters))
 }
 
 // rebuild plans up to the start of the new cluster, and forecasts the rest. It plans all of that or nothing.
@@ -148,7 +160,26 @@ func (r *recovery) rebuild(memory world.Memory) error {
 		r.steps = nil
 		return nil
 	}
+	r.awaitScans()
 	return r.forecast(founding, source)
+}
+
+// scanPatience outlasts the reading of a log's end on a slow host.
+const scanPatience = 5 * time.Minute
+
+// awaitScans takes no source while another may turn out fresher. What a member was last seen at is only the least that its log has.
+func (r *recovery) awaitScans() {
+	usable := filter(r.sources.Candidates, func(c Candidate) bool { return c.Usable })
+	i := slices.IndexFunc(usable, Candidate.unscanned)
+	if i < 0 || len(usable) == 1 || r.record.Snapshot != "" {
+		return
+	}
+	for j := range r.steps {
+		if s := &r.steps[j]; s.Action == world.RecoverySalvage || s.Action == world.RecoveryPrepare {
+			s.Waiting = fmt.Sprintf("for the log in %s to be read to its end, since it may be the freshest", usable[i].Path)
+			s.Progress = uint64(min(r.obs.At.Sub(r.opts.Began).Abs(), scanPatience)) //nolint:gosec // It is positive.
+		}
+	}
 }
 
 // then adds a step that waits for all the earlier ones.

@@ -34,6 +34,10 @@ func (c *Candidate) ownRevision() int64 {
 	return c.Revision
 }
 
+func (c Candidate) unscanned() bool {
+	return c.place != nil && c.place.host.Disk.Unscanned && !c.place.host.Process.Running
+}
+
 // choose lists the candidates, and returns the one to recover from, or nil.
 func (r *recovery) choose() *Candidate {
 	disks, snapshots := r.disks(), r.snapshots()
@@ -76,6 +80,9 @@ func (r *recovery) freshest(disks, snapshots []*Candidate) *Candidate {
 	if taken != nil && !taken.IsSnapshot() && r.req.Salvaged && !outruns(disk, taken, r.identity.ID) {
 		return &Candidate{Origin: *taken, Usable: true, Detail: "salvaged already"}
 	}
+	if r.sourceIsGone = taken != nil && !taken.IsSnapshot() && !reaches(disk, taken, r.identity.ID); r.sourceIsGone {
+		return nil
+	}
 	snapshot := find(snapshots, usable)
 	// Raft entries are counted anew in each recovered cluster.
 	if snapshot == nil || disk != nil && (snapshot.Cluster != disk.Cluster || disk.Index == 0) {
@@ -102,6 +109,10 @@ func outruns(disk *Candidate, taken *world.Origin, current world.ClusterID) bool
 		return disk.Cluster == current
 	}
 	return cmp.Or(cmp.Compare(disk.Term, taken.Term), cmp.Compare(disk.Index, taken.Index)) > 0
+}
+
+func reaches(disk *Candidate, taken *world.Origin, current world.ClusterID) bool {
+	return outruns(disk, taken, current) || disk != nil && disk.Cluster == taken.Cluster && (disk.Member == taken.Member || disk.Term == taken.Term && disk.Index == taken.Index)
 }
 
 func (r *recovery) onceVerified(c *Candidate) *Candidate {
@@ -172,7 +183,7 @@ func (r *recovery) locate(c *Candidate) {
 		notes = append(notes, "it runs, so its log may go further; it is ranked again once stopped")
 	case host.Disk.Unscanned:
 		c.Term, c.Index = 0, r.obs.Memory.Marks.Applied[c.Member]
-		notes = append(notes, "its log was not read to its end, so it is ranked by the entry that it was last seen at")
+		notes = append(notes, "its log was not read to its end, so it may go further; it is ranked again once it is")
 	case c.Index == 0:
 		c.Usable, notes = false, append(notes, "its log has no entries")
 	}
@@ -255,6 +266,11 @@ func (r *recovery) explainNoSource() {
 	case named >= 0:
 		r.block(world.RecoveryUnusable, "", fmt.Sprintf("the snapshot %s is refused: %s", r.record.Snapshot, r.sources.Candidates[named].Detail),
 			fmt.Sprintf("Name a whole snapshot of this cluster, as in %s.", another))
+	case r.sourceIsGone:
+		taken := r.record.Source
+		r.block(world.RecoveryUnusable, taken.Node, fmt.Sprintf("the copy of %s is gone, and no data dir that is left is as fresh", taken.Path),
+			fmt.Sprintf("Move member %s's data back there from the quarantine folder in it, and run the command again. Or name a snapshot, as in %s. To choose afresh from what is left, first run %s.",
+				taken.Member, another, r.acceptCommand(r.record.From)))
 	case r.identity == nil:
 		remedy := fmt.Sprintf("Name a snapshot, as in %s.", another)
 		if seen := r.clustersSeen(); len(seen) > 0 {
@@ -282,7 +298,8 @@ func (r *recovery) loss(source *Candidate) []string {
 	} else {
 		loss = append(loss, fmt.Sprintf("Every write in the log of %s is kept, even one that was never acknowledged.", source.Node))
 		unseen := filter(r.voters(), func(x *member) bool {
-			return !slices.ContainsFunc(r.sources.Candidates, func(c Candidate) bool { return c.Member == x.ID && c.Usable })
+			// A log that was rolled back no longer has all that its member acknowledged.
+			return x.condition == lost || !slices.ContainsFunc(r.sources.Candidates, func(c Candidate) bool { return c.Member == x.ID && c.Usable })
 		})
 		switch {
 		case source.Cluster != r.identity.ID:

@@ -105,8 +105,9 @@ func (m *model) untried(x *member) []world.MemberConfig {
 		case from != "":
 			former.Setback = &world.Setback{From: from}
 			configs = slices.Insert(configs, 0, *former)
-		// An upgrade waits for a snapshot and for its turn, and a repair must not.
-		case m.quorum && former.Version != declared.Version && m.changesVersion(x):
+		// An upgrade waits for a snapshot and for its turn, and a repair must not. Nor does it risk what has failed on another member.
+		case former.Version != declared.Version && m.changesVersion(x),
+			slices.ContainsFunc(m.members, func(o *member) bool { return o != x && m.failedTrial(o) != "" }):
 			configs = slices.Insert(configs, 0, *former)
 		default:
 			configs = append(configs, *former)
