@@ -109,6 +109,11 @@ func (r *Reconciler) backupOf(obs *observe.Observation, v planner.View) *report.
 		return nil
 	}
 	backup := &report.Backup{Dir: obs.Backups.Dir, Count: len(v.Snapshots), OverdueSeconds: planner.SnapshotOverdueAfter(r.config.Backup).Seconds()}
+	for _, s := range obs.Backups.Snapshots {
+		if s.Cluster != v.Cluster && obs.Memory.Cluster.Owns(s.Cluster) {
+			backup.Earlier++
+		}
+	}
 	if len(v.Snapshots) > 0 {
 		backup.Newest = snapshotFileOf(v.Snapshots[0], obs.At)
 	}

@@ -13,6 +13,8 @@ type Backup struct {
 	Dir string `json:"dir"`
 	// Count leaves out those of predecessors and of other clusters.
 	Count int `json:"count"`
+	// Earlier counts those of the clusters that this one was recovered from.
+	Earlier int `json:"earlier"`
 	// Newest is nil if there is none, or the folder cannot be listed.
 	Newest *SnapshotFile `json:"newest,omitempty"`
 	// OverdueSeconds is the age at which the newest is overdue, or 0 without a schedule.
@@ -77,6 +79,8 @@ func (o SnapshotOutcome) String() string {
 func (b *Backup) render(out *page) {
 	switch {
 	case b == nil:
+	case b.Newest == nil && b.Earlier > 0:
+		out.paragraph(fmt.Sprintf("Snapshots: none since the cluster was recovered or restored; %d from before that in %s", b.Earlier, b.Dir))
 	case b.Newest == nil:
 		out.paragraph("Snapshots: none found in " + b.Dir)
 	default:

@@ -67,6 +67,8 @@ func (s RecoverySource) describe() string {
 	var facts []string
 	if !s.TakenAt.IsZero() {
 		facts = append(facts, fmt.Sprintf("%s old", time.Duration(s.AgeSeconds)*time.Second))
+	} else if s.Node == "" && s.Revision != 0 {
+		facts = append(facts, "age unknown")
 	}
 	if s.Revision != 0 {
 		facts = append(facts, fmt.Sprintf("revision %d", s.Revision))

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/quorate/quorate/reconciler/internal/etcdtest"
+	"github.com/quorate/quorate/reconciler/internal/host"
 	"github.com/quorate/quorate/reconciler/internal/snapshot"
 )
 
@@ -17,10 +18,10 @@ func TestAFullDiskCostsNoSnapshot(t *testing.T) {
 		etcdtest.Mount(t, volume)
 		l.extra = "backup: keep: 1"
 		l.bootstrap()
-		l.putBallast(8)
+		l.putBallast(3)
 		good, before := l.saveSnapshot(), l.backupFiles("")
 		filler := filepath.Join(volume, "filler")
-		must(t, os.WriteFile(filler, make([]byte, 13<<20), 0o600))
+		must(t, os.WriteFile(filler, make([]byte, host.Free(volume)-1<<20), 0o600))
 
 		l.mentions(l.run(1, "snapshot").stderr, volume, "no space left", "are free", "Make room")
 		l.retire("cp2")

@@ -106,7 +106,7 @@ func TestReplaceAMemberInItsOwnPlace(t *testing.T) {
 	old, successor := l.id("cp3"), *l.nodes["cp3"]
 	l.retire("cp3")
 	l.nodes["cp4"] = &successor
-	l.converge(slices.Concat([]string{"member.remove cp3", "datadir.quarantine cp4"}, joins("cp4"))...)
+	l.converge(slices.Concat([]string{snapshotStep, "member.remove cp3", "datadir.quarantine cp4"}, joins("cp4"))...)
 	l.quarantined("cp4", old)
 }
 

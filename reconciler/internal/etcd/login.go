@@ -19,6 +19,7 @@ import (
 const (
 	voterPoll    = 20 * time.Millisecond
 	loginTimeout = 5 * time.Second
+	maxRenewals  = 3
 )
 
 // login shares one token among all connections. A token still works without a quorum and on a learner, where a login does not.
@@ -63,13 +64,14 @@ func (l *login) unary(clientURL string) grpc.UnaryClientInterceptor {
 	return func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 		token, _ := l.current()
 		err := invoke(withToken(ctx, token), method, request, reply, conn, options...)
-		if !wantsLogin(err) {
-			return err
+		// A member that has just joined lacks the tokens from before its snapshot, and the first renewal may be one of those.
+		for tries := 0; wantsLogin(err) && (tries == 0 || tries < maxRenewals && strings.Contains(err.Error(), "invalid auth token")); tries++ {
+			if token, err = l.renew(ctx, clientURL, token); err != nil {
+				return err
+			}
+			err = invoke(withToken(ctx, token), method, request, reply, conn, options...)
 		}
-		if token, err = l.renew(ctx, clientURL, token); err != nil {
-			return err
-		}
-		return invoke(withToken(ctx, token), method, request, reply, conn, options...)
+		return err
 	}
 }
 

@@ -94,6 +94,10 @@ func (m *model) explainAlarms() {
 				`Give that node state: "absent" and apply. Once those that remain agree, run `+
 				"`etcdctl alarm disarm`, declare the node again and apply, which keeps its old data in quarantine.", m.command("status", "--deep"))
 		}
+		// It is not in the commands, since etcdctl refuses a flag that its environment has too.
+		if serving := m.obs.Serving(m.identity.ID); len(serving) > 0 {
+			remedy = fmt.Sprintf("Point etcdctl at %s. %s", serving[0].URL, remedy)
+		}
 		m.block(world.Alarm, node, message+"; a restart does not clear that, and changes other than its remedy wait", remedy)
 	}
 }
@@ -111,12 +115,16 @@ func (m *model) usage(x *member) string {
 
 func (m *model) noSpaceRemedy() string {
 	var revision int64
+	roomy := true
 	for _, a := range m.obs.Serving(m.identity.ID) {
-		revision = max(revision, a.Revision)
+		revision, roomy = max(revision, a.Revision), roomy && a.DBSize < a.Quota/2
 	}
 	defragment := "run `etcdctl defrag` on one member after another"
 	if m.cfg.Defrag != nil {
 		defragment = fmt.Sprintf("run %s, which defragments each member that has reached defrag.minSize", m.command("apply"))
+	}
+	if roomy {
+		return "Every database is below half of its quota now, so only `etcdctl alarm disarm` is left to run."
 	}
 	return fmt.Sprintf("Drop the history with `etcdctl compact --physical %d`; if keys must go too, delete them first and compact at the revision after that. "+
 		"Then %s. Then run `etcdctl alarm disarm`. If the data needs more room, raise quota-backend-bytes in etcd.settings, apply, and disarm.", revision, defragment)

@@ -61,6 +61,9 @@ func (m *model) binaryProblem(s *seat) *world.Problem {
 	case own < oldestMinor || own > newestMinor:
 		problem.Message = fmt.Sprintf("%s is version %s", program, binary.Version)
 		problem.Remedy = fmt.Sprintf("Set etcd.%s to an etcd from 3.%d to 3.%d.", field, oldestMinor, newestMinor)
+	case cluster != 0 && (own < cluster || own > cluster+1) && m.op.Is(world.Recovering):
+		problem.Message = fmt.Sprintf("%s is version %s, but the data to recover from is that of etcd 3.%d", program, binary.Version, cluster)
+		problem.Remedy = fmt.Sprintf("Set etcd.%s to an etcd 3.%d until the cluster is recovered, or name another snapshot.", field, cluster)
 	case cluster != 0 && own < cluster && own != m.downgradeMinor():
 		problem.Message = fmt.Sprintf("%s is version %s, but the cluster is at 3.%d, and no downgrade to that has been prepared", program, binary.Version, cluster)
 		problem.Remedy = fmt.Sprintf("Set etcd.%s to an etcd 3.%d.", field, cluster)

@@ -176,7 +176,7 @@ func (m *model) updatePeerURLs(x *member) bool {
 
 func (m *model) restart(x *member, changes []string) bool {
 	before := len(m.steps)
-	if m.changesVersion(x) && !x.Learner && m.allows(world.EtcdRestart, x.node) && !m.snapshotFirst("upgrading "+x.node, x.node) {
+	if m.changesVersion(x) && !x.Learner && m.allows(world.EtcdRestart, x.node) && !m.snapshotFirst("changing the version of "+x.node, x.node) {
 		return len(m.steps) > before
 	}
 	config := m.declaredConfig(x)

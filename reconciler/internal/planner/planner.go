@@ -86,6 +86,7 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts Options) (Result, er
 		return res, nil
 	}
 	m.noteBroken()
+	m.warnOfSetbacks()
 	res.Adopts = m.identity != nil && obs.Memory.Cluster == nil
 	res.Unsettled = m.unsettled()
 	res.Memory = m.remember()

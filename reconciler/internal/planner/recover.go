@@ -103,6 +103,10 @@ func (r *recovery) recall() {
 		r.record = *stored
 	} else if r.identity != nil {
 		r.record.From = r.identity.ID
+		// What the hosts alone tell leaves out the members that are gone.
+		if len(r.obs.Memory.Roster) > 0 || slices.ContainsFunc(r.members, func(x *member) bool { return x.alive }) {
+			r.record.Roster = r.entries()
+		}
 	}
 	if r.req.Snapshot != "" && r.req.Snapshot != r.record.Snapshot {
 		r.record.Snapshot, r.record.Source = r.req.Snapshot, nil

@@ -230,6 +230,12 @@ func (r *recovery) snapshots() []*Candidate {
 		read, verified := r.req.Verified[s.Path]
 		if verified && read.Fault == "" {
 			s = read.Snapshot
+			// A copy has lost its description, which the original may still have.
+			if i := slices.IndexFunc(listed, func(o world.Snapshot) bool {
+				return !o.TakenAt.IsZero() && o.UID == s.UID && o.Cluster == s.Cluster && o.Revision == s.Revision && o.Size == s.Size
+			}); s.TakenAt.IsZero() && i >= 0 {
+				s.TakenAt = listed[i].TakenAt
+			}
 		}
 		c := &Candidate{Snapshot: true, uid: s.UID, size: s.Size, Origin: world.Origin{
 			Path: s.Path, Cluster: s.Cluster, Index: read.Index, Version: s.Version, Revision: s.Revision, TakenAt: s.TakenAt,
@@ -243,6 +249,8 @@ func (r *recovery) snapshots() []*Candidate {
 			c.Usable, c.Detail = true, fmt.Sprintf("it is of cluster %s, and none is remembered to compare that with", s.Cluster)
 		case !r.isOurs(s):
 			c.Detail = fmt.Sprintf("it is of another cluster, %s", s.Cluster)
+		case !verified:
+			c.Usable, c.Detail = true, "not verified"
 		default:
 			c.Usable = true
 		}
@@ -288,6 +296,9 @@ func (r *recovery) loss(source *Candidate) []string {
 	var loss []string
 	revision, applied := r.reached()
 	if source.Snapshot {
+		if source.uid == "" && source.Cluster == 0 && r.identity != nil {
+			loss = append(loss, "This snapshot has no marker of Quorate's. It is from before this cluster was adopted, or of another cluster, and then ALL of this one's data is lost.")
+		}
 		text := fmt.Sprintf("Every write after revision %d is lost", source.Revision)
 		if !source.TakenAt.IsZero() {
 			text += fmt.Sprintf(": those since %s, %s ago", source.TakenAt.UTC().Format(time.RFC3339), r.obs.At.Sub(source.TakenAt).Round(time.Second))
@@ -297,19 +308,35 @@ func (r *recovery) loss(source *Candidate) []string {
 		}
 	} else {
 		loss = append(loss, fmt.Sprintf("Every write in the log of %s is kept, even one that was never acknowledged.", source.Node))
-		unseen := filter(r.voters(), func(x *member) bool {
-			// A log that was rolled back no longer has all that its member acknowledged.
-			return x.condition == lost || !slices.ContainsFunc(r.sources.Candidates, func(c Candidate) bool { return c.Member == x.ID && c.Usable })
-		})
-		switch {
-		case source.Cluster != r.identity.ID:
-		case source.Term != 0 && source.Index < applied:
+		if source.Cluster == r.identity.ID && source.Term != 0 && source.Index < applied {
 			loss = append(loss, fmt.Sprintf("At least %d raft entries are lost: that log ends at %d, and the cluster was seen at %d.", applied-source.Index, source.Index, applied))
-		case len(unseen) >= world.Quorum(len(r.voters())):
-			loss = append(loss, fmt.Sprintf("A write that had reached only %s is lost.", nodes(unseen)))
-		default:
-			loss = append(loss, "No acknowledged write is lost, since every quorum includes one of these logs.")
+		} else if source.Cluster == r.record.From {
+			loss = append(loss, r.lossElsewhere(source))
 		}
 	}
 	return append(loss, "Every client's watch is told to list again, and every lease starts afresh.")
+}
+
+// lossElsewhere says whether an acknowledged write can have reached none of the logs that were found.
+func (r *recovery) lossElsewhere(source *Candidate) string {
+	voters := filter(r.record.Roster, func(x world.Member) bool { return !x.Learner })
+	var unseen []string
+	for _, x := range voters {
+		// A log that was rolled back no longer has all that its member acknowledged.
+		known := r.memberByID(x.ID)
+		found := slices.ContainsFunc(r.sources.Candidates, func(c Candidate) bool { return c.Member == x.ID && c.Usable })
+		switch {
+		case known == nil && !found:
+			unseen = append(unseen, cmp.Or(x.Name, x.ID.String()))
+		case known != nil && (!found || known.condition == lost) && x.ID != source.Member:
+			unseen = append(unseen, known.node)
+		}
+	}
+	switch slices.Sort(unseen); {
+	case len(voters) == 0:
+		return "The members are not remembered. A write that had reached only ones whose log is not here is lost."
+	case len(unseen) >= world.Quorum(len(voters)):
+		return fmt.Sprintf("A write that had reached only %s is lost.", strings.Join(unseen, ", "))
+	}
+	return "No acknowledged write is lost, since every quorum includes one of these logs."
 }

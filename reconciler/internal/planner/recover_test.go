@@ -104,3 +104,35 @@ func TestAStoppedMemberIsNotGivenWhatHasFailedOnAnother(t *testing.T) {
 		t.Fatalf("got %+v", res.Plan)
 	}
 }
+
+func TestARecoveryThatIsGivenUpStillKnowsTheOldMembers(t *testing.T) {
+	s := running(t, 3)
+	s.strike(event{"kill all", 0, 0})
+	cfg := s.files.config()
+	obs := s.observe(cfg)
+	old := obs.Memory
+	obs.Memory.Recovery = &world.Recovery{From: old.Cluster.ID, Roster: old.Roster}
+	obs.Memory.Cluster, obs.Memory.Roster = &world.Identity{Name: old.Cluster.Name, UID: old.Cluster.UID, ID: 1, Predecessors: []world.ClusterID{old.Cluster.ID}}, nil
+	res, err := planner.Accept(old.Cluster.ID)(cfg, obs, s.options())
+	if err != nil || len(res.Steps[0].Memory.Roster) != 3 {
+		t.Fatalf("got %+v, %v", res.Steps, err)
+	}
+}
+
+func TestNoWriteIsVouchedForIfTheMembersAreNotKnown(t *testing.T) {
+	loss := strings.Join(outage(t, planner.Request{}, func(obs *world.Observed) { obs.Memory.Roster = nil }, endsAt(100)).Sources.Loss, " ")
+	if !strings.Contains(loss, "The members are not remembered") {
+		t.Fatalf("got %s", loss)
+	}
+}
+
+func TestASnapshotWithoutAMarkerOrADateSaysSo(t *testing.T) {
+	const path = "/copied.db"
+	req := planner.Request{Snapshot: path, Verified: map[string]planner.Verified{}}
+	loss := outage(t, req, func(*world.Observed) {
+		req.Verified[path] = planner.Verified{Snapshot: world.Snapshot{Path: path, Revision: 2}}
+	}).Sources.Loss
+	if !strings.Contains(loss[0], "another cluster") || loss[1] != "Every write after revision 2 is lost." {
+		t.Fatalf("got %q", loss)
+	}
+}

@@ -53,12 +53,16 @@ func (m *model) setbackOf(x *member) *world.Setback {
 // rollStopped reports whether a member has failed to come back. What did that to one may well do it to the next.
 func (m *model) rollStopped() bool {
 	if f := m.failure(func(s world.Step) bool { return s.Action == world.EtcdRestart && !s.Join || triedNew(s) }); f != nil {
-		m.report(m.failed(f))
+		problem := m.failed(f)
+		if x := m.memberByID(f.Step.Member); x != nil && x.serving && m.setbackOf(x) != nil && !x.foreseen {
+			problem.Remedy = "It serves as it ran before, and no other member is restarted. " + problem.Remedy
+		}
+		m.report(problem)
 		return true
 	}
 	for _, x := range m.members {
 		setback := m.setbackOf(x)
-		const failed = "it did not come back as the files say, so it was set back, and no other member is restarted"
+		const failed = "it did not come back as the files say, so it is set back, and no other member is restarted"
 		remedy := fmt.Sprintf("Find the cause in its log (%s), and correct the files or the host. To try again, run %s.", x.log(), m.command("apply"))
 		switch {
 		case m.openTrial(x) != nil:
@@ -77,6 +81,16 @@ func (m *model) rollStopped() bool {
 		}
 	}
 	return false
+}
+
+// warnOfSetbacks tells a person that the roll in this plan has failed before. It must run before any prediction.
+func (m *model) warnOfSetbacks() {
+	for _, x := range m.members {
+		if setback := m.setbackOf(x); setback != nil && m.opts.Began.IsZero() {
+			m.warn(world.RollStopped, x.node, "it failed with what the files say, and was set back at "+clock(setback.At)+"; apply tries that again",
+				fmt.Sprintf("First find the cause in its log (%s), and correct the files or the host.", x.log()))
+		}
+	}
 }
 
 func (x *member) log() string {

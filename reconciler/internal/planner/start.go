@@ -147,7 +147,7 @@ func (m *model) start(x *member, config world.MemberConfig) bool {
 			config.Trial = &world.Trial{Former: *former}
 		}
 		// This is a repair, so it goes ahead without a snapshot that has failed.
-		if before := len(m.steps); m.quorum && !x.Learner && m.changesVersion(x) && !m.snapshotFirst("upgrading "+x.node, x.node) && len(m.steps) > before {
+		if before := len(m.steps); m.quorum && !x.Learner && m.changesVersion(x) && !m.snapshotFirst("changing the version of "+x.node, x.node) && len(m.steps) > before {
 			return true
 		}
 	case x.condition == fresh && m.isFounder(x):

@@ -44,6 +44,10 @@ func Accept(id world.ClusterID) Goal {
 		}
 		// What was known of the log and the members is of another history.
 		memory.Roster, memory.Marks, memory.Operation, memory.Recovery = nil, world.Marks{}, nil, nil
+		// A recovery that is given up has changed nothing of who the old cluster's members are.
+		if recovery := obs.Memory.Recovery; recovery != nil && recovery.From == id {
+			memory.Roster = recovery.Roster
+		}
 		m.add(world.Step{Action: world.ClusterAccept, Lane: world.LaneMembership, Disruptive: true, Reason: reason, Memory: &memory})
 		res.Plan = m.plan()
 		return res, nil

@@ -132,6 +132,8 @@ func (f Founding) fill(m *meter, from source, to *store, cluster *membership.Raf
 
 	// Alarms name members that are gone. etcd raises NOSPACE again if the data is still over its quota.
 	to.empty(schema.Alarm)
+	// A downgrade in flight would turn away the members that are to join.
+	to.UnsafeDelete(schema.Cluster, schema.ClusterDowngradeKeyName)
 	to.empty(schema.Members)
 	to.empty(schema.MembersRemoved)
 	schema.NewMembershipBackend(quiet, to).MustSaveMemberToBackend(cluster.Members()[0])

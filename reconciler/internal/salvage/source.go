@@ -136,7 +136,8 @@ func minor(text string) (n int) {
 
 // known refuses the data of an etcd whose formats may have changed since this program was built.
 func known(path, found string) error {
-	if found != "" && (minor(found) == 0 || minor(found) > minor(version.Version)) {
+	// A cluster has etcd's lowest version for its first seconds, until the members have told each other theirs.
+	if found != "" && found != version.MinClusterVersion && (minor(found) == 0 || minor(found) > minor(version.Version)) {
 		return fmt.Errorf("%s is from etcd %.20q, and this Quorate knows up to %s; upgrade Quorate", path, found, version.Version)
 	}
 	return nil

@@ -35,7 +35,7 @@ const (
 
 // Verify reads the whole file, and returns what it is a snapshot of. progress may be nil.
 //
-// Without a description, TakenAt is the file's time and Version the cluster's, such as "3.5.0".
+// Without a description, TakenAt is zero, as the file's time may be that of a copy, and Version is the cluster's, such as "3.5.0".
 // Cluster and UID are then those of the marker in it, and zero if it has none.
 func Verify(ctx context.Context, path string, progress func(string)) (world.Snapshot, error) {
 	found, sum, err := examine(ctx, path, progress)
@@ -87,7 +87,7 @@ func examine(ctx context.Context, path string, progress func(string)) (world.Sna
 	if !bytes.Equal(hash.Sum(nil), stated) {
 		return world.Snapshot{}, "", fmt.Errorf("%s is damaged: its content does not match its checksum", path)
 	}
-	found := world.Snapshot{Path: path, TakenAt: info.ModTime().UTC(), Size: info.Size(), Revision: 1}
+	found := world.Snapshot{Path: path, Size: info.Size(), Revision: 1}
 	if err := readDatabase(pass("verifying the snapshot's keys"), &found); err != nil {
 		return world.Snapshot{}, "", err
 	}

@@ -41,6 +41,8 @@ const RecoverCommand = "recover"
 type Recovery struct {
 	// From is the cluster that is recovered.
 	From ClusterID `json:"from"`
+	// Roster is its membership, if that was known.
+	Roster []Member `json:"roster,omitempty"`
 	// Fenced are the nodes that a person has vouched for.
 	Fenced []string `json:"fenced,omitempty"`
 	// Snapshot is the file that a person has named, if one has.
