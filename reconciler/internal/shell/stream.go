@@ -43,8 +43,8 @@ func (j job) feed(ctx context.Context, f *frame, stdin io.WriteCloser, wait func
 		}
 	})
 	err := wait()
+	// The end of the shell also ends a write to it.
 	close(gone)
-	_ = stdin.Close()
 	sender.Wait()
 	return err
 }
