@@ -109,3 +109,25 @@ func TestSwappedPeerURLsBlockUntilOneMovesToAThird(t *testing.T) {
 	r = s.converge()
 	expect(t, r.done, r.last.Blocked, []string{"member.update n2", "etcd.restart n2"})
 }
+
+// A removed member that something keeps restarting opens its peer port for an instant each time.
+func TestAMemberThatAnswersItsPeersAndExitsIsJudgedByItsDisk(t *testing.T) {
+	for name, tc := range map[string]struct {
+		answers world.ClusterID
+		want    world.Code
+	}{
+		"the disk holds its data":         {foreignCluster, world.DataDirForeign},
+		"it runs from a folder elsewhere": {foreignCluster + 1, world.ClusterUnclaimed},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSim(t, numbered(1)...)
+			cfg := s.files.config()
+			s.observe(cfg)
+			s.allMachines()[0].write(foreignCluster, 0xf1, 9)
+			obs := s.observe(cfg)
+			obs.Peers[0] = world.PeerAnswer{URL: obs.Peers[0].URL, Cluster: tc.answers}
+			res := s.plan(cfg, obs, s.options())
+			expect(t, res.Steps, res.Blocked, nil, tc.want)
+		})
+	}
+}

@@ -128,7 +128,7 @@ func (m *model) discover() {
 		m.identity = found[0]
 	case 0:
 		for _, s := range m.sightings() {
-			if m.atWantedSeat(s.url) && !m.released(s.cluster) {
+			if m.atWantedSeat(s.url) && !m.released(s.cluster) && !m.answeredAndDied(s) {
 				m.freeze(world.ClusterUnclaimed,
 					fmt.Sprintf("cluster %s answers at %s, but runs from none of the declared data dirs", s.cluster, s.url),
 					"To take it over, set each node's etcd.dataDir to the folder that its member uses. To leave it alone, declare other ports or addresses.")
@@ -144,6 +144,15 @@ func (m *model) discover() {
 			"no cluster is remembered, and the declared nodes belong to several: "+strings.Join(ids, ", "),
 			fmt.Sprintf("Say which one these files describe, as in %s.", m.acceptCommand(found[0].ID)))
 	}
+}
+
+// answeredAndDied reports whether the answer fits a member that starts from its declared data dir and
+// dies at once, as a removed one does: it gets as far as its peer port, and is gone when its host is looked at.
+func (m *model) answeredAndDied(s sighting) bool {
+	return !slices.ContainsFunc(m.obs.Clients, func(a world.ClientAnswer) bool { return a.Cluster == s.cluster }) &&
+		slices.ContainsFunc(m.wanted(), func(w *seat) bool {
+			return slices.Contains(w.Etcd.PeerURLs, s.url) && w.place.host.Disk.Cluster == s.cluster
+		})
 }
 
 // describe names a cluster from its own marker, or from one on a host, or else from the files.
