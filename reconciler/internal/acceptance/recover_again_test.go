@@ -11,7 +11,7 @@ import (
 func TestARecoveredClusterThatFallsSilentIsNotRecoveredAgain(t *testing.T) {
 	t.Parallel()
 	l := running(t, 2)
-	old, file := l.clusterID("cp1"), l.saveByHand("cp1")
+	old, file := l.clusterID("cp1"), l.saveByHand()
 	b := l.recoverUntil(report.Done, "member.add", "--from-snapshot", file)
 	must(t, b.Process.Signal(syscall.SIGSTOP))
 	l.put("/since", "the recovery")

@@ -146,10 +146,10 @@ func TestOldMembersThatComeBackAfterARecoveryAreQuarantined(t *testing.T) {
 func TestRecoveryIsRefusedWhereItIsNotNeeded(t *testing.T) {
 	t.Parallel()
 	l := running(t, 3)
-	old, file := l.clusterID("cp1"), l.saveByHand("cp1")
+	old, file := l.clusterID("cp1"), l.saveByHand()
 	l.refusedRecovery("quorum-alive", "")
 	other := running(t, 1)
-	l.mentions(l.refusedRecovery("recovery-source-unusable", "", "--from-snapshot", other.saveByHand("cp1")).Message, "another cluster")
+	l.mentions(l.refusedRecovery("recovery-source-unusable", "", "--from-snapshot", other.saveByHand()).Message, "another cluster")
 	l.refusedRecovery("recovery-source-unusable", "", "--from-snapshot", l.root+"/missing")
 	l.kill("cp2", "cp3")
 	l.obey(l.refusedRecovery("recovery-unneeded", ""), "quorate apply")
@@ -172,7 +172,7 @@ func TestRecoveryResumesAfterACrashAtEveryStep(t *testing.T) {
 	l := newLab(t, 3)
 	l.declareDirs()
 	l.bootstrap()
-	old, file := l.clusterID("cp1"), l.saveByHand("cp1")
+	old, file := l.clusterID("cp1"), l.saveByHand()
 
 	t.Log("nothing else starts the old members, and there is a way back to them")
 	// Without a work folder it gets no further than stopping them.

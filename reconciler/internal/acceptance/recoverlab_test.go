@@ -91,9 +91,9 @@ func (l *lab) dialPlain(name string) *grpc.ClientConn {
 }
 
 // saveByHand writes what `etcdctl snapshot save` would.
-func (l *lab) saveByHand(name string) string {
+func (l *lab) saveByHand() string {
 	l.Helper()
-	stream, err := pb.NewMaintenanceClient(l.dialPlain(name)).Snapshot(l.Context(), &pb.SnapshotRequest{})
+	stream, err := pb.NewMaintenanceClient(l.dialPlain("cp1")).Snapshot(l.Context(), &pb.SnapshotRequest{})
 	must(l, err)
 	var data []byte
 	for part, err := stream.Recv(); err != io.EOF; part, err = stream.Recv() { //nolint:errorlint // gRPC returns it bare.
