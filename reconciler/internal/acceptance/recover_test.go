@@ -261,7 +261,10 @@ func TestRecoveryWhenEveryAddressChangesAndTheStateFolderIsLost(t *testing.T) {
 	for _, n := range l.nodes {
 		n.address = "127.0.0.2"
 	}
-	l.mentions(l.run(0, "recover", "--yes").stdout, "No acknowledged write is lost")
+	// The membership went with the state folder, so nothing shows that these three logs are all that there were.
+	plan := l.run(0, "recover", "--yes").stdout
+	l.mentions(plan, "Every write in the log of")
+	l.mentions(plan, "The members are not remembered")
 	l.recovered(old)
 }
 
