@@ -273,11 +273,18 @@ func TestLastWordsOfARemovedMember(t *testing.T) {
 	eachVersion(t, func(t *testing.T, first *member) {
 		must(t, first.start(first.founding()))
 		first.put()
+		first.awaitClusterVersion()
 		second := newMember(t, first.config.Binary)
 		second.local, second.config.Name = first.local, "m2"
 		first.await("cluster/member/add", `{"isLearner":true,"peerURLs":["`+second.config.PeerURLs[0]+`"]}`)
 		must(t, second.start(world.Launch{Config: second.config, Peers: append(first.founding().Peers, second.founding().Peers...)}))
-		etcdtest.Eventually(t, "the learner's log", func() bool { return second.inspect().Disk.State == world.DiskIntact })
+		etcdtest.Eventually(t, "the learner's log", func() bool {
+			found := second.inspect()
+			if !found.Process.Running && found.Process.LastWords != "" {
+				t.Fatalf("the learner has exited, and its site is %+v", found)
+			}
+			return found.Disk.State == world.DiskIntact
+		})
 		disk := second.inspect().Disk
 		if want := first.inspect().Disk.Cluster; disk.Cluster != want {
 			t.Fatalf("the learner is in cluster %s, want %s", disk.Cluster, want)

@@ -223,6 +223,25 @@ func (m *member) await(path, body string) (r reply) {
 	return r
 }
 
+// awaitClusterVersion waits until the member can be joined. etcd may serve for seconds before
+// it decides its cluster's version, and until then a joiner exits as incompatible.
+func (m *member) awaitClusterVersion() {
+	m.t.Helper()
+	etcdtest.Eventually(m.t, "the cluster's version", func() bool {
+		req, err := http.NewRequestWithContext(m.t.Context(), http.MethodGet, m.config.PeerURLs[0]+"/version", nil)
+		must(m.t, err)
+		req.Close = true
+		resp, err := http.DefaultClient.Do(req)
+		must(m.t, err)
+		defer func() { _ = resp.Body.Close() }()
+		var version struct {
+			Cluster string `json:"etcdcluster"`
+		}
+		must(m.t, json.NewDecoder(resp.Body).Decode(&version))
+		return version.Cluster != "not_decided"
+	})
+}
+
 const theKey = `"key":"aw=="`
 
 func (m *member) put() header {
