@@ -96,7 +96,7 @@ func (m *model) discover() {
 		}
 	}
 	for _, p := range m.places {
-		if id := p.host.Disk.Cluster; id != 0 && p.host.Process.Running && m.answersAt(id) != "" {
+		if id := p.host.Disk.Cluster; id != 0 && p.host.Process.Running && m.answersAt(id) != "" && !m.disowned(p.host.Disk) {
 			note(m.describe(id))
 		}
 	}
@@ -149,10 +149,24 @@ func (m *model) discover() {
 // answeredAndDied reports whether the answer fits a member that starts from its declared data dir and
 // dies at once, as a removed one does: it gets as far as its peer port, and is gone when its host is looked at.
 func (m *model) answeredAndDied(s sighting) bool {
-	return !slices.ContainsFunc(m.obs.Clients, func(a world.ClientAnswer) bool { return a.Cluster == s.cluster }) &&
-		slices.ContainsFunc(m.wanted(), func(w *seat) bool {
-			return slices.Contains(w.Etcd.PeerURLs, s.url) && w.place.host.Disk.Cluster == s.cluster
+	return slices.ContainsFunc(m.wanted(), func(w *seat) bool {
+		disk := w.place.host.Disk
+		if disk.Cluster != s.cluster {
+			return false
+		}
+		if m.disowned(disk) {
+			return slices.Contains(w.Etcd.PeerURLs, s.url) || slices.Contains(w.Etcd.ClientURLs, s.url)
+		}
+		return slices.Contains(w.Etcd.PeerURLs, s.url) && !slices.ContainsFunc(m.obs.Clients, func(a world.ClientAnswer) bool {
+			return a.Cluster == s.cluster && slices.Contains(w.Etcd.ClientURLs, a.URL)
 		})
+	})
+}
+
+// disowned reports whether the data's cluster serves, and no longer lists its member.
+func (m *model) disowned(disk world.Disk) bool {
+	serving := m.obs.Serving(disk.Cluster)
+	return len(serving) > 0 && !slices.ContainsFunc(serving[0].Members, func(x world.Member) bool { return x.ID == disk.Member })
 }
 
 // describe names a cluster from its own marker, or from one on a host, or else from the files.
