@@ -30,8 +30,11 @@ func (d *decoder) config(result eval.Result) *Config {
 	d.checkSubnets(root, nodes, network)
 	config.Client = d.client(nodes)
 	config.Backup, config.Defrag = d.backup(root.Field("backup"), nodes), d.defrag(root.Field("defrag"))
+	d.checkBMCs(nodes)
+	config.Kubernetes, config.Remediation = d.kubernetes(root.Field("kubernetes")), d.remediation(root, nodes)
 
 	if network != nil {
+		d.checkStore(root, network)
 		// A pointer into network would keep every evaluated value alive.
 		config.Network = new(network.Network)
 	}

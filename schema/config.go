@@ -20,6 +20,10 @@ type Config struct {
 	Backup Backup
 	// Defrag is nil when no defragmentation is planned.
 	Defrag *Defrag
+	// Kubernetes is nil when no API server is used.
+	Kubernetes *Kubernetes
+	// Remediation is nil when no machine's power is touched.
+	Remediation *Remediation
 	// Warnings are findings that do not stop the configuration from being used.
 	Warnings []Problem
 }
@@ -75,6 +79,8 @@ type Node struct {
 	// Etcd describes the member that the node runs or, if it is being retired,
 	// would have run. It is nil for a node whose role is unset, unless that is absent.
 	Etcd *Etcd
+	// BMC is nil when the machine's power cannot be switched.
+	BMC *BMC
 }
 
 // Access is the way to a member's host.
@@ -160,6 +166,8 @@ const (
 	StoreOpenShift4 Store = "openshift4"
 	StoreOpenShift3 Store = "openshift3"
 	StoreFlannel    Store = "flannel"
+	// StoreKubernetes is the podCIDRs of the Nodes, which are reached through the API server alone.
+	StoreKubernetes Store = "kubernetes"
 )
 
 // Network says which subnets the nodes get and where they are recorded.
@@ -167,7 +175,7 @@ type Network struct {
 	Store Store
 	// Ranges are filled in order.
 	Ranges []Range
-	// KeyPrefix begins with a slash and does not end with one.
+	// KeyPrefix begins with a slash and does not end with one. It is empty for StoreKubernetes.
 	KeyPrefix string
 }
 

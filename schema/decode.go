@@ -84,11 +84,7 @@ func (d *decoder) object(v *eval.Value, fields vocabulary) bool {
 		return d.is(v, eval.Struct, "a struct with the fields "+strings.Join(fields.known, ", "))
 	}
 	for _, field := range v.Children {
-		switch name := field.Name; {
-		case slices.Contains(fields.known, name):
-		case slices.Contains(fields.later, name):
-			d.fail(field, "unsupported", "this version of Quorate does not support this field", "Remove it.")
-		default:
+		if name := field.Name; !slices.Contains(fields.known, name) {
 			d.fail(field, "unknown-field", "unknown field; allowed here are "+strings.Join(fields.known, ", "), fields.advise(name))
 		}
 	}
@@ -154,11 +150,7 @@ func (d *decoder) choice(v *eval.Value, values vocabulary) (string, bool) {
 		return v.Text, true
 	}
 	allowed := values.alternatives()
-	switch {
-	case !d.is(v, eval.String, allowed):
-	case slices.Contains(values.later, v.Text):
-		d.fail(v, "unsupported", "this version of Quorate does not support "+quote(v.Text), "Use "+allowed+".")
-	default:
+	if d.is(v, eval.String, allowed) {
 		remedy := "Use " + allowed + "."
 		if near := nearest(v.Text, values.known); near != "" {
 			remedy = fmt.Sprintf("Did you mean %q?", near)

@@ -44,7 +44,6 @@ func TestMisspeltOrMissing(t *testing.T) {
 		{"no address", oneMember + "\nnodes: w1: {}", 2, "missing-field", "nodes.w1: address is required"},
 		{"no cluster", `etcd: {access: "local", runner: "process"}, nodes: a: {address: "::1", role: "etcd"}`, 1, "missing-field", "cluster is required"},
 		{"no nodes", header, 1, "no-members", "no present node"},
-		{"field of a later version", oneMember + "\nremediation: {}", 2, "unsupported", "remediation: this version"},
 	})
 }
 

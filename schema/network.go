@@ -66,6 +66,20 @@ func (d *decoder) network(v *eval.Value) *network {
 	return n
 }
 
+// checkStore checks what the kubernetes store needs of the rest.
+func (d *decoder) checkStore(root *eval.Value, n *network) {
+	if n.Store != StoreKubernetes {
+		return
+	}
+	if root.Field("kubernetes") == nil && !d.partial && !misspelt(root, "kubernetes") {
+		d.fail(n.at.Field("store"), "missing-field", "this store is reached through the API server, and the files name none",
+			"Add `kubernetes: kubeconfig: \"/etc/quorate/kubeconfig\"` at the top level.")
+	}
+	if prefix := n.at.Field("keyPrefix"); prefix != nil {
+		d.fail(prefix, "conflicting-fields", "the kubernetes store has no keys of its own in etcd", "Remove it.")
+	}
+}
+
 var keyPrefixPattern = regexp.MustCompile(`^(/[!-.0-~]+)+/?$`)
 
 func parseKeyPrefix(text string) (string, *flaw) {

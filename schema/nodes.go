@@ -107,6 +107,7 @@ func (d *decoder) node(v *eval.Value, shared *shared) *node {
 		n.State = State(state)
 	}
 	d.pins(n, v.Field("subnets"))
+	n.BMC = d.bmc(v.Field("bmc"))
 
 	ssh, own := d.ssh(v.Field("ssh"), nodeSSHFields), d.etcd(v.Field("etcd"), nodeEtcdFields)
 	if n.Role != RoleUnset || n.State == StateAbsent {

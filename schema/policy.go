@@ -27,16 +27,18 @@ func (d *decoder) policy(v *eval.Value) Policy {
 			policy.MaxPrune.Subnets = n
 		}
 	}
-	duration := func(name string, into *time.Duration, parser func(string) (time.Duration, *flaw)) {
-		if field := v.Field(name); d.is(field, eval.String, `a duration such as "5m"`) {
-			*into, _ = parse(d, field, parser)
-		}
-	}
-	duration("joinTimeout", &policy.JoinTimeout, parseDuration)
-	duration("interval", &policy.Interval, parseInterval)
-	duration("pruneAfter", &policy.PruneAfter, parseDelay)
-	duration("repairAfter", &policy.RepairAfter, parseDelay)
+	d.duration(v.Field("joinTimeout"), &policy.JoinTimeout, parseDuration)
+	d.duration(v.Field("interval"), &policy.Interval, parseInterval)
+	d.duration(v.Field("pruneAfter"), &policy.PruneAfter, parseDelay)
+	d.duration(v.Field("repairAfter"), &policy.RepairAfter, parseDelay)
 	return policy
+}
+
+// duration leaves the default in place if v is not set.
+func (d *decoder) duration(v *eval.Value, into *time.Duration, parser func(string) (time.Duration, *flaw)) {
+	if d.is(v, eval.String, `a duration such as "5m"`) {
+		*into, _ = parse(d, v, parser)
+	}
 }
 
 func parseDuration(text string) (time.Duration, *flaw) {

@@ -20,7 +20,7 @@ import (
 #Config
 
 // An embedded definition does not close the top level of a package.
-[!~"^(cluster|ssh|etcd|network|nodes|policy|backup|defrag)$"]: error("unknown field; allowed here are cluster, ssh, etcd, network, nodes, policy, backup, defrag")
+[!~"^(cluster|ssh|etcd|network|nodes|policy|backup|defrag|kubernetes|remediation)$"]: error("unknown field; allowed here are cluster, ssh, etcd, network, nodes, policy, backup, defrag, kubernetes, remediation")
 
 #Config: {
 	cluster!: {
@@ -46,8 +46,9 @@ import (
 	// Without `network`, subnets are not managed. With it, every present node
 	// has one, unless it says `subnets: []`.
 	network?: {
-		// The format and place of the records in etcd. Default: "openshift4".
-		store?: "openshift4" | "openshift3" | "flannel"
+		// The format and place of the records in etcd. "kubernetes" is the Nodes'
+		// podCIDRs, and needs `kubernetes`. Default: "openshift4".
+		store?: "openshift4" | "openshift3" | "flannel" | "kubernetes"
 
 		// Filled in order, and must not overlap. The openshift stores have only
 		// IPv4. flannel has at most one range per address family.
@@ -110,6 +111,43 @@ import (
 		// The size of its database, with a unit or in bytes. Default: "100Mi".
 		minSize?: =~"^[0-9]{1,15}(\\.[0-9]+)? ?([kKMGT]i?)?B?$" | int & >=0
 	}
+
+	// The API server. With it, machines are judged by their Nodes, and the
+	// openshift stores are read and written through it.
+	kubernetes?: {
+		// A file on the management host.
+		kubeconfig!: #Quorate.Path
+
+		// Default: the file's current context.
+		context?: #Quorate.Line
+	}
+
+	// Unhealthy machines that have a `bmc` are power-cycled. Without
+	// `remediation`, no machine's power is touched.
+	remediation?: {
+		// While more machines than this are unhealthy, no remediation starts.
+		// A number, or a percentage such as "40%", rounded down. Default: 1.
+		maxUnhealthy?: int & >=0 & <=2147483647 | =~"^(100|[1-9]?[0-9])%$"
+
+		// How long a machine is unhealthy before its remediation starts. At least "1s". Default: "5m".
+		unhealthyFor?: time.Duration & =~"^[^-]*[1-9]"
+
+		// The deadline of each phase, the boot included. At least "1s". Default: "10m".
+		phaseTimeout?: time.Duration & =~"^[^-]*[1-9]"
+
+		// After this many attempts a remediation has failed, until `quorate retry`. Default: 2.
+		maxAttempts?: int & >=1 & <=10
+
+		// The least time between two remediations of one machine. May be "0s". Default: "10m".
+		cooldown?: time.Duration & !~"^-"
+
+		// How the workloads of a machine that is off are let go: by the
+		// out-of-service taint, or by deleting its Node. Default: "taint".
+		release?: "taint" | "deleteNode"
+
+		// Without `kubernetes`, a machine is healthy if this TCP port accepts. Default: 22.
+		probePort?: #Quorate.Port
+	}
 }
 
 // The parts share one name, so that they do not meet a configuration's own definitions.
@@ -136,6 +174,30 @@ import (
 
 		// Laid over the top-level `etcd`. A present node must have a role to have it.
 		etcd?: #NodeEtcd
+
+		// What switches the machine's power. It needs an address or a command.
+		bmc?: #BMC
+	}
+
+	#BMC: {
+		// redfish://host[:port][/path of the system], redfish+http://..., or
+		// ipmi://host[:port][?privilegelevel=OPERATOR]. It needs user and passwordFile.
+		address?: =~"^(?i:ipmi|(redfish(-virtualmedia|-uefihttp)?|(idrac|ilo5)-(redfish|virtualmedia))(\\+https?)?)://[^/?#@[:space:]]+([/?][^#[:space:]]*)?$"
+
+		// A fence agent and its arguments. No shell reads them.
+		command?: [Path, ...string & !~"^(-p|-o|--password|--passwd|--action)(=|$)|[[:cntrl:]]"]
+
+		user?: Line
+		// A file on the management host. The password itself is never written here.
+		passwordFile?: Path
+
+		// For Redfish: the authorities to trust. Default: those of the management host.
+		caFile?: Path
+		// For Redfish: do not check the certificate. Default: false.
+		insecure?: bool
+
+		// For IPMI. Default: found by trying.
+		cipherSuite?: int & >=1 & <=17
 	}
 
 	#SSH: {
@@ -303,6 +365,8 @@ import (
 	File: Path & !~"(^|/)\\.{0,2}$"
 
 	SSHPath: Path & !~"^-" | =~"^~/" & !~"/\\$|\\$\\{|\\\\|[[:cntrl:]]| $"
+
+	Line: string & !="" & !~"[[:cntrl:]]"
 
 	// Neither an option nor two arguments.
 	Word: =~"^[^-]" & !~"[[:space:][:cntrl:]]"

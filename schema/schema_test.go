@@ -64,6 +64,9 @@ func TestSchemaAndDecoderHaveTheSameFields(t *testing.T) {
 		"#Config.policy":          policyFields,
 		"#Config.backup":          backupFields,
 		"#Config.defrag":          defragFields,
+		"#Config.kubernetes":      kubernetesFields,
+		"#Config.remediation":     remediationFields,
+		"#Quorate.#BMC":           bmcFields,
 		"#Config.policy.maxPrune": maxPruneFields,
 		"#Quorate.#Range":         rangeFields,
 		"#Quorate.#Node":          nodeFields,
@@ -135,7 +138,14 @@ func TestExamplesFitTheSchema(t *testing.T) {
 
 func TestSchemaAndDecoderJudgeValuesAlike(t *testing.T) {
 	judgeAlike(t, oneMember, []samples{
-		{"%s: {}", []string{"policy", "backup", "defrag"}, []string{"polcy", "remediation"}},
+		{"%s: {}", []string{"policy", "backup", "defrag", "remediation"}, []string{"polcy", "kubernetes"}},
+		{"remediation: maxUnhealthy: %s", []string{"0", `"40%"`, `"100%"`}, []string{"-1", "0.4", `"1"`, `"101%"`, `"40 %"`}},
+		{"remediation: %s", []string{`release: "deleteNode"`, `cooldown: "0s"`}, []string{`release: "delete"`, "maxAttempts: 0", `phaseTimeout: "0s"`, "probePort: 0"}},
+		{
+			`nodes: cp1: bmc: {user: "a", passwordFile: "p", address: "%s"}`, []string{"redfish://b", "idrac-redfish+http://[fd00::1]:8/a", "IPMI://b:1?privilegelevel=operator"},
+			[]string{"b", "https://b", "redfish://", "redfish://a:p@b", "redfish+ftp://b", "ipmi://b c"},
+		},
+		{"nodes: cp1: bmc: command: %s", []string{`["fence_apc", "--plug=3", ""]`}, []string{"[]", `"fence_apc"`, `["a", "--password=p"]`, `["a", "-o", "off"]`}},
 		{"nodes: w: {address: \"w\", %s}", []string{`role: "worker"`}, []string{`rol: "worker"`, `role: "master"`}},
 		{`nodes: "%s": address: "w"`, []string{"W_1.a-b"}, []string{"-w", "a/b", "w.quorate", strings.Repeat("w", 201)}},
 		{`nodes: w: address: "%s"`, []string{"W.Example.COM.", "fd00::1", "[fd00::1]"}, []string{"", "10.0.0.300", "w:22", "a b"}},

@@ -9,12 +9,12 @@ import (
 
 var (
 	// secretField matches the paths of fields where a secret gets written by mistake.
-	secretField = regexp.MustCompile(`(^|\.)(auth([.\[]|$)|(?i:password\w*|passphrase|keyFile|identityFile)$)`)
+	secretField = regexp.MustCompile(`(^|\.)((auth|bmc\.command)([.\[]|$)|bmc$|(?i:password\w*|passphrase|keyFile|identityFile)$)`)
 	// secretText matches a private key, and the user:password@ of a URL.
-	secretText = regexp.MustCompile(`PRIVATE KEY|^([A-Za-z]+://)?[^/:]*:([^/].*)?@`)
+	secretText = regexp.MustCompile(`PRIVATE KEY|^([A-Za-z][A-Za-z0-9+-]*://)?[^/:]*:([^/].*)?@`)
 )
 
-const passwordRemedy = "Remove it: secrets are never written in the files. Put etcd's password in a file and name that in etcd.auth.passwordFile. SSH uses keys."
+const passwordRemedy = "Remove it: secrets are never written in the files. Put the password in a file and name that in etcd.auth.passwordFile, or in a bmc's passwordFile. SSH uses keys."
 
 // isSecret reports whether a message must not show v.
 func isSecret(v *eval.Value) bool {

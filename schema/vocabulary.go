@@ -11,15 +11,10 @@ import (
 // A test keeps each in agreement with schema.cue.
 type vocabulary struct {
 	known []string
-	// later are reserved for features that this version lacks. They are no typos.
-	later []string
 }
 
 var (
-	rootFields = vocabulary{
-		known: []string{"cluster", "ssh", "etcd", "network", "nodes", "policy", "backup", "defrag"},
-		later: []string{"kubernetes", "remediation"},
-	}
+	rootFields       = vocabulary{known: []string{"cluster", "ssh", "etcd", "network", "nodes", "policy", "backup", "defrag", "kubernetes", "remediation"}}
 	clusterFields    = vocabulary{known: []string{"name", "stateDir", "ignore"}}
 	sharedSSHFields  = vocabulary{known: []string{"user", "port", "identityFile", "knownHostsFile", "proxyJump", "sudo"}}
 	nodeSSHFields    = vocabulary{known: slices.Concat([]string{"host"}, sharedSSHFields.known)}
@@ -29,32 +24,30 @@ var (
 	}}
 	nodeEtcdFields = vocabulary{known: slices.Concat(sharedEtcdFields.known,
 		[]string{"name", "peerURLs", "clientURLs", "listenPeerURLs", "listenClientURLs", "quarantineCluster"})}
-	probeFields   = vocabulary{known: []string{"timeoutSeconds", "failureThreshold"}}
-	cleanupFields = vocabulary{known: []string{"stopUnits", "paths", "envKeys"}}
-	tlsFields     = vocabulary{known: []string{"client", "server", "peer", "issuer"}}
-	certFields    = vocabulary{known: []string{"caFile", "certFile", "keyFile"}}
-	issuerFields  = vocabulary{known: []string{"certFile", "keyFile", "validFor"}}
-	authFields    = vocabulary{known: []string{"user", "passwordFile"}}
-	networkFields = vocabulary{known: []string{"store", "ranges", "keyPrefix"}}
-	rangeFields   = vocabulary{known: []string{"cidr", "nodePrefix"}}
-	nodeFields    = vocabulary{
-		known: []string{"address", "role", "state", "subnets", "ssh", "etcd"},
-		later: []string{"bmc"},
-	}
-	policyFields   = vocabulary{known: []string{"prune", "maxPrune", "joinTimeout", "interval", "pruneAfter", "repairAfter"}}
-	maxPruneFields = vocabulary{known: []string{"members", "subnets"}}
-	backupFields   = vocabulary{known: []string{"dir", "every", "keep"}}
-	defragFields   = vocabulary{known: []string{"minWastePercent", "minSize"}}
+	probeFields       = vocabulary{known: []string{"timeoutSeconds", "failureThreshold"}}
+	cleanupFields     = vocabulary{known: []string{"stopUnits", "paths", "envKeys"}}
+	tlsFields         = vocabulary{known: []string{"client", "server", "peer", "issuer"}}
+	certFields        = vocabulary{known: []string{"caFile", "certFile", "keyFile"}}
+	issuerFields      = vocabulary{known: []string{"certFile", "keyFile", "validFor"}}
+	authFields        = vocabulary{known: []string{"user", "passwordFile"}}
+	networkFields     = vocabulary{known: []string{"store", "ranges", "keyPrefix"}}
+	rangeFields       = vocabulary{known: []string{"cidr", "nodePrefix"}}
+	nodeFields        = vocabulary{known: []string{"address", "role", "state", "subnets", "ssh", "etcd", "bmc"}}
+	policyFields      = vocabulary{known: []string{"prune", "maxPrune", "joinTimeout", "interval", "pruneAfter", "repairAfter"}}
+	maxPruneFields    = vocabulary{known: []string{"members", "subnets"}}
+	backupFields      = vocabulary{known: []string{"dir", "every", "keep"}}
+	defragFields      = vocabulary{known: []string{"minWastePercent", "minSize"}}
+	kubernetesFields  = vocabulary{known: []string{"kubeconfig", "context"}}
+	bmcFields         = vocabulary{known: []string{"address", "command", "user", "passwordFile", "caFile", "insecure", "cipherSuite"}}
+	remediationFields = vocabulary{known: []string{"maxUnhealthy", "unhealthyFor", "phaseTimeout", "maxAttempts", "cooldown", "release", "probePort"}}
 
-	accessValues = vocabulary{known: []string{string(AccessSSH), string(AccessLocal)}}
-	runnerValues = vocabulary{known: []string{string(RunnerSystemd), string(RunnerStaticPod), string(RunnerExternal), string(RunnerProcess)}}
-	joinValues   = vocabulary{known: []string{string(JoinLearner), string(JoinExternal)}}
-	roleValues   = vocabulary{known: []string{string(RoleEtcd), string(RoleWorker)}}
-	stateValues  = vocabulary{known: []string{string(StatePresent), string(StateAbsent), string(StateMaintenance)}}
-	storeValues  = vocabulary{
-		known: []string{string(StoreOpenShift4), string(StoreOpenShift3), string(StoreFlannel)},
-		later: []string{"kubernetes"},
-	}
+	accessValues  = vocabulary{known: []string{string(AccessSSH), string(AccessLocal)}}
+	runnerValues  = vocabulary{known: []string{string(RunnerSystemd), string(RunnerStaticPod), string(RunnerExternal), string(RunnerProcess)}}
+	joinValues    = vocabulary{known: []string{string(JoinLearner), string(JoinExternal)}}
+	roleValues    = vocabulary{known: []string{string(RoleEtcd), string(RoleWorker)}}
+	stateValues   = vocabulary{known: []string{string(StatePresent), string(StateAbsent), string(StateMaintenance)}}
+	storeValues   = vocabulary{known: []string{string(StoreOpenShift4), string(StoreOpenShift3), string(StoreFlannel), string(StoreKubernetes)}}
+	releaseValues = vocabulary{known: []string{string(ReleaseTaint), string(ReleaseDeleteNode)}}
 )
 
 // homes says where fields belong, for those that turn up somewhere else.
@@ -81,7 +74,10 @@ var homes = []struct {
 	{tlsFields, "under `etcd.tls`"},
 	{certFields, "under `client`, `server` or `peer` in `etcd.tls`"},
 	{issuerFields, "under `etcd.tls.issuer`"},
-	{authFields, "under `etcd.auth`"},
+	{vocabulary{known: []string{"passwordFile"}}, "under `etcd.auth`, or under a node's `bmc`"},
+	{kubernetesFields, "under `kubernetes`"},
+	{remediationFields, "under `remediation`"},
+	{bmcFields, "under a node's `bmc`"},
 }
 
 // advise gives the remedy for a field that is not in the vocabulary.
