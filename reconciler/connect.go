@@ -2,6 +2,7 @@ package reconciler
 
 import (
 	"github.com/quorate/quorate/reconciler/internal/etcd"
+	"github.com/quorate/quorate/reconciler/internal/kube"
 	"github.com/quorate/quorate/reconciler/internal/observe"
 	"github.com/quorate/quorate/reconciler/internal/shell"
 	"github.com/quorate/quorate/reconciler/internal/site"
@@ -13,7 +14,7 @@ func (r *Reconciler) connect() (observer observe.Observer, disconnect func(), er
 	if err != nil {
 		return observer, nil, err
 	}
-	pool := shell.NewPool()
-	observer = observe.Observer{Config: r.config, StateDir: r.stateDir, Etcd: client, Shell: pool, Sites: site.New(r.stateDir, r.builtinEtcd, pool)}
-	return observer, func() { pool.Close() }, nil
+	pool, link := shell.NewPool(), &kube.Link{}
+	observer = observe.Observer{Config: r.config, StateDir: r.stateDir, Etcd: client, Shell: pool, Link: link, Sites: site.New(r.stateDir, r.builtinEtcd, pool)}
+	return observer, func() { pool.Close(); link.Close() }, nil
 }

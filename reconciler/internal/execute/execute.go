@@ -11,8 +11,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quorate/quorate/reconciler/internal/etcd"
+	"github.com/quorate/quorate/reconciler/internal/kube"
 	"github.com/quorate/quorate/reconciler/internal/site"
-	"github.com/quorate/quorate/reconciler/internal/subnet"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
@@ -20,6 +20,8 @@ import (
 type Executor struct {
 	Etcd  *etcd.Client
 	Sites site.Driver
+	// Kube is nil if the files name no API server.
+	Kube *kube.Client
 	// Guards hold while the run has the lock in etcd. There are none where no lock can be had.
 	Guards []*pb.Compare
 	// Advance is told how far a step has come, each time that it has come further. That renews the step's deadline.
@@ -73,17 +75,6 @@ func (x Executor) Do(ctx context.Context, step world.Step) error {
 		return x.onHost(ctx, step.Host, func(s site.Session) error { return s.Purge(ctx, step.Host.Paths) })
 	}
 	return x.recover(ctx, step)
-}
-
-// WriteSubnets carries out a batch through one member. unsure is true if its last transaction may have been committed.
-func (x Executor) WriteSubnets(ctx context.Context, clientURL string, batch subnet.Batch) (unsure bool, err error) {
-	batch.Guards = x.Guards
-	err = x.Etcd.With(clientURL, func(e etcd.Endpoint) error { return subnet.Write(ctx, e.KV, batch) })
-	if errors.Is(err, subnet.ErrConflict) {
-		return false, notYet(subnet.ErrConflict.Error())
-	}
-	err = fromEtcd(clientURL, err)
-	return IsNotYet(err), err
 }
 
 // fromEtcd tells a refusal from a failure that says nothing against the request.

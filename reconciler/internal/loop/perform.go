@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/execute"
 	"github.com/quorate/quorate/reconciler/internal/observe"
 	"github.com/quorate/quorate/reconciler/internal/site"
-	"github.com/quorate/quorate/reconciler/internal/subnet"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
@@ -19,7 +17,7 @@ import (
 const stepTimeout = 2 * time.Minute
 
 func (r *run) executor() execute.Executor {
-	return execute.Executor{Etcd: r.Observer.Etcd, Sites: r.Observer.Sites, Guards: r.keeper.lease.Load().Guards()}
+	return execute.Executor{Etcd: r.Observer.Etcd, Sites: r.Observer.Sites, Kube: r.Observer.Kube(), Guards: r.keeper.lease.Load().Guards()}
 }
 
 // flight is one lane at work. A step that has begun runs to its end, even if the
@@ -152,28 +150,4 @@ func attemptStep(ctx, uncut context.Context, x execute.Executor, step world.Step
 		return fmt.Errorf("no progress for %s: %s", stepTimeout, err.Error())
 	}
 	return errNotBegun
-}
-
-// writeSubnets starts on the batch.
-func (r *run) writeSubnets(ctx context.Context, obs *observe.Observation, steps []world.Step) *flight {
-	x, network := r.executor(), *r.Observer.Config.Network
-	result := make(chan error, 1)
-	var written []world.Step
-	var unsure bool
-	f := takeOff(ctx, steps, func(uncut context.Context) {
-		bounded, cancel := context.WithTimeout(uncut, stepTimeout)
-		defer cancel()
-		var err error
-		unsure, err = x.WriteSubnets(bounded, obs.Endpoints()[0], subnet.Batch{
-			Network: network, Store: *obs.Subnets, Steps: steps, Now: obs.At,
-			Done: func(done []world.Step) { written = append(written, done...) },
-		})
-		result <- err
-	})
-	f.settle = func() (bool, error) {
-		err := r.tracker.await(&attempt{step: steps[0], wait: wait{since: f.began}}, result)
-		r.tracker.wrote(written, slices.Clone(steps[len(written):]), unsure, err)
-		return len(written) > 0, nil
-	}
-	return f
 }

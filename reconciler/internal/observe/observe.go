@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/etcd"
+	"github.com/quorate/quorate/reconciler/internal/kube"
 	"github.com/quorate/quorate/reconciler/internal/memory"
 	"github.com/quorate/quorate/reconciler/internal/shell"
 	"github.com/quorate/quorate/reconciler/internal/site"
@@ -25,12 +26,21 @@ type Observer struct {
 	Etcd     *etcd.Client
 	Shell    shell.Runner
 	Sites    site.Driver
+	Link     *kube.Link
 	// Accepting is the cluster that a person has named, for when none is remembered.
 	Accepting world.ClusterID
 	// Recent is nil unless the caller observes again and again.
 	Recent *Recent
 	// Away is nil unless the caller is a recovery.
 	Away *Away
+}
+
+// Kube returns the way to the API server, or nil if the files name none.
+func (o Observer) Kube() *kube.Client {
+	if o.Config.Kubernetes == nil {
+		return nil
+	}
+	return o.Link.Client(*o.Config.Kubernetes)
 }
 
 // Observation is Observed, with what only a writer needs.
@@ -160,15 +170,8 @@ func (o Observer) readFrom(ctx context.Context, e etcd.Endpoint, obs *Observatio
 	if err != nil {
 		return err
 	}
-	if network := o.Config.Network; network != nil {
-		store, err := o.Recent.readSubnets(ctx, e.KV, network)
-		if err != nil && etcd.Transient(err) {
-			return err
-		}
-		if err != nil {
-			store = world.SubnetStore{Unknown: etcd.Explain(err)}
-		}
-		obs.Subnets = &store
+	if obs.Subnets, err = o.readSubnets(ctx, e); err != nil {
+		return err
 	}
 	obs.Mirror = mirror
 	return nil
