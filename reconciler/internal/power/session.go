@@ -1,0 +1,234 @@
+package power
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/quorate/quorate/schema"
+)
+
+const (
+	serviceRoot   = "/redfish/v1/"
+	tokenHeader   = "X-Auth-Token"
+	maxBody       = 1 << 20
+	maxRedirects  = 5
+	logoutTimeout = 5 * time.Second
+)
+
+// session is a login to a Redfish service.
+//
+// It uses net/http, not a Redfish library. Power takes five kinds of request, and the work is in what
+// lies under them: where credentials may go, how much is read, and logging out after the context ends.
+type session struct {
+	address *url.URL
+	client  *http.Client
+	login   login
+	// systems is the link to the collection of systems.
+	systems string
+	// At most one of basic and token is set. logout is the path that ends the token's session.
+	basic         bool
+	token, logout string
+}
+
+// link is Redfish's reference to a resource.
+type link struct {
+	ID string `json:"@odata.id"`
+}
+
+func openSession(ctx context.Context, bmc schema.BMC, login login) (*session, error) {
+	address, err := url.Parse(bmc.URL)
+	if err != nil {
+		return nil, &failure{cause: "the address is not a URL"}
+	}
+	trust, err := trustOf(bmc)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{address: address, login: login}
+	s.client = &http.Client{
+		// This has no Proxy, which could read the password. BMCs are known to mishandle kept connections.
+		Transport:     &http.Transport{TLSClientConfig: trust, DisableKeepAlives: true, MaxResponseHeaderBytes: maxBody},
+		CheckRedirect: s.checkRedirect,
+	}
+	if err := s.logIn(ctx); err != nil {
+		s.close(ctx)
+		return nil, err
+	}
+	return s, nil
+}
+
+func trustOf(bmc schema.BMC) (*tls.Config, error) {
+	trust := &tls.Config{InsecureSkipVerify: bmc.Insecure}
+	if bmc.CAFile == "" {
+		return trust, nil
+	}
+	const remedy = "Name a PEM file with the BMC's certificate, or that of its authority."
+	content, err := os.ReadFile(bmc.CAFile)
+	if err != nil {
+		return nil, &failure{cause: "cannot read the caFile", said: err.Error(), remedy: remedy}
+	}
+	trust.RootCAs = x509.NewCertPool()
+	if !trust.RootCAs.AppendCertsFromPEM(content) {
+		return nil, &failure{cause: bmc.CAFile + " holds no certificate", remedy: remedy}
+	}
+	return trust, nil
+}
+
+// logIn falls back to Basic where sessions are missing, broken or used up.
+func (s *session) logIn(ctx context.Context) error {
+	var root struct {
+		Systems link
+		Links   struct{ Sessions link }
+	}
+	answer, err := s.send(ctx, http.MethodGet, serviceRoot, nil)
+	if err != nil {
+		return err
+	}
+	_ = json.Unmarshal(answer.body, &root) // Some services show their root only after a login.
+	s.systems = cmp.Or(root.Systems.ID, serviceRoot+"Systems")
+	if sessions := root.Links.Sessions.ID; sessions != "" {
+		answer, err = s.send(ctx, http.MethodPost, sessions, map[string]string{"UserName": s.login.user, "Password": s.login.password})
+		if err != nil {
+			return err
+		}
+		if answer.ok() {
+			s.token = answer.header.Get(tokenHeader)
+			var created link
+			_ = json.Unmarshal(answer.body, &created) // The body is optional.
+			// Behind NAT, a BMC names itself by an address that is not ours, so only the path counts.
+			if at, err := url.Parse(cmp.Or(answer.header.Get("Location"), created.ID)); err == nil {
+				s.logout = at.EscapedPath()
+			}
+		}
+	}
+	s.basic = s.token == ""
+	return nil
+}
+
+// close logs out even if ctx has ended, but then waits only briefly.
+func (s *session) close(ctx context.Context) {
+	// This also ends a handshake that a cancelled request left running.
+	defer s.client.CloseIdleConnections()
+	if s.logout == "" {
+		return
+	}
+	lingering, cancel := context.WithTimeout(context.WithoutCancel(ctx), logoutTimeout)
+	defer cancel()
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })
+	defer stop()
+	_, _ = s.send(lingering, http.MethodDelete, s.logout, nil) // The BMC expires what cannot be deleted.
+}
+
+// get decodes a resource.
+func (s *session) get(ctx context.Context, reference string, into any) error {
+	answer, err := s.send(ctx, http.MethodGet, reference, nil)
+	if err != nil {
+		return err
+	}
+	if !answer.ok() {
+		return answer.refusal()
+	}
+	if err := json.Unmarshal(answer.body, into); err != nil {
+		return &failure{cause: "the answer is not Redfish", said: reference + ": " + err.Error(), remedy: "Check the address, and that Redfish is enabled."}
+	}
+	return nil
+}
+
+// send returns an answer of any status. A nil payload is no body.
+func (s *session) send(ctx context.Context, method, reference string, payload map[string]string) (reply, error) {
+	target, err := s.address.Parse(reference)
+	if err != nil || !s.owns(target) {
+		return reply{}, elsewhere(reference)
+	}
+	var body []byte
+	if payload != nil {
+		body, _ = json.Marshal(payload) // Strings always encode.
+	}
+	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
+	if err != nil {
+		return reply{}, err
+	}
+	request.Header.Set("Accept", "application/json")
+	request.Header.Set("OData-Version", "4.0")
+	if payload != nil {
+		request.Header.Set("Content-Type", "application/json")
+	}
+	if s.basic {
+		request.SetBasicAuth(s.login.user, s.login.password)
+	} else if s.token != "" {
+		request.Header.Set(tokenHeader, s.token)
+	}
+	response, err := s.client.Do(request)
+	if err != nil {
+		return reply{}, diagnoseTransport(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	if body, err = io.ReadAll(io.LimitReader(response.Body, maxBody+1)); err != nil {
+		return reply{}, err
+	}
+	if len(body) > maxBody {
+		return reply{}, &failure{cause: "the answer is larger than 1 MiB", said: reference, remedy: "Check that the address is a BMC's."}
+	}
+	if s.token != "" {
+		// The token is as good as the password, and errors quote the body.
+		body = hideToken(body, s.token, response.StatusCode)
+	}
+	return reply{request: method + " " + target.Path, status: response.StatusCode, header: response.Header, body: body}, nil
+}
+
+// hideToken leaves a resource alone, where a short token might match by chance.
+func hideToken(body []byte, token string, status int) []byte {
+	if status < http.StatusBadRequest {
+		return body
+	}
+	return bytes.ReplaceAll(body, []byte(token), []byte("***"))
+}
+
+// owns reports whether u may be sent the credentials: it has the scheme, host and port that the files name.
+func (s *session) owns(u *url.URL) bool {
+	usual := map[string]string{"http": "80", "https": "443"}[u.Scheme]
+	return u.Scheme == s.address.Scheme && strings.EqualFold(u.Hostname(), s.address.Hostname()) &&
+		cmp.Or(u.Port(), usual) == cmp.Or(s.address.Port(), usual)
+}
+
+func (s *session) checkRedirect(next *http.Request, via []*http.Request) error {
+	switch {
+	case !s.owns(next.URL):
+		return elsewhere(next.URL.String())
+	case next.Method != via[0].Method:
+		// The success of a GET would pass for that of the action.
+		return http.ErrUseLastResponse
+	case len(via) > maxRedirects:
+		return http.ErrUseLastResponse
+	}
+	return nil
+}
+
+func elsewhere(reference string) *failure {
+	return &failure{cause: "it points to another address, which was not contacted", said: reference, remedy: "If that is the BMC, write it as the address."}
+}
+
+func diagnoseTransport(err error) error {
+	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return &failure{
+			cause:  "its certificate is not trusted",
+			said:   untrusted.Err.Error(),
+			remedy: "Set caFile to its authority and use an address that the certificate names, or set insecure: true to skip the check.",
+		}
+	}
+	if errors.Is(err, http.ErrSchemeMismatch) {
+		return &failure{cause: "it answers without TLS", remedy: "Use its HTTPS port, or write redfish+http:// to send the password unencrypted."}
+	}
+	return err
+}
