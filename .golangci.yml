@@ -97,8 +97,10 @@ linters:
             - pkg: github.com/quorate/quorate/reconciler/internal/execute
               desc: only the loop acts
         test-support:
-          files: ["!$test"]
+          files: ["!$test", "!**/kubetest/**"]
           deny:
+            - pkg: github.com/quorate/quorate/reconciler/internal/kube/kubetest
+              desc: it is for tests
             - pkg: github.com/quorate/quorate/reconciler/internal/etcdtest
               desc: it is for tests
             - pkg: github.com/quorate/quorate/reconciler/internal/web/browsertest

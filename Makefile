@@ -1,6 +1,7 @@
 # Programs that the targets build go in .bin, which git ignores.
 BIN := $(CURDIR)/.bin
 GOLANGCI_LINT_VERSION := v2.15.0
+KUBERNETES_VERSION := 1.34.3
 
 # Cluster tests mostly wait, so more of them run at once than there are cores.
 PARALLEL ?= 6
@@ -8,7 +9,7 @@ TESTFLAGS ?=
 GO_TEST = QUORATE_TEST_BINARY="$(BIN)/quorate" go test -count=1 -parallel $(PARALLEL) $(TESTFLAGS)
 ON_HOSTS = $(GO_TEST) -timeout 20m -p 1 -parallel 3 -exec "'$(CURDIR)/testdata/testhosts/testhosts' exec"
 
-.PHONY: build demo test test-long test-hosts lint bench older-etcds
+.PHONY: build demo test test-long test-hosts test-kube lint bench older-etcds
 
 build:
 	go build -o .bin/quorate ./cmd/quorate
@@ -32,6 +33,11 @@ test-hosts: build older-etcds
 	QUORATE_TEST_HOSTS=1 $(ON_HOSTS) ./reconciler/internal/testhosts ./reconciler/internal/shell ./reconciler/internal/remote
 	QUORATE_TEST_HOSTS=1 $(ON_HOSTS) -run '^TestHosts' ./reconciler/internal/acceptance
 
+# Needs micromamba, for a real API server and controller manager.
+test-kube: build .bin/kubernetes-$(KUBERNETES_VERSION)
+	ln -sfn kubernetes-$(KUBERNETES_VERSION) .bin/kubernetes
+	QUORATE_TEST_KUBE=1 $(GO_TEST) -timeout 20m -p 1 -run '^TestKube' ./reconciler/internal/kube/... ./reconciler/internal/acceptance
+
 lint: .bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 	$< run ./...
 	go vet ./...
@@ -45,6 +51,13 @@ older-etcds: .bin/etcd-3.5 .bin/etcd-3.6
 .bin/etcd-3.5 .bin/etcd-3.6: .bin/etcd-%: testdata/etcd-%/go.mod
 	go build -C testdata/etcd-$* -o "$(BIN)/etcd-$*" go.etcd.io/etcd/server/v3
 	touch $@
+
+.bin/kubernetes-$(KUBERNETES_VERSION):
+	rm -rf $@.part
+	micromamba create --quiet --yes --no-deps --override-channels --channel conda-forge \
+		--root-prefix "$(CURDIR)/$@.part/mamba" --prefix "$(CURDIR)/$@.part/mamba/env" kubernetes-server=$(KUBERNETES_VERSION)
+	cd $@.part && install mamba/env/bin/kube-apiserver mamba/env/bin/kube-controller-manager . && rm -rf mamba
+	mv $@.part $@
 
 .bin/golangci-lint-$(GOLANGCI_LINT_VERSION):
 	GOBIN="$(BIN)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

@@ -27,13 +27,17 @@ func CUE(tb testing.TB) string {
 	return program(tb, "cue")
 }
 
-func program(tb testing.TB, name string) string {
+// Root returns the module's folder.
+func Root(tb testing.TB) string {
 	tb.Helper()
 	root, err := moduleRoot()
-	if err != nil {
-		tb.Fatal(err)
-	}
-	path := filepath.Join(root, ".bin", name)
+	Must(tb, err)
+	return root
+}
+
+func program(tb testing.TB, name string) string {
+	tb.Helper()
+	path := filepath.Join(Root(tb), ".bin", name)
 	if _, err := os.Stat(path); err != nil {
 		lacking(tb, name, err, "get it as .ci/run does")
 	}

@@ -1,0 +1,132 @@
+package kube
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"iter"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// Nodes are listed as protobuf, in which the bulk of each (its images and managed fields) is
+// skipped without being read. The numbers are those of the API's generated.proto files, and never change.
+
+var errProtobuf = errors.New("it is not the protobuf that was asked for")
+
+// wire reads messages, and remembers whether one was damaged.
+type wire struct{ err error }
+
+// fields yields each field's number and contents. A varint is left encoded.
+func (w *wire) fields(message []byte) iter.Seq2[protowire.Number, []byte] {
+	return func(yield func(protowire.Number, []byte) bool) {
+		for rest := message; len(rest) > 0; {
+			number, kind, size := protowire.ConsumeField(rest)
+			if size < 0 {
+				w.err = errProtobuf
+				return
+			}
+			_, _, tag := protowire.ConsumeTag(rest)
+			value := rest[tag:size]
+			if kind == protowire.BytesType {
+				value, _ = protowire.ConsumeBytes(value)
+			}
+			if !yield(number, value) {
+				return
+			}
+			rest = rest[size:]
+		}
+	}
+}
+
+func (w *wire) field(message []byte, wanted protowire.Number) []byte {
+	for number, value := range w.fields(message) {
+		if number == wanted {
+			return value
+		}
+	}
+	return nil
+}
+
+// unwrap takes an object of that kind out of the API's envelope.
+func (w *wire) unwrap(body []byte, kind string) []byte {
+	envelope, ok := bytes.CutPrefix(body, []byte("k8s\x00"))
+	if !ok || string(w.field(w.field(envelope, 1), 2)) != kind {
+		w.err = errProtobuf
+		return nil
+	}
+	return w.field(envelope, 2)
+}
+
+func (w *wire) time(message []byte) time.Time {
+	if len(message) == 0 {
+		return time.Time{}
+	}
+	seconds, _ := binary.Uvarint(w.field(message, 1))
+	return time.Unix(int64(seconds), 0)
+}
+
+func protoStatus(body []byte) (status, bool) {
+	var w wire
+	message := w.unwrap(body, "Status")
+	return status{Message: string(w.field(message, 3))}, w.err == nil
+}
+
+// protoNodes leaves out what only Traits need.
+func protoNodes(body []byte, p *page[node]) error {
+	var w wire
+	for number, value := range w.fields(w.unwrap(body, "NodeList")) {
+		switch number {
+		case 1:
+			p.Metadata.ResourceVersion, p.Metadata.Continue = string(w.field(value, 2)), string(w.field(value, 3))
+		case 2:
+			p.Items = append(p.Items, w.node(value))
+		}
+	}
+	return w.err
+}
+
+func (w *wire) node(message []byte) node {
+	n := node{Metadata: w.metadata(w.field(message, 1))}
+	for number, value := range w.fields(w.field(message, 2)) {
+		switch number {
+		case 1:
+			n.Spec.PodCIDR = string(value)
+		case 5:
+			n.Spec.Taints = append(n.Spec.Taints, taint{Taint: world.Taint{Key: string(w.field(value, 1))}})
+		case 7:
+			n.Spec.PodCIDRs = append(n.Spec.PodCIDRs, string(value))
+		}
+	}
+	for number, value := range w.fields(w.field(message, 3)) {
+		if number == 4 && string(w.field(value, 1)) == readyCondition {
+			n.Status.Conditions = []condition{{
+				Type: readyCondition, Status: world.Condition(w.field(value, 2)),
+				Heartbeat: w.time(w.field(value, 3)), Transition: w.time(w.field(value, 4)), Reason: string(w.field(value, 5)),
+			}}
+		}
+	}
+	return n
+}
+
+func (w *wire) metadata(message []byte) metadata {
+	var m metadata
+	for number, value := range w.fields(message) {
+		switch number {
+		case 1:
+			m.Name = string(value)
+		case 5:
+			m.UID = string(value)
+		case 6:
+			m.ResourceVersion = string(value)
+		case 9:
+			m.Deleted = new(w.time(value))
+		case 14:
+			m.Finalizers = append(m.Finalizers, string(value))
+		}
+	}
+	return m
+}
