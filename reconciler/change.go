@@ -72,6 +72,11 @@ func (r *Reconciler) Forget(ctx context.Context, node string, opts RunOptions) (
 	return r.run(ctx, r.job("forget", planner.Forget(node), opts))
 }
 
+// Retry takes up a machine's remediation that has failed, or ends its cooldown. Watch, or the next Apply, carries it out.
+func (r *Reconciler) Retry(ctx context.Context, node string, opts RunOptions) (report.Outcome, error) {
+	return r.run(ctx, r.job("retry", planner.Retry(node), opts))
+}
+
 func (r *Reconciler) job(command string, goal planner.Goal, opts RunOptions) loop.Job {
 	return loop.Job{
 		Command: command, Goal: goal, Options: r.plannerOptions(opts.Prune), Timeout: opts.Timeout,

@@ -1,6 +1,8 @@
 package reconciler
 
 import (
+	"context"
+
 	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/kube"
 	"github.com/quorate/quorate/reconciler/internal/observe"
@@ -15,6 +17,7 @@ func (r *Reconciler) connect() (observer observe.Observer, disconnect func(), er
 		return observer, nil, err
 	}
 	pool, link := shell.NewPool(), &kube.Link{}
-	observer = observe.Observer{Config: r.config, StateDir: r.stateDir, Etcd: client, Shell: pool, Link: link, Sites: site.New(r.stateDir, r.builtinEtcd, pool)}
-	return observer, func() { pool.Close(); link.Close() }, nil
+	life, end := context.WithCancel(context.Background())
+	observer = observe.Observer{Config: r.config, StateDir: r.stateDir, Etcd: client, Shell: pool, Link: link, Meters: observe.NewMeters(life), Sites: site.New(r.stateDir, r.builtinEtcd, pool)}
+	return observer, func() { end(); pool.Close(); link.Close() }, nil
 }

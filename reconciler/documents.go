@@ -79,6 +79,9 @@ func (r *Reconciler) statusOf(obs *observe.Observation, res planner.Result, reme
 	if use := v.Subnets; use != nil {
 		status.Subnets = &report.Subnets{Wanted: use.Wanted, Present: use.Present, Used: use.Used, Capacity: use.Capacity}
 	}
+	if m := v.Machines; m != nil {
+		status.Machines = &report.Machines{Healthy: m.Healthy, Unhealthy: m.Unhealthy, Unknown: m.Unknown, MaxUnhealthy: m.MaxUnhealthy, Nodes: convert(m.Notable, machineOf)}
+	}
 	if !v.Quorum {
 		status.Health = report.Unavailable
 	} else if len(status.Problems) > 0 {
@@ -139,6 +142,14 @@ func memberOf(m planner.MemberView) report.Member {
 		Name: cmp.Or(m.Name, m.Node), Node: m.Node, ID: m.ID.String(),
 		Alive: m.Alive, Serving: m.Serving, Leader: m.Leader, Learner: m.Learner,
 		Version: m.Version, PeerURLs: list(m.PeerURLs), ClientURLs: list(m.ClientURLs), Detail: m.State,
+	}
+}
+
+func machineOf(m planner.MachineView) report.Machine {
+	r := m.Remediation
+	return report.Machine{
+		Node: m.Node, Health: string(m.Health), Detail: m.Detail, Power: string(m.Power),
+		Phase: string(r.Phase), Attempt: r.Attempt, Since: r.Since, Deadline: m.Deadline,
 	}
 }
 

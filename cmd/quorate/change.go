@@ -20,19 +20,23 @@ const defaultTimeout = 30 * time.Minute
 type verb func(*reconciler.Reconciler, context.Context, reconciler.RunOptions) (report.Outcome, error)
 
 func (c *cli) changeCommands() []*cobra.Command {
-	var node string
-	forget := c.changeCommand("forget [DIR] --node NAME", "Forget a host that is gone for good, and the cleanup that is owed there",
-		func(r *reconciler.Reconciler, ctx context.Context, opts reconciler.RunOptions) (report.Outcome, error) {
-			return r.Forget(ctx, node, opts)
-		})
-	requiredFlag(forget, &node, "node", "the node's `name`")
-
 	return []*cobra.Command{
-		c.applyCommand(), c.recoverCommand(), c.acceptCommand(), forget,
+		c.applyCommand(), c.recoverCommand(), c.acceptCommand(),
+		c.nodeCommand("forget", "Forget a host that is gone for good, and the cleanup that is owed there", (*reconciler.Reconciler).Forget),
+		c.nodeCommand("retry", "Take up a machine's remediation that has failed, or end its cooldown", (*reconciler.Reconciler).Retry),
 		c.changeCommand("stop [DIR]", "Stop every member until the next apply", (*reconciler.Reconciler).Stop),
 		c.changeCommand("destroy [DIR]", "Stop every member, quarantine its data and forget the cluster", (*reconciler.Reconciler).Destroy),
 		c.changeCommand("purge [DIR]", "Delete quarantined data for good", (*reconciler.Reconciler).Purge),
 	}
+}
+
+func (c *cli) nodeCommand(name, short string, do func(*reconciler.Reconciler, context.Context, string, reconciler.RunOptions) (report.Outcome, error)) *cobra.Command {
+	var node string
+	cmd := c.changeCommand(name+" [DIR] --node NAME", short, func(r *reconciler.Reconciler, ctx context.Context, opts reconciler.RunOptions) (report.Outcome, error) {
+		return do(r, ctx, node, opts)
+	})
+	requiredFlag(cmd, &node, "node", "the node's `name`")
+	return cmd
 }
 
 func (c *cli) acceptCommand() *cobra.Command {

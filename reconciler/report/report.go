@@ -114,6 +114,8 @@ type Status struct {
 	DataDirs []DataDir `json:"dataDirs"`
 	// Subnets is nil when they are not managed, or cannot be read.
 	Subnets *Subnets `json:"subnets,omitempty"`
+	// Machines is nil when the files have no remediation.
+	Machines *Machines `json:"machines,omitempty"`
 	// Backup is nil when there is no cluster.
 	Backup *Backup `json:"backup,omitempty"`
 	// Comparison is set by a deep status.

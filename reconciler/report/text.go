@@ -86,9 +86,9 @@ func (s Summary) headline() string {
 func sign(action string) string {
 	_, verb, _ := strings.Cut(action, ".")
 	switch verb {
-	case "bootstrap", "add", "start", "allocate", "restore", "issue", "save":
+	case "bootstrap", "add", "start", "allocate", "restore", "issue", "save", "poweron":
 		return "+"
-	case "remove", "stop", "release", "purge", "forget":
+	case "remove", "stop", "release", "purge", "forget", "poweroff", "delete":
 		return "-"
 	}
 	return "~"
@@ -164,6 +164,7 @@ func (s Status) String() string {
 	if n := s.Subnets; n != nil {
 		out.paragraph(fmt.Sprintf("Subnets: %d of %s have theirs; %d of %d are in use", n.Present, world.Count(n.Wanted, "node"), n.Used, n.Capacity))
 	}
+	s.Machines.render(&out)
 	s.Backup.render(&out)
 	s.Comparison.render(&out)
 	var watchers [][]string

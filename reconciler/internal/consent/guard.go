@@ -49,8 +49,7 @@ func (g *Guard) Permit(round Round) error {
 			}
 		} else if i := g.find(step, matched, g.resumes); i >= 0 {
 			matched[i] = true
-		} else if s.Action != world.SnapshotSave {
-			// A snapshot changes nothing in the cluster, and a member that has come back since the review needs one.
+		} else if !g.implies(s) {
 			unlisted = append(unlisted, s)
 		}
 	}
@@ -61,6 +60,13 @@ func (g *Guard) Permit(round Round) error {
 		g.begin(i, s)
 	}
 	return g.save()
+}
+
+// implies reports whether the step needs no listing. A snapshot changes nothing in the cluster, and a member that has come back since
+// the review needs one. Deleting a Node may take its subnet along, and a run that stopped for that would leave the machine off.
+func (g *Guard) implies(s world.Step) bool {
+	return s.Action == world.SnapshotSave ||
+		s.Action == world.SubnetRestore && slices.ContainsFunc(g.byNode[s.Node], func(i int) bool { return g.Plan.Steps[i].Action == world.NodeDelete })
 }
 
 // ListsDefrag reports whether the member's defragmentation is in the plan, and not yet done.

@@ -28,6 +28,8 @@ type Executor struct {
 	Advance func(progress string)
 	// Conclude is told what a step has found, for the line that reports it done. Both are set for every step of a lane.
 	Conclude func(finding string)
+	// Learn is told of the Node that a step has read, for the memory.
+	Learn func(world.KubeNode)
 }
 
 // NotYetError means that the step may succeed after another look at the world, or may already have.
@@ -47,6 +49,9 @@ func notYet(cause string) error { return &NotYetError{Cause: cause} }
 
 // Do carries out a step on a member or a host. A start or restart returns once etcd is launched.
 func (x Executor) Do(ctx context.Context, step world.Step) error {
+	if step.Machine != nil {
+		return x.remediate(ctx, step)
+	}
 	switch step.Action { //nolint:exhaustive // Subnets are written in batches, and memory by the loop.
 	case world.MemberAdd:
 		return x.add(ctx, step)

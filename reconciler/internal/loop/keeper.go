@@ -72,6 +72,7 @@ func (k *keeper) keep(ctx context.Context, obs *observe.Observation, res planner
 	if err := k.store(remembered, records); err != nil {
 		return pause, false, err
 	}
+	k.tracker.phases = nil
 	if k.mirrorFault = nil; behind {
 		k.mirrorFault = k.mirror(ctx, obs)
 	}

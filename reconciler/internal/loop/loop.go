@@ -164,7 +164,7 @@ func (r *run) round(ctx context.Context) (verdict, error) {
 	}
 	r.keeper.follow(obs)
 	r.tracker.review(&obs.Observed)
-	r.Options.Failed = r.tracker.failed
+	r.Options.Failed, r.Options.Tries = r.tracker.failed, r.tracker.tries()
 	if r.concluded {
 		return finish, r.conclude(ctx, obs)
 	}
@@ -172,7 +172,7 @@ func (r *run) round(ctx context.Context) (verdict, error) {
 	if err != nil {
 		return pause, err
 	}
-	r.tracker.reconcile(&obs.Observed, res.Steps)
+	r.tracker.reconcile(&obs.Observed, res)
 	r.end.Observation, r.end.Result = obs, res
 	if r.Recovers {
 		r.Converges = res.Sources.Regrowing
@@ -220,11 +220,13 @@ func (r *run) record(ctx context.Context, obs *observe.Observation, res planner.
 func (r *run) due(res planner.Result) (due []world.Step, settling bool) {
 	settling = r.unsettled.during(res.Unsettled != "") < settleTime && res.Unsettled != ""
 	booting := r.tracker.booting()
-	return slices.DeleteFunc(slices.Clone(res.Steps), func(s world.Step) bool {
+	due = slices.DeleteFunc(slices.Clone(res.Steps), func(s world.Step) bool {
 		// A start spends nothing, and may be just what the awaited member lacks.
 		starts := s.Action == world.EtcdStart && !r.tracker.launched(s.Member)
-		return !s.Due || s.Lane == world.LaneMembership && (booting || settling) && !starts
-	}), settling
+		return !s.Due || s.Lane == world.LaneMembership && (booting || settling) && !starts || takesMemberDown(s) && booting
+	})
+	r.keeper.awaitMirror(due)
+	return due, settling
 }
 
 // act does what is due, and says whether anything is left.

@@ -48,9 +48,9 @@ func takeOff(ctx context.Context, steps []world.Step, work func(uncut context.Co
 func (r *run) launch(ctx context.Context, obs *observe.Observation, due []world.Step) []*flight {
 	var flights []*flight
 	for len(due) > 0 {
-		// Each cleanup is on a host of its own, and so is a lane of its own.
+		// Each cleanup or remediation is on a host of its own, and so is a lane of its own.
 		n := 1
-		for n < len(due) && due[n].Lane == due[0].Lane && due[0].Lane != world.LaneCleanup {
+		for n < len(due) && due[n].Lane == due[0].Lane && due[0].Lane != world.LaneCleanup && due[0].Lane != world.LaneRemediation {
 			n++
 		}
 		if due[0].Lane == world.LaneSubnets {
@@ -82,6 +82,7 @@ func (r *run) runLane(ctx context.Context, obs *observe.Observation, steps []wor
 	x := r.executor()
 	// Each finding is written before its result is sent.
 	results, findings := make(chan error, len(steps)), make([]string, len(steps))
+	found := make([]*world.KubeNode, len(steps))
 	progress := new(atomic.Pointer[string])
 	first := r.tracker.begin(steps[0])
 	first.flying, first.progress = true, progress
@@ -89,6 +90,7 @@ func (r *run) runLane(ctx context.Context, obs *observe.Observation, steps []wor
 		var superseded error
 		for i, step := range steps {
 			x.Conclude = func(finding string) { findings[i] = finding }
+			x.Learn = func(node world.KubeNode) { found[i] = &node }
 			err := superseded
 			if err == nil {
 				err = attemptStep(ctx, uncut, x, step, progress)
@@ -104,7 +106,7 @@ func (r *run) runLane(ctx context.Context, obs *observe.Observation, steps []wor
 			a := r.tracker.begin(step)
 			a.progress = progress
 			err := r.tracker.await(a, results)
-			switch a.flying, a.finding = false, findings[i]; {
+			switch a.flying, a.finding, a.found = false, findings[i], found[i]; {
 			case errors.Is(err, errNotBegun):
 			case errors.Is(err, site.ErrSuperseded):
 				a.cause, fatal = err.Error(), err

@@ -54,6 +54,9 @@ type attempt struct {
 	flying bool
 	// progress is the lane's, and has what its step last said of itself, if anything.
 	progress *atomic.Pointer[string]
+	// found and refusedAt are kept for a step of a remediation.
+	found     *world.KubeNode
+	refusedAt time.Time
 }
 
 // tracker follows steps across rounds, gives each its deadline, and reports on them.
@@ -67,6 +70,8 @@ type tracker struct {
 	repeats map[world.StepKey]int
 	// backoff takes the place of repeats in a watcher, which never gives up.
 	backoff *backoff
+	// phases are the steps of remediations that are done, and not yet in the memory.
+	phases []*attempt
 	// unsure are subnet steps whose write went unanswered.
 	unsure         []world.Step
 	subnets, alone wait
@@ -152,6 +157,12 @@ func (a *attempt) awaited() string {
 // attempted takes the result of carrying a step out, and reports whether the world has moved on.
 func (t *tracker) attempted(a *attempt, err error) bool {
 	switch {
+	case err != nil && phased(a.step):
+		if a.cause = err.Error(); !execute.IsNotYet(err) {
+			a.refusedAt = time.Now()
+		}
+		t.remind(&a.wait, a.step, a.cause)
+		return false
 	case err != nil:
 		a.cause, a.refused = err.Error(), !execute.IsNotYet(err)
 		if !a.refused {
@@ -174,6 +185,13 @@ func (t *tracker) finish(a *attempt) {
 	t.close(a)
 	t.emit(a.step, a.since, report.Done, a.finding)
 	t.done++
+	if a.step.Machine != nil {
+		t.phases = append(t.phases, a)
+	}
+	// Attempts and cooldowns bound how often a remediation comes again.
+	if phased(a.step) {
+		return
+	}
 	if t.backoff != nil {
 		t.backoff.done(a.step)
 		return
@@ -225,7 +243,7 @@ func (t *tracker) review(obs *world.Observed) {
 			limit = t.joinTimeout
 		}
 		switch {
-		case a.launched, a.flying:
+		case a.launched, a.flying, phased(a.step):
 		case planner.Achieved(a.step, obs):
 			t.finish(a)
 		case a.refused:
@@ -279,7 +297,9 @@ func (t *tracker) reviewLaunches(obs *world.Observed, joins bool, lonely *wait) 
 }
 
 // reconcile drops the open steps that the new plan no longer has.
-func (t *tracker) reconcile(obs *world.Observed, steps []world.Step) {
+func (t *tracker) reconcile(obs *world.Observed, res planner.Result) {
+	t.endPhases(res)
+	steps := res.Steps
 	planned := make(map[world.StepKey]bool, len(steps))
 	for _, s := range steps {
 		planned[s.Key()] = true
@@ -289,7 +309,7 @@ func (t *tracker) reconcile(obs *world.Observed, steps []world.Step) {
 			return removes(steps, a.step)
 		}
 		// A membership change that went unanswered can be judged only once a member serves again.
-		return !planned[a.step.Key()] && (a.step.Proof == nil || len(obs.Serving(a.step.Cluster)) > 0)
+		return !planned[a.step.Key()] && (a.step.Proof == nil || a.step.Machine != nil || len(obs.Serving(a.step.Cluster)) > 0)
 	}, func(a *attempt) string {
 		return strings.TrimSuffix("dropped, since the plan has changed; it was waiting: "+a.cause, "; it was waiting: ")
 	})

@@ -275,7 +275,7 @@ func (w *watcher) plan(obs *observe.Observation) (planner.Result, error) {
 		w.concerns[planner.Concern{Kind: planner.NodeBroken, Subject: node}] = time.Time{}
 	}
 	opts := w.Options
-	opts.Failed = w.tracker.failed
+	opts.Failed, opts.Tries = w.tracker.failed, w.tracker.tries()
 	opts.Unattended = &planner.Unattended{Since: w.concerns, Undone: w.tracker.backoff.undone(obs.At), Doubtful: w.sight.Files.Doubtful}
 	res, err := planner.Converge(w.Observer.Config, &obs.Observed, opts)
 	if err != nil {
@@ -289,7 +289,7 @@ func (w *watcher) plan(obs *observe.Observation) (planner.Result, error) {
 	w.concerns, res.Concerns = res.Concerns, nil
 	res.Warnings = append(res.Warnings, w.keeper.warnings...)
 	w.wakeAt(res.Wake)
-	w.tracker.reconcile(&obs.Observed, res.Steps)
+	w.tracker.reconcile(&obs.Observed, res)
 	return res, nil
 }
 

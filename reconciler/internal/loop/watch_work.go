@@ -83,6 +83,13 @@ func (w *watcher) crossesFlight(s world.Step) bool {
 			return lane == s.Lane
 		}
 		return slices.ContainsFunc(f.steps, func(o world.Step) bool {
+			if takesMemberDown(s) && o.Lane == world.LaneMembership || takesMemberDown(o) && s.Lane == world.LaneMembership && s.Action != world.EtcdStart {
+				return true
+			}
+			// The power must not wait for a step that hangs on the very host that has failed.
+			if (o.Machine != nil) != (s.Machine != nil) {
+				return false
+			}
 			// A start spends nothing, so it need not wait for another member's slow host.
 			return o.Lane == world.LaneMembership && s.Lane == o.Lane && s.Action != world.EtcdStart || o.Node == s.Node || s.Host != nil && siteOf(o) == siteOf(s)
 		})
@@ -149,7 +156,7 @@ func (w *watcher) standBy(ctx context.Context, obs *observe.Observation, res pla
 	if w.letGo(ctx); len(w.flights) > 0 || w.tracker.booting() {
 		w.wakeAt(time.Now().Add(pauseAfter(w.progressed)))
 	}
-	w.keeper.mirrorFault = nil
+	w.keeper.mirrorFault, w.tracker.phases = nil, nil
 	// Only the run with the lock in etcd raises the generation, so this one keeps the newest copy as it found it.
 	k, next := w.keeper, obs.Memory
 	if next.Cluster != nil {

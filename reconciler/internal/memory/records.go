@@ -25,6 +25,7 @@ const (
 	hostPrefix    = prefix + "hosts/"
 	subnetPrefix  = prefix + "subnets/"
 	freedPrefix   = prefix + "freed/"
+	machinePrefix = prefix + "machines/"
 	lockKey       = prefix + "lock"
 	// NoKey is never stored, so deleting it is a raft entry that changes nothing.
 	NoKey = prefix + "none"
@@ -33,7 +34,7 @@ const (
 // isRecord leaves out the generation, the lock, the watchers' keys, and whatever a later release keeps beside them.
 func isRecord(key string) bool {
 	return key == MarkerKey || key == membersKey || key == operationKey ||
-		strings.HasPrefix(key, hostPrefix) || strings.HasPrefix(key, subnetPrefix) || strings.HasPrefix(key, freedPrefix)
+		strings.HasPrefix(key, hostPrefix) || strings.HasPrefix(key, subnetPrefix) || strings.HasPrefix(key, freedPrefix) || strings.HasPrefix(key, machinePrefix)
 }
 
 type storedMarker struct {
@@ -57,7 +58,7 @@ type Records map[string][]byte
 func (r Records) Equal(other Records) bool { return maps.EqualFunc(r, other, bytes.Equal) }
 
 type record interface {
-	storedMarker | []world.Member | world.Operation | world.SiteRecord | world.HeldSubnet | world.FreedSubnet
+	storedMarker | []world.Member | world.Operation | world.SiteRecord | world.HeldSubnet | world.FreedSubnet | world.Remediation
 }
 
 func put[T record](r Records, key string, value T) {
@@ -86,6 +87,9 @@ func RecordsOf(memory world.Memory) Records {
 	for cidr, freed := range memory.Subnets.Freed {
 		put(r, freedPrefix+cidr.String(), freed)
 	}
+	for node, remediation := range memory.Machines {
+		put(r, machinePrefix+node, remediation)
+	}
 	return r
 }
 
@@ -106,6 +110,9 @@ func decode(memory *world.Memory, key string, value []byte) error {
 	}
 	if node, ok := strings.CutPrefix(key, subnetPrefix); ok {
 		return decodeInto(&memory.Subnets.Held, node, value)
+	}
+	if node, ok := strings.CutPrefix(key, machinePrefix); ok {
+		return decodeInto(&memory.Machines, node, value)
 	}
 	if text, ok := strings.CutPrefix(key, freedPrefix); ok {
 		cidr, err := netip.ParsePrefix(text)

@@ -27,6 +27,7 @@ type Observer struct {
 	Shell    shell.Runner
 	Sites    site.Driver
 	Link     *kube.Link
+	Meters   *Meters
 	// Accepting is the cluster that a person has named, for when none is remembered.
 	Accepting world.ClusterID
 	// Recent is nil unless the caller observes again and again.
@@ -69,6 +70,9 @@ func (o Observer) Observe(ctx context.Context, local world.Memory) (*Observation
 	aside.Go(func() { resolved = o.resolveNodes(ctx) })
 	var backups *world.Backups
 	aside.Go(func() { backups = o.listBackups(ctx) })
+	var machines *world.Machines
+	judge := sync.OnceFunc(func() { machines = o.judgeMachines(ctx) })
+	aside.Go(judge)
 	defer aside.Wait()
 
 	obs.Clients, obs.Peers = o.takeCensus(ctx, local)
@@ -79,9 +83,15 @@ func (o Observer) Observe(ctx context.Context, local world.Memory) (*Observation
 	// Hosts come last: the memory says which there are, and a member that answered must be seen running.
 	var heard []world.MemberID
 	aside.Go(func() { heard = o.overhear(ctx, obs.Serving(obs.Cluster), obs.Clients) })
+	remediations := obs.Memory.Machines
+	aside.Go(func() {
+		judge()
+		o.readPower(ctx, machines, remediations)
+	})
 	o.inspectHosts(ctx, &obs.Observed)
 	aside.Wait()
-	obs.Resolved, obs.Heard, obs.Backups = resolved, heard, backups
+	obs.Resolved, obs.Heard, obs.Backups, obs.Machines = resolved, heard, backups, machines
+	o.findOwn(&obs.Observed)
 	o.Recent.tidy(obs)
 	return obs, o.gatherControl(obs)
 }

@@ -19,7 +19,7 @@ const (
 
 // resolveNodes looks up the nodes that are given by name, since a subnet record holds an IP address.
 func (o Observer) resolveNodes(ctx context.Context) map[string]world.Resolution {
-	if o.Config.Network == nil {
+	if o.Config.Network == nil && o.Config.Remediation == nil {
 		return nil
 	}
 	var names []string

@@ -24,6 +24,7 @@ func withoutSecrets(obs world.Observed, seats []world.Seat, store schema.Store) 
 		blanked := *op
 		blanked.Token, obs.Memory.Operation, tokens = hidden, &blanked, []string{op.Token}
 	}
+	obs.Memory.Machines = machinesWithoutSecrets(obs.Memory.Machines)
 	declared := settingsOf(seats)
 	obs.Hosts = maps.Clone(obs.Hosts)
 	for key, host := range obs.Hosts {
@@ -33,6 +34,24 @@ func withoutSecrets(obs world.Observed, seats []world.Seat, store schema.Store) 
 		obs.Subnets = storeWithoutSecrets(*obs.Subnets, store)
 	}
 	return obs
+}
+
+// machinesWithoutSecrets hides the values of annotations, which controllers fill as they like.
+func machinesWithoutSecrets(records map[string]world.Remediation) map[string]world.Remediation {
+	records = maps.Clone(records)
+	for node, record := range records {
+		if record.Traits == nil {
+			continue
+		}
+		traits := *record.Traits
+		traits.Annotations = maps.Clone(traits.Annotations)
+		for key := range traits.Annotations {
+			traits.Annotations[key] = hidden
+		}
+		record.Traits = &traits
+		records[node] = record
+	}
+	return records
 }
 
 func settingsOf(seats []world.Seat) map[world.SiteKey]map[string]string {

@@ -36,6 +36,14 @@ type model struct {
 	places  []*place
 	members []*member
 
+	machines []*machine
+	silences map[string]world.Silence
+	// fenced is the member's machine that is being remediated, if there is one. It has the one disruption that is allowed at a time.
+	fenced *machine
+	// expired are the steps whose phases have just run out, and held what stands in the way of remediations.
+	expired []Failure
+	held    []world.Problem
+
 	// inMaintenance and broken are the nodes that are left alone, the latter until policy.repairAfter has passed.
 	inMaintenance map[string]bool
 	broken        map[string]world.Problem
@@ -201,7 +209,7 @@ func (m *model) add(s world.Step) bool {
 		if e.Lane == world.LaneMembership && s.Lane == world.LaneMembership && !e.Due {
 			return true
 		}
-		return e.Lane != world.LaneSubnets && e.Lane != world.LaneBackup &&
+		return e.Lane != world.LaneSubnets && e.Lane != world.LaneBackup && e.Lane != world.LaneRemediation &&
 			(e.Node == s.Node || e.Host != nil && s.Host != nil && e.Host.Site.Key() == s.Host.Site.Key())
 	})
 	m.awaitDefrag(&s)

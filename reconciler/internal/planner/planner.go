@@ -21,12 +21,16 @@ type Options struct {
 	Target string
 	// Failed are the steps that failed earlier in this run. They are not tried again.
 	Failed []Failure
+	// Tries are this run's work on remediations, by node.
+	Tries map[string]Try
 	// Began is when this run did, or when a watcher last had nothing to do. It is zero in a forecast.
 	Began time.Time
 	// MayDefrag, if set, limits the members that are defragmented.
 	MayDefrag func(world.MemberID) bool
 	// Unattended is nil unless the run is a watcher.
 	Unattended *Unattended
+	// recovering keeps remediations out of a plan in which a person looks only for a recovery.
+	recovering bool
 }
 
 // Failure is a step and why it failed.
@@ -53,6 +57,8 @@ type Result struct {
 	Writable bool
 	// Unsettled says which member runs but does not serve. That often passes in seconds.
 	Unsettled string
+	// Expired are the steps of remediations whose deadline this plan is the first to find passed.
+	Expired []Failure
 	// Sources is set in the plan of a recovery.
 	Sources *Sources
 	// InDoubt is true when it is not certain that this is the cluster remembered, so that nothing may be written to it.
@@ -76,7 +82,7 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts Options) (Result, er
 	m := newModel(cfg, obs, opts)
 	res := m.result()
 	if len(m.frozen) > 0 {
-		res.Blocked = m.frozen
+		res.Blocked = append(m.frozen, m.unfinishedRemediations("is held until it is settled which cluster this is", "Settle that, or see to the machine yourself.")...)
 		return res, nil
 	}
 	m.warnOfPause()
@@ -90,6 +96,7 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts Options) (Result, er
 	res.Unsettled = m.unsettled()
 	res.Memory = m.remember()
 	res.Unmarked = m.unmarked()
+	newRemediations := m.followRemediations(&res)
 	m.keepSchedule()
 
 	// A round is what one pass of apply does. Membership comes last in it,
@@ -109,6 +116,9 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts Options) (Result, er
 		m.predicted = true
 		m.round++
 	}
+	m.awaitSubnets()
+	m.startRemediations(newRemediations)
+	m.blocked = append(m.blocked, m.held...)
 	m.explainAlarms()
 	m.explainMembers()
 	m.explainPlaces()
@@ -135,6 +145,8 @@ func (m *model) changeMembership() {
 		m.bootstrap()
 	case !m.quorum:
 		m.coldStart()
+	case m.fenced != nil && !m.predicted:
+		m.startStopped()
 	case len(m.alarms) > 0:
 		_ = m.startStopped() || m.removeCorrupt() || m.raiseQuota() || m.defragment()
 	default:

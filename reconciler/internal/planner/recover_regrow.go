@@ -33,13 +33,19 @@ func (r *recovery) forecast(founding *model, source *Candidate) error {
 		store.Records = filter(store.Records, func(s world.SubnetRecord) bool { return !source.Snapshot || s.CreateRevision <= source.Revision })
 		obs.Subnets = &store
 	}
-	res, err := Converge(r.cfg, obs, r.opts)
+	res, err := r.converge(obs)
 	for _, s := range res.Steps {
 		s.Due = false
 		r.steps = append(r.steps, s)
 	}
 	r.blocked, r.warnings = res.Blocked, append(r.warnings, res.Warnings...)
 	return err
+}
+
+func (r *recovery) converge(obs *world.Observed) (Result, error) {
+	opts := r.opts
+	opts.recovering = true
+	return Converge(r.cfg, obs, opts)
 }
 
 // regrow is an apply, once the subnet records that the source brought back from the past are gone.
@@ -55,7 +61,7 @@ func (r *recovery) regrow() (Result, error) {
 	if r.resumed {
 		obs.Memory.Operation = nil
 	}
-	res, err := Converge(r.cfg, &obs, r.opts)
+	res, err := r.converge(&obs)
 	// It ends with the run, which would otherwise take the cluster for one that needs no recovery.
 	res.Memory.Recovery, res.Sources = obs.Memory.Recovery, &Sources{Regrowing: true}
 	return res, err

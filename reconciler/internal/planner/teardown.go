@@ -132,6 +132,7 @@ func (m *model) destroy() world.Memory {
 	during.Cluster, during.Operation, during.Recovery = m.identity, &world.Operation{Kind: world.Destroying}, nil
 	during.Sites = map[world.SiteKey]world.SiteRecord{}
 
+	m.warnings = append(m.warnings, m.unfinishedRemediations("is forgotten with the cluster", "See to the machine yourself.")...)
 	m.stopAll()
 	m.quorum, m.predicted = false, len(m.steps) > 0
 	for _, p := range m.places {

@@ -13,6 +13,8 @@ type View struct {
 	DataDirs                             []DataDirView
 	// Subnets is nil when they are not managed or could not be read.
 	Subnets *world.SubnetUse
+	// Machines is nil when the files have no remediation.
+	Machines *MachinesView
 	// Snapshots are this cluster's, the newest first.
 	Snapshots []world.Snapshot
 }

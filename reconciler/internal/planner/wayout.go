@@ -83,13 +83,24 @@ func joinIDs(ids []world.ClusterID) string {
 	return strings.Join(words, ", ")
 }
 
-// Forget plans to drop what is remembered of a node's host: its data dir, its mount and any cleanup owed.
+// Forget plans to drop what is remembered of a node's host: an unfinished remediation, or else its data dir, its mount and any cleanup owed.
 func Forget(node string) Goal {
 	return func(cfg *schema.Config, obs *world.Observed, opts Options) (Result, error) {
 		m := newModel(cfg, obs, opts)
 		res := m.result()
 		memory := obs.Memory
 		memory.Sites = maps.Clone(memory.Sites)
+		// A remediation goes first and alone: the machine's member, if it has one, may be alive and well.
+		if record, known := memory.Machines[node]; known && (unfinished(record) || record.Phase == world.PhaseFailed) {
+			memory.Machines = maps.Clone(memory.Machines)
+			delete(memory.Machines, node)
+			m.add(world.Step{
+				Action: world.NodeForget, Lane: world.LaneMembership, Node: node, Disruptive: true, Memory: &memory,
+				Reason: "forget its remediation" + leftovers(record) + "; neither the machine nor its Node is touched",
+			})
+			res.Plan = m.plan()
+			return res, nil
+		}
 		var dirs, known []string
 		for _, p := range m.places {
 			if p.record == nil {
@@ -115,4 +126,41 @@ func Forget(node string) Goal {
 		res.Plan = m.plan()
 		return res, nil
 	}
+}
+
+// Retry plans to take up a remediation that has failed, or to end a cooldown.
+func Retry(node string) Goal {
+	return func(cfg *schema.Config, obs *world.Observed, opts Options) (Result, error) {
+		m := newModel(cfg, obs, opts)
+		res := m.result()
+		record := obs.Memory.Machines[node]
+		if record.Phase != world.PhaseFailed && record.Phase != world.PhaseEnded {
+			return Result{}, m.nothingToRetry(node)
+		}
+		reason := "end its cooldown"
+		if record.Phase == world.PhaseFailed {
+			reason = "begin its remediation again, with all its attempts"
+		}
+		// A person has asked for this, so it is switched on in the end even if it is off now.
+		record.OwesPower = record.OwesPower || record.Phase == world.PhaseFailed && record.Released
+		record.Phase, record.Since = world.PhaseQueued, obs.At
+		memory := obs.Memory
+		memory.Machines = with(maps.Clone(memory.Machines), node, record)
+		m.add(world.Step{
+			Action: world.MachineRetry, Lane: world.LaneMembership, Node: node, Memory: &memory,
+			Reason: reason + "; watch, or the next apply, power-cycles it if it is still unhealthy",
+		})
+		res.Plan = m.plan()
+		return res, nil
+	}
+}
+
+func (m *model) nothingToRetry(node string) error {
+	records := m.obs.Memory.Machines
+	if phase := records[node].Phase; phase != "" {
+		return fmt.Errorf("the remediation of %s has not failed: its phase is %s. If no watcher is at work, run %s", node, phase, m.command("apply"))
+	}
+	failed := filter(slices.Sorted(maps.Keys(records)), func(name string) bool { return records[name].Phase == world.PhaseFailed })
+	return fmt.Errorf("no remediation of a node named %q has failed; failed are: %s. To try any other step again, run %s",
+		node, cmp.Or(strings.Join(failed, ", "), "none"), m.command("apply"))
 }

@@ -49,6 +49,8 @@ var (
 	subnetsPresent  = describe("subnets_present", "Nodes that should have a subnet, and do.")
 	subnetsUsed     = describe("subnets_used", "Subnets in use in the scarcest address family.")
 	subnetsCapacity = describe("subnets_capacity", "Subnets that the scarcest address family has room for.")
+	machines        = describe("machines", "Machines of each health, while the files have a remediation.", "health")
+	remediations    = describe("remediations", "Remediations, for each phase that has any.", "phase")
 	snapshots       = describe("snapshots", "Snapshots of this cluster in the watcher's folder.")
 	snapshotAge     = describe("snapshot_age_seconds", "The age of the newest snapshot, if there is one.")
 	snapshotSize    = describe("snapshot_size_bytes", "The size of the newest snapshot, if there is one.")
@@ -174,6 +176,7 @@ func (all samples) cluster(s report.WatchStatus) {
 		all.add(subnetsUsed, float64(n.Used))
 		all.add(subnetsCapacity, float64(n.Capacity))
 	}
+	all.machines(s.Machines)
 	all.backup(s.Backup)
 	for _, p := range s.Problems {
 		all.add(problems, 1, p.Code)
@@ -187,6 +190,20 @@ func (all samples) cluster(s report.WatchStatus) {
 	}
 	for _, w := range s.Watchers {
 		all.add(watchers, 1, string(w.Role))
+	}
+}
+
+func (all samples) machines(m *report.Machines) {
+	if m == nil {
+		return
+	}
+	all.add(machines, float64(m.Healthy), "healthy")
+	all.add(machines, float64(m.Unhealthy), "unhealthy")
+	all.add(machines, float64(m.Unknown), "unknown")
+	for _, x := range m.Nodes {
+		if x.Phase != "" {
+			all.add(remediations, 1, x.Phase)
+		}
 	}
 }
 

@@ -130,6 +130,14 @@ func (v view) SubnetsUsed() claim {
 	return c
 }
 
+func (v view) MachineHealth() claim {
+	m, t := v.Machines, good
+	if m.Unhealthy+m.Unknown > 0 {
+		t = warn
+	}
+	return v.claim(t, fmt.Sprintf("%d healthy, %d unhealthy, %d unknown", m.Healthy, m.Unhealthy, m.Unknown), "unknown")
+}
+
 func (v view) SnapshotState() claim {
 	text := world.Count(v.Backup.Count, "snapshot")
 	switch {

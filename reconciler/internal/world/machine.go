@@ -2,6 +2,7 @@ package world
 
 import (
 	"net/netip"
+	"strings"
 	"time"
 )
 
@@ -42,6 +43,14 @@ type KubeNode struct {
 	PodCIDRs     []netip.Prefix `json:"podCIDRs,omitempty"`
 	// Traits is nil unless this one Node was asked for.
 	Traits *NodeTraits `json:"traits,omitempty"`
+}
+
+// Termination says what holds a Node that is terminating.
+func (n KubeNode) Termination() string {
+	if len(n.Finalizers) == 0 {
+		return "its Node is being deleted"
+	}
+	return "its Node is being deleted, and is held by the finalizer " + strings.Join(n.Finalizers, ", and by ")
 }
 
 // NodeTraits are what people and controllers have set on a Node, and what is lost with it.

@@ -16,6 +16,8 @@ type Memory struct {
 	Sites     map[SiteKey]SiteRecord `json:"sites,omitempty"`
 	Operation *Operation             `json:"operation,omitempty"`
 	Subnets   SubnetMemory           `json:"subnets"`
+	// Machines has the remediations, by node.
+	Machines map[string]Remediation `json:"machines,omitempty"`
 	// Marks are not mirrored, since writing them to etcd would raise them for ever.
 	Marks Marks `json:"marks"`
 	// Recovery is not mirrored either: it goes with the work folder.
@@ -48,6 +50,8 @@ type Marks struct {
 	Applied  map[MemberID]uint64 `json:"applied,omitempty"`
 	// Fell is set once the revision was seen below its mark. Clients' writes soon hide that, so it stays until a person accepts it.
 	Fell *Fall `json:"fell,omitempty"`
+	// Silent are the machines whose port this management host has tried in vain, by node. They are here since they move as often.
+	Silent map[string]Silence `json:"silent,omitempty"`
 }
 
 // Fall is a revision that was below its mark, and when that was first seen.

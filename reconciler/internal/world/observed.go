@@ -26,6 +26,8 @@ type Observed struct {
 	Subnets *SubnetStore `json:"subnets,omitempty"`
 	// Backups is nil when the snapshots were not looked for.
 	Backups *Backups `json:"backups,omitempty"`
+	// Machines is nil when the files have no remediation.
+	Machines *Machines `json:"machines,omitempty"`
 	// Resolved has the nodes' host names, where subnet records need their addresses.
 	Resolved map[string]Resolution `json:"resolved,omitempty"`
 }

@@ -73,6 +73,7 @@ type Step struct {
 	Salvage *Salvage
 	Subnet  *SubnetChange
 	Upkeep  *Upkeep
+	Machine *MachineChange
 	// Orders are the certificates to issue, for Host or, without one, for the management host.
 	Orders []Order
 }
