@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"net/url"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -52,7 +53,7 @@ func (l login) censor(text string) string {
 	runes := []rune(l.hide(strings.Join(strings.Fields(text), " ")))
 	if len(runes) > maxQuote {
 		// A program's last words are its verdict.
-		return string(runes[:maxQuote/2]) + " ... " + string(runes[len(runes)-maxQuote/2:])
+		runes = slices.Replace(runes, maxQuote/2, len(runes)-maxQuote/2, []rune(" ... ")...)
 	}
 	return strings.TrimSuffix(string(runes), ".")
 }
