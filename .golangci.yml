@@ -105,5 +105,7 @@ linters:
               desc: it is for tests
             - pkg: github.com/quorate/quorate/reconciler/internal/web/browsertest
               desc: it is for tests
+            - pkg: github.com/quorate/quorate/reconciler/internal/power/powertest
+              desc: it is for tests
             - pkg: github.com/quorate/quorate/reconciler/internal/testhosts
               desc: it is for tests

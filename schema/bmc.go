@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -102,16 +103,21 @@ func (d *decoder) parseProgram(text string) (string, *flaw) {
 }
 
 func parseAgentArgument(text string) (string, *flaw) {
-	switch option, _, _ := strings.Cut(text, "="); {
-	case option == "-p" || option == "--password" || option == "--passwd":
+	switch option, _, _ := strings.Cut(strings.TrimPrefix(text, "--"), "="); {
+	case option == "-p" || option == "password" || option == "passwd":
 		return "", invalid("would show a password to every user of the management host", "Remove it, and name a passwordFile: the agent gets that on its input.")
-	case option == "-o" || option == "--action":
+	case option == "-o" || option == "action" || option == "option":
 		return "", invalid("would override the action that Quorate asks for", "Remove it.")
 	case strings.ContainsFunc(text, unicode.IsControl):
 		return "", invalid("holds a control character", "Remove it.")
+	case !agentOptionPattern.MatchString(text):
+		return "", invalid("is not a long option, and only those can be given on an agent's input",
+			`Write it as "--name=value" or "--flag". To run the agent through another program, name a script that does so.`)
 	}
 	return text, nil
 }
+
+var agentOptionPattern = regexp.MustCompile(`^(--[a-zA-Z][\w-]*(=|$)|[a-zA-Z][\w-]*=)`)
 
 func parseBMCAddress(text string) (BMC, *flaw) {
 	if !strings.Contains(text, "://") {

@@ -34,7 +34,7 @@ func TestAddressesOfBMCs(t *testing.T) {
 		config := mustLoad(t, oneMember+fmt.Sprintf(`nodes: cp1: bmc: {address: %q, user: "admin", passwordFile: "bmc"}`, address))
 		expectEqual(t, config.Nodes[0].BMC, &want)
 	}
-	expectEqual(t, mustLoad(t, oneMember+`nodes: cp1: bmc: command: ["bin/my fence", "a b"]`).Nodes[0].BMC.Command, []string{testDir + "/bin/my fence", "a b"})
+	expectEqual(t, mustLoad(t, oneMember+`nodes: cp1: bmc: command: ["bin/my fence", "--plug=a b"]`).Nodes[0].BMC.Command, []string{testDir + "/bin/my fence", "--plug=a b"})
 }
 
 func TestMistakesInRemediation(t *testing.T) {

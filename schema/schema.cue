@@ -184,8 +184,8 @@ import (
 		// ipmi://host[:port][?privilegelevel=OPERATOR]. It needs user and passwordFile.
 		address?: =~"^(?i:ipmi|(redfish(-virtualmedia|-uefihttp)?|(idrac|ilo5)-(redfish|virtualmedia))(\\+https?)?)://[^/?#@[:space:]]+([/?][^#[:space:]]*)?$"
 
-		// A fence agent and its arguments. No shell reads them.
-		command?: [Path, ...string & !~"^(-p|-o|--password|--passwd|--action)(=|$)|[[:cntrl:]]"]
+		// A fence agent and its long options, such as "--plug=3". No shell reads them.
+		command?: [Path, ...=~"^(--[a-zA-Z][\\w-]*(=|$)|[a-zA-Z][\\w-]*=)" & !~"^(--)?(password|passwd|action|option)(=|$)|[[:cntrl:]]"]
 
 		user?: Line
 		// A file on the management host. The password itself is never written here.

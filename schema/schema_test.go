@@ -145,7 +145,7 @@ func TestSchemaAndDecoderJudgeValuesAlike(t *testing.T) {
 			`nodes: cp1: bmc: {user: "a", passwordFile: "p", address: "%s"}`, []string{"redfish://b", "idrac-redfish+http://[fd00::1]:8/a", "IPMI://b:1?privilegelevel=operator"},
 			[]string{"b", "https://b", "redfish://", "redfish://a:p@b", "redfish+ftp://b", "ipmi://b c"},
 		},
-		{"nodes: cp1: bmc: command: %s", []string{`["fence_apc", "--plug=3", ""]`}, []string{"[]", `"fence_apc"`, `["a", "--password=p"]`, `["a", "-o", "off"]`}},
+		{"nodes: cp1: bmc: command: %s", []string{`["fence_apc", "--plug=3", "--ssh", "ip=b"]`}, []string{"[]", `["a", ""]`, `["a", "-n", "3"]`, `["sudo", "a"]`, `["a", "action=off"]`, `"fence_apc"`, `["a", "--password=p"]`, `["a", "-o", "off"]`}},
 		{"nodes: w: {address: \"w\", %s}", []string{`role: "worker"`}, []string{`rol: "worker"`, `role: "master"`}},
 		{`nodes: "%s": address: "w"`, []string{"W_1.a-b"}, []string{"-w", "a/b", "w.quorate", strings.Repeat("w", 201)}},
 		{`nodes: w: address: "%s"`, []string{"W.Example.COM.", "fd00::1", "[fd00::1]"}, []string{"", "10.0.0.300", "w:22", "a b"}},

@@ -131,3 +131,23 @@ func TestAMemberThatAnswersItsPeersAndExitsIsJudgedByItsDisk(t *testing.T) {
 		})
 	}
 }
+
+// While a removed member runs for an instant, its former cluster may answer at its very address.
+func TestARemovedMemberThatRunsDoesNotMakeItsClusterTheDeclaredOne(t *testing.T) {
+	s := newSim(t, numbered(1)...)
+	cfg := s.files.config()
+	s.observe(cfg)
+	s.allMachines()[0].write(foreignCluster, 0xf1, 9)
+	obs := s.observe(cfg)
+	for key, host := range obs.Hosts {
+		host.Process.Running = true
+		obs.Hosts[key] = host
+	}
+	rest := []world.Member{{ID: 0xf2, PeerURLs: peerURLs(2), ClientURLs: clientURLs(2)}}
+	obs.Peers[0] = world.PeerAnswer{URL: obs.Peers[0].URL, Cluster: foreignCluster, Members: rest}
+	obs.Clients = append(obs.Clients, world.ClientAnswer{URL: clientURLs(2)[0], Cluster: foreignCluster, Member: 0xf2, Leader: 0xf2, Members: rest, Serving: true})
+	res := s.plan(cfg, obs, s.options())
+	if expect(t, res.Steps, res.Blocked, nil, world.DataDirForeign); res.Adopts {
+		t.Error("the removed member's cluster would be adopted")
+	}
+}

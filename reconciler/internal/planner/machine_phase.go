@@ -76,8 +76,7 @@ func (m *model) advance(x *machine) {
 	}
 	switch held := x.State == schema.StateMaintenance; {
 	case held:
-		// Whoever works on it decides about its power from here on, unless a phase is under way.
-		r.Held, r.OwesPower = r.Phase.UnderWay(), r.OwesPower && r.Phase.UnderWay()
+		r.Held = r.Phase.UnderWay()
 		return
 	case r.Held:
 		r.Held, r.Since = false, m.obs.At
