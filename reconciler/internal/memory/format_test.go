@@ -122,3 +122,18 @@ func TestNewerFilesAreNeitherReadNorOverwritten(t *testing.T) {
 		t.Errorf("got %v", loadErr)
 	}
 }
+
+func TestARemediationOpensWholeFromEitherCopy(t *testing.T) {
+	const machines = released + "/machines"
+	local, err := machines.Load()
+	must(t, err)
+	mirror := &Mirror{Generation: local.Generation, Records: RecordsOf(local)}
+	if _, mirrored := mirror.Records["/quorate/machines/w1"]; !mirrored || !isRecord("/quorate/machines/w1") {
+		t.Fatalf("the keys are %q", mirror.Records)
+	}
+	recovered, err := mirror.Newer(world.Memory{Marks: local.Marks}, local.Cluster.ID)
+	must(t, err)
+	again := Folder(t.TempDir())
+	must(t, again.Save(recovered))
+	sameJSON(t, memoryFile, content(t, machines.file(memoryFile)), content(t, again.file(memoryFile)))
+}
