@@ -48,10 +48,10 @@ test-hosts: build older-etcds
 	QUORATE_TEST_HOSTS=1 $(ON_HOSTS) ./reconciler/internal/testhosts ./reconciler/internal/shell ./reconciler/internal/remote
 	QUORATE_TEST_HOSTS=1 $(ON_HOSTS) -run '^TestHosts' ./reconciler/internal/acceptance
 
-# Needs micromamba, for a real API server and controller manager.
-test-kube: build .bin/kubernetes-$(KUBERNETES_VERSION)
+# Needs micromamba, for a real API server, controller manager and kubectl.
+test-kube: build .bin/kubernetes-$(KUBERNETES_VERSION)/kubectl
 	ln -sfn kubernetes-$(KUBERNETES_VERSION) .bin/kubernetes
-	QUORATE_TEST_KUBE=1 $(GO_TEST) -timeout 20m -p 1 -run '^TestKube' ./reconciler/internal/kube/... ./reconciler/internal/acceptance
+	QUORATE_TEST_KUBE=1 $(GO_TEST) -timeout 20m -p 1 -run '^TestKube' ./reconciler/internal/kube/... ./reconciler/internal/subnet ./reconciler/internal/acceptance
 
 lint: .bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 	$< run ./...
@@ -67,12 +67,12 @@ older-etcds: .bin/etcd-3.5 .bin/etcd-3.6
 	go build -C testdata/etcd-$* -o "$(BIN)/etcd-$*" go.etcd.io/etcd/server/v3
 	touch $@
 
-.bin/kubernetes-$(KUBERNETES_VERSION):
-	rm -rf $@.part
+# kubectl is installed last, and so stands for all three.
+.bin/kubernetes-%/kubectl:
+	rm -rf $(@D)
 	micromamba create --quiet --yes --no-deps --override-channels --channel conda-forge \
-		--root-prefix "$(CURDIR)/$@.part/mamba" --prefix "$(CURDIR)/$@.part/mamba/env" kubernetes-server=$(KUBERNETES_VERSION)
-	cd $@.part && install mamba/env/bin/kube-apiserver mamba/env/bin/kube-controller-manager . && rm -rf mamba
-	mv $@.part $@
+		--root-prefix "$(CURDIR)/$(@D)/mamba" --prefix "$(CURDIR)/$(@D)/mamba/env" kubernetes-server=$* kubernetes-client=$*
+	cd $(@D) && install $(addprefix mamba/env/bin/,kube-apiserver kube-controller-manager kubectl) . && rm -rf mamba
 
 .bin/golangci-lint-$(GOLANGCI_LINT_VERSION):
 	GOBIN="$(BIN)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

@@ -82,6 +82,8 @@ func (r *Result) usableRecords(s *Survey) []world.SubnetRecord {
 	var usable []world.SubnetRecord
 	for _, record := range s.Store.Records {
 		switch {
+		case record.Encrypted:
+			r.fail(codeStore, record.Node, fmt.Sprintf("the record %q is encrypted at rest", record.Key), throughAPI)
 		case record.Malformed != "" || len(record.Addresses) == 0:
 			r.fail(codeStore, record.Node, fmt.Sprintf("the record %q cannot be used: %s", record.Key, cmp.Or(record.Malformed, "it has no address")),
 				"Correct or delete it. "+orNoStore)

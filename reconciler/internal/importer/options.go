@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/url"
 	"path/filepath"
+	"strings"
 
 	"github.com/quorate/quorate/schema"
 )
@@ -46,6 +47,8 @@ func (o Options) Check() error {
 	switch n := o.Network; {
 	case n.Store == NoStore && (n.KeyPrefix != "" || len(n.Ranges) > 0):
 		return errors.New("--store none leaves subnets unmanaged. Leave out --key-prefix and --range")
+	case n.Store == schema.StoreKubernetes:
+		return errors.New("import reads etcd alone, and so not the kubernetes store. " + strings.TrimSuffix(throughAPI, "."))
 	case n.Store != NoStore && len(places(n)) == 0:
 		return fmt.Errorf("%q is no subnet store. Give --store openshift4, openshift3, flannel or none", n.Store)
 	}

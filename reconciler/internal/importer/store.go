@@ -16,6 +16,9 @@ import (
 
 const orNoStore = "Or give --store none to leave subnets unmanaged."
 
+// throughAPI is the way to a store that only the API server can show.
+const throughAPI = "Give --store none, and add `kubernetes` and `network` to the printed files, with a node for each subnet. The first apply adopts the subnets."
+
 // usualPlaces has each store's default prefix first.
 var usualPlaces = []schema.Network{
 	{Store: schema.StoreOpenShift4, KeyPrefix: "/kubernetes.io"},
@@ -80,6 +83,8 @@ func (s *Survey) chooseRanges(asked []schema.Range) {
 	case config == nil:
 		s.storeProblem(fmt.Sprintf("the %s store at %s has records, but no network configuration to take the ranges from", s.Network.Store, s.Network.KeyPrefix),
 			"Give each range with --range CIDR,NODEPREFIX. "+orNoStore)
+	case config.Encrypted:
+		s.storeProblem(fmt.Sprintf("the network configuration %q is encrypted at rest", config.Key), throughAPI)
 	case config.Malformed != "":
 		s.storeProblem(fmt.Sprintf("the network configuration %q cannot be read: %s", config.Key, config.Malformed), "Have its owner write it again. "+orNoStore)
 	default:

@@ -58,7 +58,7 @@ type condition struct {
 
 // Nodes returns every Node as it is now, sorted by name and without Traits.
 func (c *Client) Nodes(ctx context.Context) ([]world.KubeNode, error) {
-	listed, _, err := list(ctx, c, nodesPath, protobufType, protoNodes)
+	listed, _, err := c.listNodes(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -68,6 +68,10 @@ func (c *Client) Nodes(ctx context.Context) ([]world.KubeNode, error) {
 	}
 	slices.SortFunc(nodes, func(a, b world.KubeNode) int { return strings.Compare(a.Name, b.Name) })
 	return nodes, nil
+}
+
+func (c *Client) listNodes(ctx context.Context) (nodes []node, version string, err error) {
+	return list(ctx, c, nodesPath, protobufType, protoNodes)
 }
 
 // Node returns one Node with its Traits, or nil if there is none of that name.

@@ -33,8 +33,10 @@ type nodePatch struct {
 		Annotations map[string]string `json:"annotations,omitempty"`
 	} `json:"metadata"`
 	Spec struct {
-		Taints        []taint `json:"taints,omitzero"`
-		Unschedulable bool    `json:"unschedulable,omitempty"`
+		Taints        []taint  `json:"taints,omitzero"`
+		Unschedulable bool     `json:"unschedulable,omitempty"`
+		PodCIDR       string   `json:"podCIDR,omitempty"`
+		PodCIDRs      []string `json:"podCIDRs,omitempty"`
 	} `json:"spec"`
 }
 
@@ -44,16 +46,17 @@ func (c *Client) SetOutOfService(ctx context.Context, name, uid string, on bool)
 	if on {
 		return c.AddTraits(ctx, name, uid, world.NodeTraits{Taints: []world.Taint{outOfService}})
 	}
-	return c.edit(ctx, name, uid, func(n *node, p *nodePatch) bool {
+	_, err := c.edit(ctx, name, uid, func(n *node, p *nodePatch) bool {
 		p.Spec.Taints = slices.DeleteFunc(slices.Clone(n.Spec.Taints), isOutOfService)
 		return len(p.Spec.Taints) < len(n.Spec.Taints)
 	})
+	return err
 }
 
 // AddTraits adds the labels, annotations and taints that a Node lacks, and cordons it if t says so.
 // It changes no value that is there. It succeeds without a write if the Node is absent or has another UID.
 func (c *Client) AddTraits(ctx context.Context, name, uid string, t world.NodeTraits) error {
-	return c.edit(ctx, name, uid, func(n *node, p *nodePatch) bool {
+	_, err := c.edit(ctx, name, uid, func(n *node, p *nodePatch) bool {
 		p.Metadata.Labels = lacking(n.Metadata.Labels, t.Labels)
 		p.Metadata.Annotations = lacking(n.Metadata.Annotations, t.Annotations)
 		p.Spec.Unschedulable = t.Unschedulable && !n.Spec.Unschedulable
@@ -66,6 +69,19 @@ func (c *Client) AddTraits(ctx context.Context, name, uid string, t world.NodeTr
 		}
 		return len(p.Metadata.Labels)+len(p.Metadata.Annotations)+len(p.Spec.Taints) > 0 || p.Spec.Unschedulable
 	})
+	return err
+}
+
+// AssignPodCIDRs fails with ErrChanged unless that Node is there and has none.
+func (c *Client) AssignPodCIDRs(ctx context.Context, name, uid string, cidrs []string) error {
+	written, err := c.edit(ctx, name, uid, func(n *node, p *nodePatch) bool {
+		p.Spec.PodCIDR, p.Spec.PodCIDRs = cidrs[0], cidrs
+		return len(n.podCIDRs()) == 0
+	})
+	if err == nil && !written {
+		return ErrChanged
+	}
+	return err
 }
 
 func lacking(has, wanted map[string]string) map[string]string {
@@ -80,23 +96,23 @@ func lacking(has, wanted map[string]string) map[string]string {
 
 // edit patches the Node only as it was read, and reads it again if someone else was quicker.
 // change fills in the patch, and reports whether there is anything to write.
-func (c *Client) edit(ctx context.Context, name, uid string, change func(*node, *nodePatch) bool) error {
+func (c *Client) edit(ctx context.Context, name, uid string, change func(*node, *nodePatch) bool) (written bool, err error) {
 	for attempt := 1; ; attempt++ {
 		n, err := c.node(ctx, name)
 		if n == nil || n.Metadata.UID != uid {
-			return err
+			return false, err
 		}
 		var patch nodePatch
 		if !change(n, &patch) {
-			return nil
+			return false, nil
 		}
 		patch.Metadata.preconditions = preconditions{UID: uid, ResourceVersion: n.Metadata.ResourceVersion}
 		_, err = c.call(ctx, request{method: http.MethodPatch, path: nodePath(name), body: patch})
 		if absent(err) {
-			return nil
+			return false, nil
 		}
 		if !refused(err, http.StatusConflict) || attempt == editAttempts {
-			return err
+			return err == nil, err
 		}
 	}
 }

@@ -21,8 +21,8 @@ var errProtobuf = errors.New("it is not the protobuf that was asked for")
 type wire struct{ err error }
 
 // fields yields each field's number and contents. A varint is left encoded.
-func (w *wire) fields(message []byte) iter.Seq2[protowire.Number, []byte] {
-	return func(yield func(protowire.Number, []byte) bool) {
+func (w *wire) fields(message []byte) iter.Seq2[int, []byte] {
+	return func(yield func(int, []byte) bool) {
 		for rest := message; len(rest) > 0; {
 			number, kind, size := protowire.ConsumeField(rest)
 			if size < 0 {
@@ -34,7 +34,7 @@ func (w *wire) fields(message []byte) iter.Seq2[protowire.Number, []byte] {
 			if kind == protowire.BytesType {
 				value, _ = protowire.ConsumeBytes(value)
 			}
-			if !yield(number, value) {
+			if !yield(int(number), value) {
 				return
 			}
 			rest = rest[size:]
@@ -42,7 +42,7 @@ func (w *wire) fields(message []byte) iter.Seq2[protowire.Number, []byte] {
 	}
 }
 
-func (w *wire) field(message []byte, wanted protowire.Number) []byte {
+func (w *wire) field(message []byte, wanted int) []byte {
 	for number, value := range w.fields(message) {
 		if number == wanted {
 			return value

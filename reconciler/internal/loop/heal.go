@@ -3,6 +3,7 @@ package loop
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/execute"
+	"github.com/quorate/quorate/reconciler/internal/kube"
 	"github.com/quorate/quorate/reconciler/internal/memory"
 	"github.com/quorate/quorate/reconciler/internal/observe"
 	"github.com/quorate/quorate/reconciler/internal/planner"
@@ -22,19 +24,22 @@ import (
 // healTimeout is short, since the next turn waits for the healer, and does the same work with more patience.
 const healTimeout = 2 * time.Second
 
-// listener is an etcd watch from one turn's observation to the next. Each turn
-// lists everything and opens a new connection, so no fault of a watch (a
+// rewatchAfter keeps a proxy that ends every watch at once from making the loop spin.
+const rewatchAfter = time.Second
+
+// listener is a watch of etcd, and one of the API server if that has the subnets, from one turn's
+// observation to the next. Each turn lists everything and watches anew, so no fault of a watch (a
 // compaction, a restore, a connection gone silent) can outlast one interval.
 type listener struct {
-	cancel context.CancelFunc
-	done   chan struct{}
+	cancel  context.CancelFunc
+	watches sync.WaitGroup
 }
 
 // stop returns once nothing is being written. It may be called again, and on nil.
 func (l *listener) stop() {
 	if l != nil {
 		l.cancel()
-		<-l.done
+		l.watches.Wait()
 	}
 }
 
@@ -45,17 +50,24 @@ func (w *watcher) listen(ctx context.Context, obs *observe.Observation, res plan
 	}
 	requests, healer := memory.TurnWatches(obs.Mirror.Revision), w.healer(obs, res)
 	subnets := len(requests)
-	if healer != nil {
+	throughAPI := healer != nil && obs.Subnets.API
+	if healer != nil && !throughAPI {
 		requests = append(requests, healer.replica.Watch())
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	l, client := &listener{cancel, make(chan struct{})}, w.Observer.Etcd
+	l, client := &listener{cancel: cancel}, w.Observer.Etcd
 	w.listener = l
-	go func() {
-		defer close(l.done)
+	if throughAPI {
+		l.watches.Go(func() {
+			if healer.followAPI(ctx) && ctx.Err() == nil {
+				raise(w.stirred)
+			}
+		})
+	}
+	l.watches.Go(func() {
 		_ = client.With(obs.Endpoints()[0], func(e etcd.Endpoint) error {
 			begun, err := e.Follow(ctx, requests, func(request int, events []*mvccpb.Event) {
-				if request != subnets || !healer.heal(ctx, events) {
+				if request != subnets || !healer.heal(ctx, healer.replica.Changes(events)...) {
 					raise(w.stirred)
 				}
 			})
@@ -65,7 +77,24 @@ func (w *watcher) listen(ctx context.Context, obs *observe.Observation, res plan
 			}
 			return err
 		})
-	}()
+	})
+}
+
+// followAPI heals from a watch of the API server until that has left something for a turn to do, which it reports.
+// A watch that is never accepted leaves the interval to do the work.
+func (h *healer) followAPI(ctx context.Context) (stirs bool) {
+	earliest := time.After(rewatchAfter)
+	begun, _ := h.replica.Follow(ctx, h.kube, func(c subnet.Change) bool {
+		stirs = !h.heal(ctx, c)
+		return !stirs
+	})
+	if begun && !stirs {
+		select {
+		case <-earliest:
+		case <-ctx.Done():
+		}
+	}
+	return begun
 }
 
 // healer restores subnets between two turns. It plans with the planner, from
@@ -76,6 +105,7 @@ type healer struct {
 	replica  *subnet.Replica
 	endpoint string
 	client   *etcd.Client
+	kube     *kube.Client
 	// guards are those of a write, and undisturbed is false once something on the management host speaks against one.
 	guards      func() []*pb.Compare
 	undisturbed func() bool
@@ -100,7 +130,7 @@ func (w *watcher) healer(obs *observe.Observation, res planner.Result) *healer {
 	}
 	lease, control := w.lease, w.control
 	h := &healer{
-		config: config, observed: obs.Observed, replica: replica, endpoint: obs.Endpoints()[0], client: w.Observer.Etcd,
+		config: config, observed: obs.Observed, replica: replica, endpoint: obs.Endpoints()[0], client: w.Observer.Etcd, kube: w.Observer.Kube(),
 		backoff: w.tracker.backoff, progress: w.watch.Progress, edited: map[string]bool{},
 		guards: func() []*pb.Compare { return obs.Mirror.Undisturbed(lease, w.keeper.lease.Load()) },
 		undisturbed: func() bool {
@@ -113,21 +143,20 @@ func (w *watcher) healer(obs *observe.Observation, res planner.Result) *healer {
 }
 
 // heal takes changes to the records, and reports whether it has left nothing for a turn to do.
-func (h *healer) heal(ctx context.Context, events []*mvccpb.Event) bool {
+func (h *healer) heal(ctx context.Context, changes ...subnet.Change) bool {
 	began := time.Now()
-	for _, event := range events {
-		key := string(event.Kv.Key)
+	for _, change := range changes {
 		switch {
-		case event.Type == mvccpb.PUT:
-			h.edited[key] = true
-		case h.edited[key]:
+		case !change.Loses():
+			h.edited[change.Key] = true
+		case h.edited[change.Key]:
 			// The record returns with the fields that it last had.
 			h.plan()
 			fallthrough
 		default:
 			h.owed = true
 		}
-		h.replica.Apply(event)
+		h.replica.Apply(change)
 	}
 	if !h.owed {
 		return true
@@ -151,7 +180,7 @@ func (h *healer) write(ctx context.Context, steps []world.Step, began time.Time)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), healTimeout)
 	defer cancel()
 	var written []world.Step
-	unsure, err := execute.Executor{Etcd: h.client, Guards: h.guards()}.WriteSubnets(ctx, h.endpoint, subnet.Batch{
+	unsure, err := execute.Executor{Etcd: h.client, Kube: h.kube, Guards: h.guards()}.WriteSubnets(ctx, h.endpoint, subnet.Batch{
 		Network: *h.config.Network, Store: h.replica.Store, Steps: steps, Now: h.observed.At,
 		Done: func(done []world.Step) { written = append(written, done...) },
 	})
@@ -163,5 +192,5 @@ func (h *healer) write(ctx context.Context, steps []world.Step, began time.Time)
 	if unsure {
 		h.progress(recordOf(steps[len(written)], began, report.Failed, "it may have been written all the same, and is done again if not: "+err.Error()))
 	}
-	return err == nil
+	return err == nil && len(written) == len(steps)
 }

@@ -22,6 +22,7 @@ const (
 	generationKey = prefix + "generation"
 	membersKey    = prefix + "members"
 	operationKey  = prefix + "operation"
+	recoveredKey  = prefix + "recovered"
 	hostPrefix    = prefix + "hosts/"
 	subnetPrefix  = prefix + "subnets/"
 	freedPrefix   = prefix + "freed/"
@@ -33,7 +34,7 @@ const (
 
 // isRecord leaves out the generation, the lock, the watchers' keys, and whatever a later release keeps beside them.
 func isRecord(key string) bool {
-	return key == MarkerKey || key == membersKey || key == operationKey ||
+	return key == MarkerKey || key == membersKey || key == operationKey || key == recoveredKey ||
 		strings.HasPrefix(key, hostPrefix) || strings.HasPrefix(key, subnetPrefix) || strings.HasPrefix(key, freedPrefix) || strings.HasPrefix(key, machinePrefix)
 }
 
@@ -58,7 +59,7 @@ type Records map[string][]byte
 func (r Records) Equal(other Records) bool { return maps.EqualFunc(r, other, bytes.Equal) }
 
 type record interface {
-	storedMarker | []world.Member | world.Operation | world.SiteRecord | world.HeldSubnet | world.FreedSubnet | world.Remediation
+	storedMarker | []world.Member | world.Operation | world.SiteRecord | world.HeldSubnet | world.FreedSubnet | int64 | world.Remediation
 }
 
 func put[T record](r Records, key string, value T) {
@@ -77,6 +78,9 @@ func RecordsOf(memory world.Memory) Records {
 	}
 	if memory.Operation != nil {
 		put(r, operationKey, *memory.Operation)
+	}
+	if memory.Subnets.Recovered != 0 {
+		put(r, recoveredKey, memory.Subnets.Recovered)
 	}
 	for key, site := range memory.Sites {
 		put(r, hostPrefix+string(key), site)
@@ -124,6 +128,8 @@ func decode(memory *world.Memory, key string, value []byte) error {
 	switch key {
 	case membersKey:
 		return json.Unmarshal(value, &memory.Roster)
+	case recoveredKey:
+		return json.Unmarshal(value, &memory.Subnets.Recovered)
 	case operationKey:
 		return json.Unmarshal(value, &memory.Operation)
 	}

@@ -34,6 +34,8 @@ type Meters struct {
 	nodes errands[listedNodes]
 	ports gauges[map[string]world.PortAnswer]
 	power gauges[world.PowerReading]
+
+	subnets apiSubnets
 }
 
 type listedNodes struct {
@@ -45,6 +47,7 @@ type listedNodes struct {
 func NewMeters(life context.Context) *Meters {
 	m := &Meters{life: life}
 	m.nodes.failed = func(l listedNodes) bool { return l.err != nil }
+	m.subnets.reads.failed = func(s world.SubnetStore) bool { return s.Unknown != "" }
 	return m
 }
 

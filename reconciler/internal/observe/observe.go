@@ -88,8 +88,13 @@ func (o Observer) Observe(ctx context.Context, local world.Memory) (*Observation
 		judge()
 		o.readPower(ctx, machines, remediations)
 	})
+	subnets := obs.Subnets
+	if obs.Mirror != nil && subnets == nil {
+		aside.Go(func() { subnets = o.askForSubnets(ctx) })
+	}
 	o.inspectHosts(ctx, &obs.Observed)
 	aside.Wait()
+	obs.Subnets = subnets
 	obs.Resolved, obs.Heard, obs.Backups, obs.Machines = resolved, heard, backups, machines
 	o.findOwn(&obs.Observed)
 	o.Recent.tidy(obs)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
 )
 
 // Stand-ins for addresses come from ranges that no host has: one is reserved, and the other for discarding.
@@ -21,15 +22,24 @@ func (f *fitter) fitSubnets() {
 		obs.Subnets = nil
 		return
 	}
-	if f.scope.Store != network.Store || f.scope.KeyPrefix != network.KeyPrefix {
+	if f.scope.Store != network.Store || f.scope.KeyPrefix != network.KeyPrefix || f.mayReadMore() {
 		obs.Subnets = nil
 		if slices.ContainsFunc(obs.Clients, func(a world.ClientAnswer) bool { return a.Serving }) {
 			obs.Subnets = &world.SubnetStore{}
-			f.note("", "the "+string(network.Store)+" store under "+network.KeyPrefix+" was not read; it is assumed to be empty",
+			f.note("", world.StoreName(network.Store, network.KeyPrefix)+" was not read; it is assumed to be empty",
 				"If it has records, apply adopts them instead. To see which, run `quorate plan` on the management host.")
 		}
 	}
-	f.fitNames()
+	if network.Store != schema.StoreKubernetes {
+		f.fitNames()
+	}
+}
+
+// mayReadMore reports whether the files reach the store another way than the observer did, who could not read all of it.
+func (f *fitter) mayReadMore() bool {
+	store := f.Observed.Subnets
+	return store != nil && store.API != world.SubnetsThroughAPI(f.Config) && (store.Unknown != "" || store.Config != nil && store.Config.Encrypted ||
+		slices.ContainsFunc(store.Records, func(r world.SubnetRecord) bool { return r.Encrypted }))
 }
 
 func (f *fitter) fitNames() {

@@ -1,10 +1,7 @@
 package planner
 
 import (
-	"cmp"
 	"fmt"
-	"net/netip"
-	"slices"
 
 	"github.com/quorate/quorate/reconciler/internal/planner/subnets"
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -50,7 +47,8 @@ func (r *recovery) converge(obs *world.Observed) (Result, error) {
 
 // regrow is an apply, once the subnet records that the source brought back from the past are gone.
 func (r *recovery) regrow() (Result, error) {
-	if r.resumed && r.obs.Subnets != nil {
+	throughAPI := world.SubnetsThroughAPI(r.cfg)
+	if r.resumed && r.obs.Subnets != nil && !throughAPI {
 		if r.dropStaleSubnets(); len(r.steps)+len(r.blocked) > 0 {
 			res := r.result()
 			res.Plan, res.Sources = r.plan(), r.sources
@@ -60,6 +58,10 @@ func (r *recovery) regrow() (Result, error) {
 	obs := *r.obs
 	if r.resumed {
 		obs.Memory.Operation = nil
+		// The members must not wait for an API server, so stale records are left to whichever plan first reads them.
+		if throughAPI {
+			obs.Memory.Subnets.Recovered = r.record.Seen
+		}
 	}
 	res, err := r.converge(&obs)
 	// It ends with the run, which would otherwise take the cluster for one that needs no recovery.
@@ -67,8 +69,7 @@ func (r *recovery) regrow() (Result, error) {
 	return res, err
 }
 
-// dropStaleSubnets must come before any ordinary plan, which would adopt those records. They are not
-// disruptive, since each had been given up or replaced already. What replaced it is then restored from memory.
+// dropStaleSubnets must come before any ordinary plan, which would adopt those records.
 func (r *recovery) dropStaleSubnets() {
 	if why := r.obs.Subnets.Unknown; why != "" {
 		r.block(world.SubnetsUnknown, "", "the recovered subnet records cannot be compared with those remembered: "+why,
@@ -79,36 +80,5 @@ func (r *recovery) dropStaleSubnets() {
 		r.report(r.failed(f))
 		return
 	}
-	memory := r.obs.Memory.Subnets
-	byKey, byCIDR := map[string]string{}, map[netip.Prefix]string{}
-	for node, held := range memory.Held {
-		byKey[held.Key] = node
-		for _, cidr := range held.CIDRs {
-			byCIDR[cidr] = node
-		}
-	}
-	for i := range r.obs.Subnets.Records {
-		record := &r.obs.Subnets.Records[i]
-		// Memory knows nothing of a record that was written after the old cluster was last seen.
-		if record.ModRevision > r.record.Seen || record.Malformed != "" {
-			continue
-		}
-		node, why := record.Node, ""
-		for _, cidr := range record.CIDRs {
-			if freed, ok := memory.Freed[cidr]; ok {
-				node, why = freed.Node, fmt.Sprintf("%s was given up", cidr)
-			} else if held, ok := memory.Held[byCIDR[cidr]]; ok && (held.Key != record.Key || held.CreateRevision > record.CreateRevision && !slices.Equal(held.Addresses, record.Addresses)) {
-				why = fmt.Sprintf("%s went to %s", cidr, byCIDR[cidr])
-			}
-		}
-		if held, ok := memory.Held[byKey[record.Key]]; ok && held.CreateRevision >= record.CreateRevision && !slices.Equal(held.CIDRs, record.CIDRs) {
-			node, why = byKey[record.Key], "it was renumbered"
-		}
-		if why != "" {
-			r.steps = append(r.steps, world.Step{
-				Action: world.SubnetRelease, Lane: world.LaneSubnets, Node: cmp.Or(node, record.Key), Due: true,
-				Reason: "its record came back with the source, and " + why + " since", Subnet: &world.SubnetChange{Old: record},
-			})
-		}
-	}
+	r.steps = append(r.steps, subnets.DropStale(*r.obs.Subnets, r.obs.Memory.Subnets, r.record.Seen)...)
 }

@@ -1,5 +1,6 @@
 // Package subnet reads and writes the subnet records that OpenShift SDN and
-// flannel keep in etcd. It makes no choices: steps say what to write.
+// flannel keep in etcd, and the HostSubnets and podCIDRs of an API server.
+// It makes no choices: steps say what to write.
 package subnet
 
 import (
@@ -48,7 +49,7 @@ func layoutOf(network schema.Network) (layout, error) {
 	case schema.StoreFlannel:
 		return layout{codec: flannel{}, prefix: root + "/subnets/", configKey: root + "/config"}, nil
 	default:
-		return layout{}, fmt.Errorf("network.store %q is unknown; use %q, %q or %q",
+		return layout{}, fmt.Errorf("network.store %q has no keys in etcd; use %q, %q or %q",
 			network.Store, schema.StoreOpenShift4, schema.StoreOpenShift3, schema.StoreFlannel)
 	}
 }

@@ -116,6 +116,8 @@ func newRig(tb testing.TB, conn *grpc.ClientConn, store schema.Store) *rig {
 		r.records, r.configKey = root+"/registry/sdnsubnets/", root+"/registry/sdnnetworks/default"
 	case schema.StoreFlannel:
 		r.records, r.configKey = root+"/subnets/", root+"/config"
+	default:
+		tb.Fatalf("the %s store has no keys", store)
 	}
 	return r
 }

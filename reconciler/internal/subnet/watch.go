@@ -1,12 +1,16 @@
 package subnet
 
 import (
+	"context"
+	"errors"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"github.com/quorate/quorate/reconciler/internal/kube"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
 )
@@ -14,36 +18,91 @@ import (
 // Replica is a store that follows the changes to its records.
 type Replica struct {
 	// Store is changed in place by Apply, once that has made it a copy of its own.
-	Store  world.SubnetStore
-	layout layout
+	Store world.SubnetStore
+	// source has no kind unless the store was read through the API server.
+	source api
 	copied bool
 }
 
-// Replicate starts from a store that was read. That value is never changed.
-func Replicate(network schema.Network, store world.SubnetStore) (*Replica, error) {
-	l, err := layoutOf(network)
-	return &Replica{Store: store, layout: l}, err
+// Change is what has become of one key.
+type Change struct {
+	Key      string
+	revision int64
+	// record is nil if the key was deleted.
+	record *world.SubnetRecord
 }
 
-// Watch asks for the changes that the replica lacks.
+// Loses reports whether the change leaves a node without a record: it was deleted, or is a Node without podCIDRs.
+func (c Change) Loses() bool { return c.record == nil || vacant(*c.record) }
+
+// Replicate starts from a store that was read. That value is never changed.
+func Replicate(network schema.Network, store world.SubnetStore) (r *Replica, err error) {
+	r = &Replica{Store: store}
+	if store.API {
+		r.source, err = apiOf(network)
+	} else {
+		r.source.layout, err = layoutOf(network)
+	}
+	return r, err
+}
+
+// Watch asks etcd for the changes that the replica lacks.
 func (r *Replica) Watch() *etcdserverpb.WatchCreateRequest {
-	return &etcdserverpb.WatchCreateRequest{Key: []byte(r.layout.prefix), RangeEnd: r.layout.end(), StartRevision: r.Store.Revision + 1}
+	return &etcdserverpb.WatchCreateRequest{Key: []byte(r.source.prefix), RangeEnd: r.source.end(), StartRevision: r.Store.Revision + 1}
+}
+
+// Changes decodes the events of Watch.
+func (r *Replica) Changes(events []*mvccpb.Event) []Change {
+	changes := make([]Change, len(events))
+	for i, event := range events {
+		changes[i] = Change{Key: string(event.Kv.Key), revision: event.Kv.ModRevision}
+		if event.Type == mvccpb.PUT {
+			changes[i].record = new(r.source.layout.recordOf(event.Kv))
+		}
+	}
+	return changes
+}
+
+// Follow asks the API server for the changes that the replica lacks. It hands each to take, which must Apply it,
+// until that returns false or the watch ends. begun is false if the server did not accept the watch.
+func (r *Replica) Follow(ctx context.Context, client *kube.Client, take func(Change) bool) (begun bool, err error) {
+	var undecoded error
+	begun, err = client.Watch(ctx, r.source.kind, strconv.FormatInt(r.Store.Revision, 10), func(o kube.Object, deleted bool) bool {
+		var record world.SubnetRecord
+		if record, undecoded = r.source.recordOf(o, nil); undecoded != nil {
+			return false
+		}
+		change := Change{Key: record.Key, revision: record.ModRevision}
+		if !deleted {
+			// A Node that has never had podCIDRs loses nothing by reporting its status.
+			if known := find(r.Store.Vacant, record.Key); known != nil && known.UID == record.UID && vacant(record) {
+				return true
+			}
+			change.record = &record
+		}
+		return take(change)
+	})
+	return begun, errors.Join(err, undecoded)
 }
 
 // Apply takes the next change. The network configuration is not followed, since no restore depends on it.
-func (r *Replica) Apply(event *mvccpb.Event) {
+func (r *Replica) Apply(c Change) {
 	if !r.copied {
-		r.Store.Records, r.copied = slices.Clone(r.Store.Records), true
+		r.Store.Records, r.Store.Vacant, r.copied = slices.Clone(r.Store.Records), slices.Clone(r.Store.Vacant), true
 	}
-	pair := event.Kv
-	i, found := slices.BinarySearchFunc(r.Store.Records, string(pair.Key), byKey)
-	if found {
-		r.Store.Records = slices.Delete(r.Store.Records, i, i+1)
+	place := func(records []world.SubnetRecord, belongs bool) []world.SubnetRecord {
+		i, found := slices.BinarySearchFunc(records, c.Key, byKey)
+		if found {
+			records = slices.Delete(records, i, i+1)
+		}
+		if belongs {
+			records = slices.Insert(records, i, *c.record)
+		}
+		return records
 	}
-	if event.Type == mvccpb.PUT {
-		r.Store.Records = slices.Insert(r.Store.Records, i, r.layout.recordOf(pair))
-	}
-	r.Store.Revision = pair.ModRevision
+	r.Store.Records = place(r.Store.Records, !c.Loses())
+	r.Store.Vacant = place(r.Store.Vacant, c.Loses() && c.record != nil)
+	r.Store.Revision = c.revision
 }
 
 func byKey(r world.SubnetRecord, key string) int { return strings.Compare(r.Key, key) }

@@ -13,15 +13,39 @@ const (
 	SubnetStoreChanged Code = "subnet-store-changed"
 )
 
+// Problems of the stores that are reached through the API server.
+const (
+	SubnetImmutable   Code = "subnet-immutable"
+	SubnetTerminating Code = "subnet-terminating"
+	NodeUnregistered  Code = "node-unregistered"
+)
+
+// SubnetsThroughAPI reports whether the files' subnet store is reached through the API server.
+func SubnetsThroughAPI(cfg *schema.Config) bool {
+	return cfg.Network != nil && cfg.Kubernetes != nil && cfg.Network.Store != schema.StoreFlannel
+}
+
+// StoreName names a subnet store in a message.
+func StoreName(store schema.Store, keyPrefix string) string {
+	if keyPrefix == "" {
+		return "the " + string(store) + " store"
+	}
+	return "the " + string(store) + " store under " + keyPrefix
+}
+
 // SubnetStore is the subnet store as it was at one revision.
 type SubnetStore struct {
-	// Unknown is why the store could not be read. If it is set, nothing else is.
+	// API is true if it is reached through the API server.
+	API bool `json:"api,omitempty"`
+	// Unknown is why the store could not be read. If it is set, nothing below is.
 	Unknown  string `json:"unknown,omitempty"`
 	Revision int64  `json:"revision,omitempty"`
 	// Config is nil when the store holds no network configuration.
 	Config *StoredNetwork `json:"config,omitempty"`
 	// Records are sorted by key.
 	Records []SubnetRecord `json:"records,omitempty"`
+	// Vacant are the Nodes without podCIDRs, in the kubernetes store. They are sorted by key too.
+	Vacant []SubnetRecord `json:"vacant,omitempty"`
 }
 
 // StoredNetwork is the network configuration that the store's owner keeps in etcd.
@@ -50,7 +74,12 @@ type SubnetRecord struct {
 	Key         string `json:"key"`
 	ModRevision int64  `json:"modRevision"`
 	// CreateRevision tells a record that was edited from another one that took its key.
+	// The API server does not tell it: there it is ModRevision, and UID does that job.
 	CreateRevision int64 `json:"createRevision,omitempty"`
+	// UID, Finalizers and Terminating are known only through the API server, which alone heeds them.
+	UID         string   `json:"uid,omitempty"`
+	Finalizers  []string `json:"finalizers,omitempty"`
+	Terminating bool     `json:"terminating,omitempty"`
 	// Node is empty in stores that know a node only by its address.
 	Node      string       `json:"node,omitempty"`
 	Addresses []netip.Addr `json:"addresses,omitempty"`
@@ -78,6 +107,9 @@ type SubnetMemory struct {
 	Held map[string]HeldSubnet `json:"held,omitempty"`
 	// Freed lists the subnets that were given up, or are about to be, and have not been reused.
 	Freed map[netip.Prefix]FreedSubnet `json:"freed,omitempty"`
+	// Recovered is the last revision that was seen before a recovery, for as long as the API
+	// server has not shown which of the records up to it came back from the past.
+	Recovered int64 `json:"recovered,omitempty"`
 }
 
 // HeldSubnet is a node's last valid record.
@@ -86,6 +118,7 @@ type HeldSubnet struct {
 	KeyPrefix      string         `json:"keyPrefix"`
 	Key            string         `json:"key"`
 	CreateRevision int64          `json:"createRevision,omitempty"`
+	UID            string         `json:"uid,omitempty"`
 	Addresses      []netip.Addr   `json:"addresses"`
 	CIDRs          []netip.Prefix `json:"cidrs"`
 	Value          []byte         `json:"value"`

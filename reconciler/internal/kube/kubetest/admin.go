@@ -88,7 +88,8 @@ func (s *Server) Get(tb testing.TB, r Resource, name string) *Object {
 func (s *Server) List(tb testing.TB, r Resource) []Object {
 	tb.Helper()
 	var list struct{ Items []Object }
-	etcdtest.Must(tb, s.do(context.Background(), http.MethodGet, string(r), "", &list))
+	// Only a list with a limit is served while the server fills its cache anew, as it does after a recovery of etcd.
+	etcdtest.Must(tb, s.do(context.Background(), http.MethodGet, string(r)+"?limit=100000", "", &list))
 	return list.Items
 }
 

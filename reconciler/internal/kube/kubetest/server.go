@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/etcdtest"
+	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
 // defaultGrace is many renewals of a Lease long, so that a busy machine makes no live Node look dead.
@@ -80,6 +81,17 @@ func (s *Server) Freeze(tb testing.TB) (thaw func()) {
 	thaw = func() { _ = s.api.cmd.Process.Signal(syscall.SIGCONT) }
 	tb.Cleanup(thaw)
 	return thaw
+}
+
+// InstallKubectl puts a kubectl into dir that acts as the administrator, for the commands of remedies.
+func (s *Server) InstallKubectl(tb testing.TB, dir string) {
+	tb.Helper()
+	script := fmt.Sprintf("#!/bin/sh\nexec %s --kubeconfig %s --cache-dir %s \"$@\"\n",
+		world.ShellWord(program(tb, "kubectl")), world.ShellWord(filepath.Join(s.dir, adminFile)), world.ShellWord(filepath.Join(s.dir, "cache")))
+	// A child that another test forks meanwhile would hold the file open, and keep it from being run.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	etcdtest.Must(tb, os.WriteFile(filepath.Join(dir, "kubectl"), []byte(script), 0o700))
 }
 
 func program(tb testing.TB, name string) string {

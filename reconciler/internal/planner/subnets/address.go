@@ -59,7 +59,11 @@ func (p *planner) resolve(node *schema.Node) []netip.Addr {
 }
 
 // addressIn picks the node's address of one family, keeping the recorded one if it still applies.
+// It picks none, and succeeds, in a store that records none.
 func (p *planner) addressIn(h *holder, f family) (netip.Addr, bool) {
+	if p.onNodes() {
+		return netip.Addr{}, true
+	}
 	var recorded []netip.Addr
 	if h.record != nil {
 		recorded = h.record.Addresses

@@ -3,6 +3,7 @@ package subnets
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
@@ -15,7 +16,7 @@ type request struct {
 	chosen []netip.Prefix
 }
 
-// allocate returns the steps for nodes that have neither record nor memory.
+// allocate returns the steps for nodes that have neither record nor memory, or that need more than is remembered.
 func (p *planner) allocate(freed map[netip.Prefix]world.FreedSubnet) (pinned, unpinned []world.Step) {
 	families := p.families()
 	requests := p.requests(families[0])
@@ -29,7 +30,7 @@ func (p *planner) allocate(freed map[netip.Prefix]world.FreedSubnet) (pinned, un
 	for i := range requests {
 		r := &requests[i]
 		for _, f := range families {
-			cidr, ok := f.among(r.holder.node.Subnets)
+			cidr, ok := f.among(slices.Concat(r.holder.node.Subnets, p.current(r.holder)))
 			if !ok {
 				cidr, ok = pool.reclaim(r.holder.name, f)
 			}
@@ -46,6 +47,9 @@ func (p *planner) allocate(freed map[netip.Prefix]world.FreedSubnet) (pinned, un
 		pool.take(cidrs...)
 		change := world.SubnetChange{Address: r.address, CIDRs: cidrs}
 		reason := list(cidrs) + " for " + r.address.String()
+		if p.onNodes() {
+			reason = list(cidrs) + " for its Node"
+		}
 		if len(r.holder.node.Subnets) > 0 {
 			pinned = append(pinned, newStep(world.SubnetAllocate, r.holder, reason+", as pinned", change))
 			continue
@@ -65,7 +69,10 @@ func (p *planner) requests(first family) []request {
 	}
 	var requests []request
 	for _, h := range p.holders {
-		if !h.recordless() || len(p.current(h)) > 0 || p.blockIfOffLimits(h) || p.blockIfTaken(h, h.node.Subnets) || p.withholds(world.SubnetAllocate, h) {
+		if !h.fillable() || len(p.current(h)) > 0 && !p.incomplete(h) {
+			continue
+		}
+		if p.blockIfOffLimits(h) || p.blockIfTaken(h, slices.Concat(h.node.Subnets, p.current(h))) || p.withholds(world.SubnetAllocate, h) {
 			continue
 		}
 		if address, ok := p.addressIn(h, first); ok {

@@ -10,6 +10,8 @@ import (
 	"github.com/quorate/quorate/schema"
 )
 
+const readThroughAPI = "Set kubernetes.kubeconfig, so that it is read through the API server, or remove `network` from the files."
+
 // checkNetwork compares the files with the configuration that the store's owner
 // goes by. A subnet from any other range would be unusable.
 func (p *planner) checkNetwork() {
@@ -23,14 +25,14 @@ func (p *planner) checkNetwork() {
 		p.mismatched = true
 		p.block(world.SubnetEncrypted, "",
 			fmt.Sprintf("the network configuration in %s is encrypted at rest and could hold any ranges, so %s", config.Key, effect),
-			"Have the API server store the ClusterNetwork unencrypted and rewrite it, or remove `network` from the files.")
+			readThroughAPI)
 		return
 	}
 	if config.Malformed != "" {
 		p.mismatched = true
 		p.block(world.NetworkMismatch, "",
 			fmt.Sprintf("the network configuration in %s is unusable (%s), so %s", config.Key, config.Malformed, effect),
-			fmt.Sprintf("Have its owner write it again, or delete it with %s.", deleteCommand(config.Key)))
+			fmt.Sprintf("Have its owner write it again, or delete it with %s.", p.deleteAt(config.Key)))
 		return
 	}
 	stored := make([]schema.Range, len(config.Ranges))
@@ -70,25 +72,28 @@ func (p *planner) checkRecords() {
 		for _, extra := range h.extras {
 			p.block(world.SubnetDuplicate, h.name,
 				fmt.Sprintf("it has a record for %s besides the one for %s", list(extra.CIDRs), list(h.record.CIDRs)),
-				fmt.Sprintf("Delete the second with %s, then restart flanneld on the node.", deleteCommand(extra.Key)))
+				fmt.Sprintf("Delete the second with %s, then restart flanneld on the node.", p.deleteCommand(extra)))
 		}
 	}
 }
 
 func (p *planner) blockMalformed(h *holder, record *world.SubnetRecord) {
-	key := printable(record.Key)
+	key := printable(p.place(record))
 	if record.Encrypted {
 		p.encrypted = true
 		p.block(world.SubnetEncrypted, h.name,
 			key+" is encrypted at rest and could hold any subnet, so none is allocated or renumbered",
-			"Have the API server store HostSubnets unencrypted and rewrite them, or remove `network` from the files.")
+			readThroughAPI)
 		return
 	}
 	message := fmt.Sprintf("%s is malformed (%s) and is left as it is", key, record.Malformed)
 	if len(record.CIDRs) > 0 {
 		message += "; " + list(record.CIDRs) + " stays reserved"
 	}
-	remedy := "Correct the value, or delete it with " + deleteCommand(record.Key)
+	remedy := "Correct the value, or delete it with " + p.deleteCommand(record)
+	if p.onNodes() {
+		remedy = "Drain the node, delete its Node with " + p.deleteCommand(record) + ", and restart its kubelet"
+	}
 	if cidrs := p.current(h); h.wanted() && h.record == nil && len(cidrs) > 0 {
 		remedy += "; " + p.apply() + " then restores " + list(cidrs)
 	}
@@ -110,11 +115,15 @@ func (p *planner) checkRanges() {
 			p.checkRange(h, cidr, families)
 		}
 		for _, f := range families {
-			if _, ok := f.among(cidrs); !ok {
-				p.warn(world.SubnetOutOfRange, h.name,
-					fmt.Sprintf("it has %s but no %s subnet", list(cidrs), f),
-					fmt.Sprintf("Pin a free %s subnet in %s.", f, field(h, "subnets")))
+			// A Node that is yet to get its podCIDRs gets one of each family.
+			if _, ok := f.among(cidrs); ok || p.onNodes() && h.record == nil {
+				continue
 			}
+			remedy := fmt.Sprintf("Pin a free %s subnet in %s.", f, field(h, "subnets"))
+			if p.onNodes() {
+				remedy = sentence(p.registerAgain(h))
+			}
+			p.warn(world.SubnetOutOfRange, h.name, fmt.Sprintf("it has %s but no %s subnet", list(cidrs), f), remedy)
 		}
 	}
 }

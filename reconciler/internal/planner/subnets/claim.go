@@ -90,11 +90,13 @@ func (p *planner) blockIfTaken(h *holder, cidrs []netip.Prefix) bool {
 func (p *planner) eviction(c claim) string {
 	switch h := c.holder; {
 	case c.record != nil && (c.record != h.record || h.node == nil && h.held == nil):
-		return "delete the record of " + h.name + " with " + deleteCommand(c.record.Key)
+		return "delete the record of " + h.name + " with " + p.deleteCommand(c.record)
+	case h.wanted() && p.onNodes() && h.record != nil:
+		return fmt.Sprintf("move %s: pin a free subnet in %s, %s", h.name, field(h, "subnets"), p.registerAgain(h))
 	case h.wanted():
 		return fmt.Sprintf("move %s by pinning a free subnet in %s", h.name, field(h, "subnets"))
 	case h.node == nil:
-		return fmt.Sprintf("release the subnet of %s: %s", h.name, p.howToPrune)
+		return fmt.Sprintf("release the subnet of %s: %s", h.name, p.howToRelease(h))
 	case !p.mismatched:
 		return fmt.Sprintf("release the subnet of %s: clear what is reported for it", h.name)
 	default:

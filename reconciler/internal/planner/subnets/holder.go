@@ -23,6 +23,8 @@ type holder struct {
 	// malformed records are never written, and stop the node from getting another.
 	malformed []*world.SubnetRecord
 
+	// unregistered means that it should have a record, and has no Node to hold one.
+	unregistered bool
 	// leaving means that this plan releases the subnet.
 	leaving bool
 	// target is set if this plan renumbers the node.
@@ -37,6 +39,9 @@ func (h *holder) wanted() bool { return wantsSubnet(h.node) }
 
 // recordless reports whether the node should have a record and nothing is in its place.
 func (h *holder) recordless() bool { return h.wanted() && h.record == nil && len(h.malformed) == 0 }
+
+// fillable reports whether a record is lacking, and can be written.
+func (h *holder) fillable() bool { return h.recordless() && !h.unregistered }
 
 // validRecords lists the record that counts, then the extras.
 func (h *holder) validRecords() []*world.SubnetRecord {
@@ -90,10 +95,10 @@ func (p *planner) current(h *holder) []netip.Prefix {
 		return h.record.CIDRs
 	case h.held == nil:
 		return nil
-	case p.flannel():
+	case p.flannel(), p.onNodes():
 		return h.held.CIDRs
 	}
-	// Memory may come from flannel, and OpenShift has no IPv6.
+	// Memory may come from another store, and OpenShift has no IPv6.
 	if cidr, ok := ipv4.among(h.held.CIDRs); ok {
 		return []netip.Prefix{cidr}
 	}
@@ -107,7 +112,7 @@ func inStore(network schema.Network, held *world.HeldSubnet) bool {
 
 // template is the remembered value of a lost record, if this store can use its fields.
 func (p *planner) template(h *holder) []byte {
-	if h.record != nil || h.held == nil || (h.held.Store == schema.StoreFlannel) != p.flannel() {
+	if h.record != nil || h.held == nil || p.onNodes() || (h.held.Store == schema.StoreFlannel) != p.flannel() {
 		return nil
 	}
 	return h.held.Value

@@ -97,6 +97,10 @@ func (l *lab) write(node string, address netip.Addr, cidrs []netip.Prefix, value
 	if l.Network.Store == schema.StoreFlannel {
 		record.Key, record.Node = l.Network.KeyPrefix+"/"+strings.NewReplacer("[", "", "]", "", " ", "&", "/", "-").Replace(fmt.Sprint(cidrs)), ""
 	}
+	if l.Network.Store == schema.StoreKubernetes {
+		record.Key, record.Addresses, record.Value = "node/"+node, nil, nil
+		l.fill(node)
+	}
 	i, found := slices.BinarySearchFunc(l.Store.Records, record.Key, func(r world.SubnetRecord, key string) int { return strings.Compare(r.Key, key) })
 	if found {
 		record.CreateRevision = l.Store.Records[i].CreateRevision

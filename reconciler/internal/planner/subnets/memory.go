@@ -33,7 +33,7 @@ func (p *planner) remember() world.SubnetMemory {
 		}
 		switch {
 		case h.wanted() && h.record != nil && !p.overlapped(h):
-			held[h.name] = p.adopt(h.record)
+			held[h.name] = p.adopt(h)
 			if h.held != nil && !slices.Equal(h.held.CIDRs, h.record.CIDRs) {
 				free(h, h.held.CIDRs)
 				p.checkChange(h)
@@ -61,16 +61,22 @@ func (p *planner) remember() world.SubnetMemory {
 	return memory
 }
 
-func (p *planner) adopt(record *world.SubnetRecord) world.HeldSubnet {
-	value := record.Lasting
+func (p *planner) adopt(h *holder) world.HeldSubnet {
+	record := h.record
+	value, created := record.Lasting, record.CreateRevision
 	if value == nil {
 		value = record.Value
+	}
+	// Through the API server, the revision at which a record was first seen stands for that of its creation.
+	if h.held != nil && record.UID != "" && record.UID == h.held.UID {
+		created = h.held.CreateRevision
 	}
 	return world.HeldSubnet{
 		Store:          p.Network.Store,
 		KeyPrefix:      p.Network.KeyPrefix,
 		Key:            record.Key,
-		CreateRevision: record.CreateRevision,
+		CreateRevision: created,
+		UID:            record.UID,
 		Addresses:      record.Addresses,
 		CIDRs:          record.CIDRs,
 		Value:          value,
@@ -79,7 +85,7 @@ func (p *planner) adopt(record *world.SubnetRecord) world.HeldSubnet {
 
 // checkChange tells of a node that something other than a pin has renumbered.
 func (p *planner) checkChange(h *holder) {
-	if len(h.node.Subnets) > 0 || !inStore(p.Network, h.held) && subset(h.record.CIDRs, h.held.CIDRs) {
+	if len(h.node.Subnets) > 0 || !inStore(p.Network, h.held) && subset(h.record.CIDRs, h.held.CIDRs) || p.onNodes() && subset(h.held.CIDRs, h.record.CIDRs) {
 		return
 	}
 	p.warn(world.SubnetChanged, h.name,
@@ -96,10 +102,14 @@ func (p *planner) checkStoreChange() {
 		return
 	}
 	old := p.holders[i].held
+	back := fmt.Sprintf("set network.store to %q", old.Store)
+	if old.KeyPrefix != "" {
+		back += fmt.Sprintf(" and network.keyPrefix to %q", old.KeyPrefix)
+	}
 	p.warn(world.SubnetStoreChanged, "",
-		fmt.Sprintf("subnets are remembered from the %s store under %s; they are carried over to the %s store under %s, and the old records are left as they are",
-			old.Store, old.KeyPrefix, p.Network.Store, p.Network.KeyPrefix),
-		fmt.Sprintf("Run %s if that is meant. If not, set network.store to %q and network.keyPrefix to %q.", p.apply(), old.Store, old.KeyPrefix))
+		fmt.Sprintf("subnets are remembered from %s; they are carried over to %s, and the old records are left as they are",
+			world.StoreName(old.Store, old.KeyPrefix), world.StoreName(p.Network.Store, p.Network.KeyPrefix)),
+		fmt.Sprintf("Run %s if that is meant. If not, %s.", p.apply(), back))
 }
 
 // Remembered is the store as memory last saw it, for a forecast while the cluster
@@ -132,6 +142,7 @@ func Remembered(network schema.Network, memory world.SubnetMemory) world.SubnetS
 		record := world.SubnetRecord{
 			Key:            h.held.Key,
 			CreateRevision: h.held.CreateRevision,
+			UID:            h.held.UID,
 			Addresses:      h.held.Addresses,
 			CIDRs:          h.held.CIDRs,
 			Value:          h.held.Value,

@@ -44,11 +44,11 @@ func (p *planner) decidePins() {
 
 // pinTarget is the node's subnets with its pins laid over them, or nil if it is not to move.
 func (p *planner) pinTarget(h *holder) []netip.Prefix {
-	if !h.wanted() || len(h.node.Subnets) == 0 || h.record == nil && !h.recordless() {
+	if !h.wanted() || len(h.node.Subnets) == 0 || h.record == nil && !h.fillable() {
 		return nil
 	}
 	current := p.current(h)
-	if len(current) == 0 || h.pinnedTo(current) || p.blockIfOffLimits(h) || p.withholds(world.SubnetRenumber, h) {
+	if len(current) == 0 || h.pinnedTo(current) || p.blockIfOffLimits(h) || p.withholds(world.SubnetRenumber, h) || p.blockIfFixed(world.SubnetRenumber, h) {
 		return nil
 	}
 	var target []netip.Prefix

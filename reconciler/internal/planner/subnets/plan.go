@@ -65,8 +65,13 @@ func Plan(in Input) Result {
 	if in.Store.Unknown != "" {
 		return unknown(in)
 	}
+	// The podCIDRs that came back with a Node cannot be taken away again.
+	if in.Memory.Recovered != 0 && in.Network.Store != schema.StoreKubernetes {
+		return afterRecovery(in)
+	}
 	p := &planner{Input: in, spans: spansOf(in.Network, in.Store.Config)}
 	p.identify()
+	p.findNodes()
 	p.checkNetwork()
 	p.checkRecords()
 
@@ -100,6 +105,9 @@ func unknown(in Input) Result {
 		Remedy: fmt.Sprintf("Bring back a quorum of members that lets Quorate read the keys under %s, then run %s.",
 			printable(in.Network.KeyPrefix), in.apply()),
 	}}
+	if in.Store.API {
+		result.Plan.Blocked[0].Remedy = fmt.Sprintf("Bring back the API server, or mend kubernetes.kubeconfig or its user's rights, then run %s.", in.apply())
+	}
 	for i := range in.Nodes {
 		if wantsSubnet(&in.Nodes[i]) {
 			result.Use.Wanted++

@@ -18,7 +18,7 @@ func (p *planner) decideReleases() {
 		switch {
 		case h.wanted(), h.record == nil && h.held == nil:
 		case h.node != nil:
-			h.leaving = !p.mismatched && !p.withholds(world.SubnetRelease, h)
+			h.leaving = !p.mismatched && p.mayRelease(h)
 		default:
 			missing = append(missing, h)
 		}
@@ -47,16 +47,23 @@ func (p *planner) decideReleases() {
 			p.block(world.SubnetHeld, h.name,
 				fmt.Sprintf("%s has no node in the files, but may belong to %s, whose address is in doubt", list(h.record.CIDRs), unplaced.name),
 				p.addressProblem(unplaced, p.families()[0]).Remedy)
+		case p.onNodes() && h.record != nil:
+			// No prune deletes a Node.
+			p.hold(h, "")
 		case p.Prune && !tooMany && !p.mismatched:
 			if when := p.pruneAt(h); when != "" {
 				p.hold(h, "; "+when)
 			} else {
-				h.leaving = !p.withholds(world.SubnetRelease, h)
+				h.leaving = p.mayRelease(h)
 			}
 		default:
 			p.hold(h, "")
 		}
 	}
+}
+
+func (p *planner) mayRelease(h *holder) bool {
+	return !p.withholds(world.SubnetRelease, h) && !p.blockIfFixed(world.SubnetRelease, h)
 }
 
 // unplaced finds a node whose flannel record, if it has one, cannot be recognised.
@@ -90,7 +97,18 @@ func (p *planner) hold(h *holder, until string) {
 		message = fmt.Sprintf("it is not in the files and has no valid record, but its subnet %s stays reserved", list(h.held.CIDRs))
 	}
 	p.block(world.SubnetHeld, h.name, message+until,
-		fmt.Sprintf("To keep the subnet, add the node to the files. To release it, %s.", p.howToPrune))
+		fmt.Sprintf("To keep the subnet, add the node to the files. To release it, %s.", p.howToRelease(h)))
+}
+
+// howToRelease is for a node that is missing from the files.
+func (p *planner) howToRelease(h *holder) string {
+	switch {
+	case !p.onNodes() || h.record == nil:
+		return p.howToPrune
+	case h.held == nil:
+		return "delete its Node with " + p.deleteCommand(h.record)
+	}
+	return fmt.Sprintf("delete its Node with %s, then %s", p.deleteCommand(h.record), p.howToPrune)
 }
 
 func (p *planner) release() {

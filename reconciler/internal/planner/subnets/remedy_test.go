@@ -63,13 +63,13 @@ func TestRemediesClearTheirBlockers(t *testing.T) {
 			record.Malformed, record.Encrypted = "encrypted", true
 			l.declare("c")
 			l.pin("b", "10.0.3.0/24")
-		}, world.SubnetEncrypted, "a", []remedy{{"unencrypted", func(l *lab) { l.put("a", "10.0.0.0/24") }}}},
+		}, world.SubnetEncrypted, "a", []remedy{{"Set kubernetes.kubeconfig", func(l *lab) { l.put("a", "10.0.0.0/24") }}}},
 		{"encrypted configuration", settled, func(l *lab) {
 			l.storeConfig()
 			l.Store.Config.Malformed, l.Store.Config.Encrypted = "encrypted", true
 			l.declare("c")
 			l.retire("a")
-		}, world.SubnetEncrypted, "", []remedy{{"ClusterNetwork unencrypted", func(l *lab) { l.storeConfig("10.0.0.0/22:24") }}}},
+		}, world.SubnetEncrypted, "", []remedy{{"Set kubernetes.kubeconfig", func(l *lab) { l.storeConfig("10.0.0.0/22:24") }}}},
 		{"exhausted flannel", settledFlannel, func(l *lab) { l.declare("c", "d", "e", "f", "g"); l.apply(); l.declare("h") }, world.SubnetExhausted, "h",
 			[]remedy{{"Widen the range in network.ranges and in /p/config", func(l *lab) {
 				l.Network.Ranges = parseRanges("10.0.0.0/20:24")

@@ -11,7 +11,7 @@ import (
 // have, so neither the network configuration nor a failed look-up stops it.
 func (p *planner) restore() {
 	for _, h := range p.holders {
-		if !h.recordless() || h.target != nil {
+		if !h.fillable() || h.target != nil || p.incomplete(h) {
 			continue
 		}
 		cidrs := p.current(h)
@@ -28,6 +28,9 @@ func (p *planner) restore() {
 			p.plan.Warnings = append(p.plan.Warnings, problem)
 		}
 		reason := list(cidrs) + " was deleted from etcd"
+		if p.onNodes() {
+			reason = list(cidrs) + " was its subnet, and its Node has none"
+		}
 		if !inStore(p.Network, h.held) {
 			reason = fmt.Sprintf("%s is carried over from %s", list(cidrs), h.held.Key)
 		}
@@ -37,6 +40,9 @@ func (p *planner) restore() {
 
 // update makes records follow their nodes' addresses.
 func (p *planner) update() {
+	if p.onNodes() {
+		return
+	}
 	for _, h := range p.holders {
 		if !h.wanted() || h.record == nil || h.target != nil {
 			continue

@@ -28,7 +28,7 @@ func spansOf(network schema.Network, config *world.StoredNetwork) []span {
 		*s = span{Range: r, first: r.CIDR.Addr(), last: subnetAt(lastOf(r.CIDR), r.NodePrefix).Addr()}
 		if network.Store == schema.StoreFlannel {
 			s.limit(config)
-		} else if octet := r.NodePrefix / 8 * 8; r.CIDR.Bits() < octet {
+		} else if octet := r.NodePrefix / 8 * 8; r.CIDR.Bits() < octet && network.Store != schema.StoreKubernetes {
 			// OpenShift first hands out the subnets that begin on an octet boundary.
 			s.rotated = r.NodePrefix - octet
 		}

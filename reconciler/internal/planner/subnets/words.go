@@ -39,8 +39,23 @@ func printable(text string) string {
 	return strconv.Quote(text)
 }
 
-// deleteCommand is a command for any POSIX shell that deletes exactly this key.
-func deleteCommand(key string) string {
+// place is where a person finds a record: its key in etcd, or its name for kubectl.
+func (p *planner) place(record *world.SubnetRecord) string {
+	if p.Store.API && !p.onNodes() {
+		return "hostsubnet/" + record.Node
+	}
+	return record.Key
+}
+
+func (p *planner) deleteCommand(record *world.SubnetRecord) string {
+	return p.deleteAt(p.place(record))
+}
+
+// deleteAt is a command for any POSIX shell that deletes exactly what is at that place.
+func (p *planner) deleteAt(key string) string {
+	if p.Store.API || p.onNodes() {
+		return "`kubectl delete " + world.ShellWord(printable(key)) + "`"
+	}
 	if printable(key) == key {
 		return "`etcdctl del " + world.ShellWord(key) + "`"
 	}
