@@ -17,8 +17,10 @@ build:
 demo: build
 	go run ./examples/demo .bin/quorate
 
+# The planner starts no goroutine, so TESTFLAGS=-race would only make its simulation ten times slower.
 test: build older-etcds
-	$(GO_TEST) -timeout 30m ./...
+	go test -count=1 ./reconciler/internal/planner/...
+	$(GO_TEST) -timeout 30m $$(go list ./... | grep -v /internal/planner)
 
 # Every crash point on every etcd version, and databases of 2 GB, which need 20 GB of disk.
 test-long: build older-etcds
