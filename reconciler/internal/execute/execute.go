@@ -47,7 +47,7 @@ func IsNotYet(err error) bool {
 
 func notYet(cause string) error { return &NotYetError{Cause: cause} }
 
-// Do carries out a step on a member or a host. A start or restart returns once etcd is launched.
+// Do carries out a step on a member or a host. A start or restart does not wait for etcd to serve.
 func (x Executor) Do(ctx context.Context, step world.Step) error {
 	if step.Machine != nil {
 		return x.remediate(ctx, step)

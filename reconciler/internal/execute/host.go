@@ -73,7 +73,10 @@ func (x Executor) start(ctx context.Context, step world.Step) error {
 				return err
 			}
 		}
-		return launch(ctx, s, step.Host)
+		if err := launch(ctx, s, step.Host); err != nil || !mayIdle(step) {
+			return err
+		}
+		return x.endIdle(ctx, s, step)
 	})
 }
 
