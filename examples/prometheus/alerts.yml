@@ -132,6 +132,14 @@ groups:
           summary: "{{ $labels.etcd_cluster }} has a NOSPACE or CORRUPT alarm, and refuses writes."
           remedy: Run `quorate status`, and follow its remedy. No restart clears an alarm.
 
+      - alert: QuorateRemediationStopped
+        expr: max by (etcd_cluster, code) (quorate_problems{code=~"remediation-(failed|orphaned|budget)"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Unhealthy machines of {{ $labels.etcd_cluster }} need a person: {{ $labels.code }}."
+          remedy: Run `quorate status`, and follow its remedy.
+
       - alert: QuorateSubnetsMissing
         expr: max by (etcd_cluster) (quorate_subnets_wanted - quorate_subnets_present) > 0
         for: 5m

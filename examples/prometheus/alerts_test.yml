@@ -109,6 +109,19 @@ tests:
           - {labels: '{alertname="QuorateSnapshotOverdue"}', value: 1}
           - {labels: '{alertname="QuorateEtcdAlarm"}', value: 1}
 
+  - name: a remediation waits out its cooldown, and then fails
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'quorate_problems{etcd_cluster="prod", instance="a", code="remediation-held"}', values: 1x19 stale}
+      - {series: 'quorate_problems{etcd_cluster="prod", instance="a", code="remediation-failed"}', values: _x20 1x15}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 19m, exp_samples: []}
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="QuorateRemediationStopped"}', value: 1}
+
   - name: subnets run out
     interval: 1m
     input_series:
