@@ -9,7 +9,7 @@ TESTFLAGS ?=
 GO_TEST = QUORATE_TEST_BINARY="$(BIN)/quorate" go test -count=1 -parallel $(PARALLEL) $(TESTFLAGS)
 ON_HOSTS = $(GO_TEST) -timeout 20m -p 1 -parallel 3 -exec "'$(CURDIR)/testdata/testhosts/testhosts' exec"
 
-.PHONY: build demo test test-long test-hosts test-kube test-histories test-guards soak fuzz lint bench older-etcds
+.PHONY: build demo test test-long test-hosts test-kube lint bench older-etcds
 
 build:
 	go build -o .bin/quorate ./cmd/quorate
@@ -25,24 +25,6 @@ test: build older-etcds
 # Every crash point on every etcd version, and databases of 2 GB, which need 20 GB of disk.
 test-long: build older-etcds
 	QUORATE_TEST_LONG=1 $(GO_TEST) -timeout 3h -p 1 ./reconciler/...
-
-HISTORIES ?= 1000000
-test-histories:
-	QUORATE_TEST_HISTORIES=$(HISTORIES) go test -count=1 -timeout 0 -v -run '^TestManyHistories$$' ./reconciler/internal/planner
-
-# Takes each safety guard out of the planner in turn, and fails unless the simulation notices.
-test-guards:
-	QUORATE_TEST_GUARDS=1 go test -count=1 -timeout 0 -v -run '^TestEachGuardIsMissed$$' ./reconciler/internal/planner
-
-SOAK ?= 30m
-soak: build older-etcds
-	QUORATE_TEST_SOAK=$(SOAK) $(GO_TEST) -timeout 0 -v -run '^TestSoak$$' ./reconciler/internal/acceptance
-
-FUZZTIME ?= 30s
-fuzz:
-	@git grep -o '^func Fuzz[A-Za-z0-9]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
-		echo "$$name"; go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "./$$(dirname "$$file")" || exit 1; \
-	done
 
 # Needs root, Debian and micromamba. docs/test-hosts.md has the rest.
 test-hosts: build older-etcds
