@@ -3,6 +3,8 @@ package execute
 import (
 	"context"
 	"fmt"
+	"net"
+	"strconv"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/power"
@@ -77,7 +79,8 @@ func (x Executor) powerOff(ctx context.Context, step world.Step) error {
 }
 
 func (x Executor) stillUnhealthy(ctx context.Context, step world.Step) error {
-	if port := step.Machine.Port; port != "" {
+	if step.Machine.Port != 0 {
+		port := net.JoinHostPort(step.Machine.Address, strconv.Itoa(step.Machine.Port))
 		switch answer := reach.Port(ctx, port); {
 		case answer.Accepted():
 			return notYet(port + " accepts connections again")

@@ -3,9 +3,7 @@ package planner
 import (
 	"cmp"
 	"fmt"
-	"net"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -42,7 +40,7 @@ func (m *model) machineSteps(x *machine, release schema.Release) []world.Step {
 func (m *model) machineStep(x *machine, action world.Action, reason string) world.Step {
 	change := &world.MachineChange{From: x.record, BMC: *x.BMC, Patience: min(max(m.cfg.Remediation.PhaseTimeout, minPatience), maxPatience)}
 	if m.cfg.Kubernetes == nil {
-		change.Port = net.JoinHostPort(x.Address, strconv.Itoa(m.cfg.Remediation.ProbePort))
+		change.Address, change.Port = x.Address, m.cfg.Remediation.ProbePort
 	} else if x.kube != nil {
 		change.UID = x.kube.UID
 	}

@@ -82,7 +82,7 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts Options) (Result, er
 	m := newModel(cfg, obs, opts)
 	res := m.result()
 	if len(m.frozen) > 0 {
-		res.Blocked = append(m.frozen, m.unfinishedRemediations("is held until it is settled which cluster this is", "Settle that, or see to the machine yourself.")...)
+		res.Blocked = slices.Concat(m.frozen, m.unfinishedRemediations("is held until it is settled which cluster this is", "Settle that, or see to the machine yourself."))
 		return res, nil
 	}
 	m.warnOfPause()

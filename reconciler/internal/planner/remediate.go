@@ -33,11 +33,12 @@ func (m *model) followRemediations(res *Result) []firstSteps {
 	}
 	// What is left has no node in the files, or they have no remediation.
 	for _, node := range slices.Sorted(maps.Keys(records)) {
-		if !unfinished(records[node]) {
+		switch {
+		case !unfinished(records[node]):
 			delete(records, node)
-		} else if m.cfg.Remediation == nil {
+		case m.cfg.Remediation == nil:
 			m.reportOrphan(node, records[node], "`remediation`")
-		} else {
+		default:
 			m.reportOrphan(node, records[node], "its node")
 		}
 	}

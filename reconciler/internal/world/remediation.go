@@ -127,8 +127,9 @@ type MachineChange struct {
 	// From is the record that the step was planned from.
 	From Remediation
 	BMC  schema.BMC
-	// Port is the host:port by which the machine is judged. It is empty if it is judged by its Node.
-	Port string
+	// Address and Port are those by which the machine is judged. They are zero if it is judged by its Node.
+	Address string
+	Port    int
 	// UID is that of the Node to change, and empty if there is nothing to change.
 	UID string
 	// Deadline is that of the phase. A step without one fails as any other does.
