@@ -35,7 +35,7 @@ test-hosts: build older-etcds
 # Needs micromamba, for a real API server, controller manager and kubectl.
 test-kube: build .bin/kubernetes-$(KUBERNETES_VERSION)/kubectl
 	ln -sfn kubernetes-$(KUBERNETES_VERSION) .bin/kubernetes
-	QUORATE_TEST_KUBE=1 $(GO_TEST) -timeout 20m -p 1 -run '^TestKube' ./reconciler/internal/kube/... ./reconciler/internal/subnet ./reconciler/internal/acceptance
+	QUORATE_TEST_KUBE=1 $(GO_TEST) -timeout 20m -p 1 -parallel 3 -run '^TestKube' ./reconciler/internal/kube/... ./reconciler/internal/subnet ./reconciler/internal/acceptance
 
 lint: .bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 	$< run ./...

@@ -14,7 +14,7 @@ import (
 
 const outOfService = "node.kubernetes.io/out-of-service"
 
-// nodeLab is a lab whose workers are Nodes. Several share an API server, each with names and subnets of its own.
+// nodeLab is a lab whose workers are Nodes. It needs an API server to itself, since it would hold the subnets of other labs' Nodes.
 type nodeLab struct {
 	*lab
 	server  *kubetest.Server
@@ -23,14 +23,14 @@ type nodeLab struct {
 	before map[string]*kubetest.Object
 }
 
-func newNodeLab(t *testing.T, server *kubetest.Server, number, workers int, remediation ...string) *nodeLab {
+func newNodeLab(t *testing.T, server *kubetest.Server, workers int, remediation ...string) *nodeLab {
 	t.Helper()
 	l := &nodeLab{lab: newLab(t, 1), server: server, before: map[string]*kubetest.Object{}}
-	l.extra = fmt.Sprintf("kubernetes: kubeconfig: %q\nnetwork: {store: \"kubernetes\", ranges: [{cidr: \"10.%d.0.0/16\", nodePrefix: 24}]}", server.Kubeconfig, 128+number)
+	l.extra = fmt.Sprintf("kubernetes: kubeconfig: %q\nnetwork: {store: \"kubernetes\", ranges: [{cidr: \"10.128.0.0/16\", nodePrefix: 24}]}", server.Kubeconfig)
 	l.policy(often)
 	l.remediate(remediation...)
 	for i := 1; i <= workers; i++ {
-		name := fmt.Sprintf("lab%d-w%d", number, i)
+		name := fmt.Sprintf("w%d", i)
 		kubelet := server.Kubelet(t, name, map[string]string{"kubernetes.io/hostname": name})
 		l.workers = append(l.workers, l.addWorker(name, fmt.Sprintf("192.0.2.%d", i), kubelet))
 		kubelet.AwaitReady(t)
@@ -82,8 +82,7 @@ const deleteNode = `release: "deleteNode"`
 
 func TestKubeRemediation(t *testing.T) {
 	t.Parallel()
-	server := kubetest.Start(t, kubetest.Options{})
-	for number, c := range []struct {
+	for _, c := range []struct {
 		name        string
 		workers     int
 		remediation []string
@@ -101,7 +100,7 @@ func TestKubeRemediation(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			c.run(newNodeLab(t, server, number, c.workers, c.remediation...))
+			c.run(newNodeLab(t, kubetest.Start(t, kubetest.Options{}), c.workers, c.remediation...))
 		})
 	}
 }
@@ -245,7 +244,7 @@ func keepsToTheBudget(l *nodeLab) {
 
 func TestKubeThatDoesNotAnswerMakesNoMachineUnhealthy(t *testing.T) {
 	t.Parallel()
-	l := newNodeLab(t, kubetest.Start(t, kubetest.Options{NoControllers: true}), 0, 1)
+	l := newNodeLab(t, kubetest.Start(t, kubetest.Options{NoControllers: true}), 1)
 	watcher, w := l.watch(report.RoleActive), l.workers[0]
 	w.hang(false)
 	thaw := l.server.Freeze(t)
