@@ -34,8 +34,9 @@ func TestHostsOfMembersArePowerCycledThroughIPMI(t *testing.T) {
 		bmcs[name] = powertest.IPMI(t, &chassis{host: l.host(name)})
 		l.nodes[name].more = "bmc: " + bmcs[name].CUE()
 	}
+	l.withIssuer()
 	l.remediate("maxUnhealthy: 3")
-	l.bootstrap()
+	l.bootstrapWithIssuer()
 	const boot = "cat /proc/1/stat | cut -d' ' -f22"
 	before := l.host("h2").Run(boot)
 
