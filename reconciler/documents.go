@@ -134,7 +134,11 @@ func problemsOf(res planner.Result, apply string) []world.Problem {
 }
 
 func pending(s world.Step, remedy string) world.Problem {
-	return world.Problem{Code: world.StepPending, Node: s.Node, Message: fmt.Sprintf("%s is due: %s", s.Action, s.Reason), Remedy: remedy}
+	message := fmt.Sprintf("%s is due: %s", s.Action, s.Reason)
+	if s.Machine != nil && s.Waiting != "" {
+		message += fmt.Sprintf(" (waiting: %s)", s.Waiting)
+	}
+	return world.Problem{Code: world.StepPending, Node: s.Node, Message: message, Remedy: remedy}
 }
 
 func memberOf(m planner.MemberView) report.Member {

@@ -76,8 +76,13 @@ func (r *Reconciler) Status(ctx context.Context) (report.Status, error) {
 }
 
 func (r *Reconciler) statusWithWatchers(obs *observe.Observation, res planner.Result) report.Status {
-	status := r.statusOf(obs, res, "Run "+world.Command("apply", r.target)+".")
-	for _, watcher := range loop.Watchers(obs) {
+	watchers, apply := loop.Watchers(obs), world.Command("apply", r.target)
+	remedy := "Run " + apply + "."
+	if i := slices.IndexFunc(watchers, func(w memory.Presence) bool { return w.Role == string(report.RoleActive) }); i >= 0 {
+		remedy = fmt.Sprintf("The watcher on %s does that if its files ask for it too, and its log says what it waits for. Otherwise run %s.", watchers[i].Host, apply)
+	}
+	status := r.statusOf(obs, res, remedy)
+	for _, watcher := range watchers {
 		status.Watchers = append(status.Watchers, watcherOf(watcher))
 		if p := watcher.Trouble; p != nil {
 			status.Warnings = append(status.Warnings, report.Problem{

@@ -46,7 +46,12 @@ func (m *Machines) render(out *page) {
 	}
 	var rows [][]string
 	for _, x := range m.Nodes[:min(len(m.Nodes), maxMachineRows)] {
-		rows = append(rows, []string{x.Node, x.Health, "power " + cmp.Or(x.Power, "unknown"), x.Detail + x.remediation()})
+		power := "power " + cmp.Or(x.Power, "unknown")
+		if x.Power == "" && x.Health == "healthy" {
+			// Its BMC is not asked.
+			power = ""
+		}
+		rows = append(rows, []string{x.Node, x.Health, power, x.Detail + x.remediation()})
 	}
 	if more := len(m.Nodes) - maxMachineRows; more > 0 {
 		rows = append(rows, []string{fmt.Sprintf("and %d more", more)})

@@ -105,6 +105,29 @@ func TestAMachineThatIsSwitchedOffOrInMaintenanceIsLeftAlone(t *testing.T) {
 	l.asked(workers[1])
 }
 
+func TestAMachineThatIsSwitchedOffAsItBootsIsGivenUpForThatCause(t *testing.T) {
+	t.Parallel()
+	l, w := silenced(t, true, `phaseTimeout: "5s"`)
+	watcher := l.watch(report.RoleActive)
+	watcher.await(report.Waiting, "machine.await w1")
+	w.SetPower(false)
+	l.mentions(watcher.awaitProblem("remediation-failed", "w1").Message, "someone else has switched it off")
+	l.asked(w, "off", "on")
+}
+
+func TestABMCThatCouldNotBeUsedIsNamedWhileItsMachineIsHealthy(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1)
+	workers, probePort := l.probed(1)
+	l.remediate(probePort)
+	l.bootstrap()
+	password := workers[0].bmc.Schema().PasswordFile
+	must(t, os.Remove(password))
+	l.mentions(l.problem(l.status(report.Healthy).Warnings, "bmc-unusable", "").Message, "w1", password)
+	l.nodes["w1"].more = `bmc: command: ["fence_mistyped"]`
+	l.mentions(l.problem(l.plan().Warnings, "bmc-unusable", "").Message, "fence_mistyped")
+}
+
 func TestARemediationThatTheFilesAbandonIsReportedUntilItIsForgotten(t *testing.T) {
 	t.Parallel()
 	l, w := silenced(t, true)

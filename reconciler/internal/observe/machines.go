@@ -63,7 +63,7 @@ func (o Observer) judgeMachines(ctx context.Context) *world.Machines {
 	if o.Config.Remediation == nil {
 		return nil
 	}
-	machines := &world.Machines{}
+	machines := &world.Machines{Unfit: power.Unfit(o.Config.Nodes)}
 	if o.Config.Kubernetes != nil {
 		machines.Nodes, machines.NodesUnknown = o.listNodes(ctx)
 	} else {

@@ -59,6 +59,7 @@ func (m *model) judgeMachines() {
 		exempt := n.BMC == nil && (m.cfg.Kubernetes != nil && m.nodesUnknown() == "" && x.kube == nil || m.cfg.Kubernetes == nil && m.runsHere(n))
 		switch {
 		case (n.State != schema.StatePresent || exempt) && x.record.Phase == "":
+			m.noteRest(x)
 			continue
 		case n.State != schema.StatePresent:
 			x.detail = "its state is " + string(n.State)
@@ -67,8 +68,25 @@ func (m *model) judgeMachines() {
 		default:
 			m.judgeByPort(x, seen, witnessed)
 		}
+		m.noteRest(x)
 		m.machines = append(m.machines, x)
 	}
+}
+
+// noteRest keeps the time for which a machine was meant to be down from counting against it. It may be booting now.
+func (m *model) noteRest(x *machine) {
+	rest, rested := m.obs.Memory.Marks.Rested[x.Name]
+	switch {
+	case x.BMC == nil:
+		return
+	case x.State != schema.StatePresent, x.power.Power == world.PowerOff && !x.record.OwesPower:
+		rest = world.Rest{}
+	case !rested, x.health == Healthy:
+		return
+	case rest.Ended.IsZero():
+		rest.Ended = m.obs.At
+	}
+	m.rests = with(m.rests, x.Name, rest)
 }
 
 func (m *model) runsHere(n *schema.Node) bool {
@@ -140,10 +158,7 @@ func (m *model) judgeByPort(x *machine, seen *world.Machines, witnessed bool) {
 			silence.Since = answer.At
 		}
 		silence.Seen = answer.At
-		if m.silences == nil {
-			m.silences = map[string]world.Silence{}
-		}
-		m.silences[x.Name] = silence
+		m.silences = with(m.silences, x.Name, silence)
 		x.health, x.detail, x.since = Unhealthy, answer.Silent, silence.Since
 	}
 }
@@ -216,6 +231,9 @@ func (m *model) viewMachines() *MachinesView {
 			continue
 		}
 		view := MachineView{Node: x.Name, Detail: x.detail, Health: x.health, Power: x.power.Power, Remediation: x.record}
+		if x.power.Unknown != "" {
+			view.Detail += "; " + x.power.Unknown
+		}
 		if x.record.Phase.UnderWay() && !x.record.Held {
 			view.Deadline = m.deadline(x)
 		}

@@ -24,6 +24,7 @@ func (m *model) candidates() (ready []firstSteps) {
 		return nil
 	}
 	m.warnOfUnknownMachines()
+	m.warnOfUnfitBMCs()
 	waiting := filter(m.machines, func(x *machine) bool {
 		return x.ailing() && !x.record.Phase.UnderWay() && x.record.Phase != world.PhaseFailed &&
 			!slices.ContainsFunc(m.steps, func(s world.Step) bool { return s.Node == x.Name })
@@ -82,6 +83,19 @@ func (m *model) warnOfUnknownMachines() {
 	}
 }
 
+// warnOfUnfitBMCs speaks while the machines are healthy, since their BMCs are first used in an outage.
+func (m *model) warnOfUnfitBMCs() {
+	if m.obs.Machines == nil {
+		return
+	}
+	unfit := filter(m.machines, func(x *machine) bool { return m.obs.Machines.Unfit[x.Name] != "" })
+	if len(unfit) > 0 {
+		first := unfit[0].Name
+		m.warn(world.BMCUnusable, "", fmt.Sprintf("%s could not be power-cycled from here. For %s: %s", named(unfit), first, m.obs.Machines.Unfit[first]),
+			"Mend that on the management host, or correct the node's `bmc`.")
+	}
+}
+
 // machineHold says why the machine itself is not power-cycled now, or is nil.
 func (m *model) machineHold(x *machine) *world.Problem {
 	r, limits := x.record, m.cfg.Remediation
@@ -89,7 +103,7 @@ func (m *model) machineHold(x *machine) *world.Problem {
 		return &world.Problem{Code: code, Message: message, Remedy: remedy}
 	}
 	// A port counts as silent only up to the last time that it was tried.
-	due, seen := x.since.Add(limits.UnhealthyFor), cmp.Or(x.checked, m.obs.At)
+	due, seen := later(x.since, m.rests[x.Name].Ended).Add(limits.UnhealthyFor), cmp.Or(x.checked, m.obs.At)
 	switch cool := r.Since.Add(limits.Cooldown); {
 	case x.BMC == nil:
 		return problem(world.MachineUnhealthy, "it has no bmc, so it is not power-cycled", "See to the machine, or give it a `bmc`. "+leaveAlone)

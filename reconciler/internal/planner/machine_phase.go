@@ -114,12 +114,7 @@ func (m *model) finishPhase(x *machine, try *Try) {
 	case world.MachineRecord:
 		m.begin(x, try.Found)
 	case world.MachinePowerOff:
-		if x.kube != nil {
-			r.Heartbeat = x.kube.Heartbeat
-		}
-		if m.enter(x, world.PhaseOn); r.Release != "" {
-			r.Phase, r.Released = world.PhaseRelease, true
-		}
+		m.confirmOff(x)
 	case world.NodeTaint, world.NodeDelete:
 		m.enter(x, world.PhaseOn)
 	case world.MachinePowerOn:
@@ -133,6 +128,16 @@ func (m *model) finishPhase(x *machine, try *Try) {
 		m.enter(x, world.PhaseClear)
 	case world.MachineClear:
 		*r = world.Remediation{Phase: world.PhaseEnded, Since: m.obs.At, OwesPower: r.OwesPower}
+	}
+}
+
+func (m *model) confirmOff(x *machine) {
+	r := &x.record
+	if x.kube != nil {
+		r.Heartbeat = x.kube.Heartbeat
+	}
+	if m.enter(x, world.PhaseOn); r.Release != "" {
+		r.Phase, r.Released = world.PhaseRelease, true
 	}
 }
 
@@ -200,7 +205,12 @@ func (m *model) followMachine(x *machine) {
 	case world.PhaseQueued, world.PhaseFailed:
 		// A tidying that has failed would fail again, for ever.
 		stuck := r.Phase == world.PhaseFailed && (r.FailedIn == world.PhaseRestore || r.FailedIn == world.PhaseClear)
-		if x.returned() && !stuck && !x.powerIs(world.PowerOff) {
+		switch {
+		case !x.returned() || stuck || x.powerIs(world.PowerOff):
+		case r.Attempt == 0 && !unfinished(*r):
+			// The retry has only ended a cooldown, and must not begin another.
+			*r = world.Remediation{}
+		default:
 			r.Attempt = 1
 			m.tidyUp(x)
 		}
@@ -213,8 +223,11 @@ func (m *model) followRunning(x *machine) {
 	switch {
 	case x.health == Healthy && (x.kube != nil || x.returned()):
 		m.tidyUp(x)
+	case r.OwesPower && x.powerIs(world.PowerOff) && cmp.Or(m.nodesUnknown(), m.powerOffWait(x)) != "":
+		// What forbids cutting the power must not keep a machine off that has lost it already.
+		m.confirmOff(x)
 	case r.OwesPower:
-	case x.powerIs(world.PowerOff) && r.Released:
+	case x.powerIs(world.PowerOff) && (r.Released || r.Attempt > 1):
 		m.giveUp(x, "someone else has switched it off")
 	case !r.Released && r.Attempt == 1 && (x.powerIs(world.PowerOff) || m.overBudget() || m.quorumHold(x) != nil):
 		// Nothing has been touched, so it goes back to waiting for its turn.

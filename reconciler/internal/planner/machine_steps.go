@@ -140,9 +140,12 @@ func (m *model) powerOffWait(x *machine) string {
 	return ""
 }
 
-// restorePower is for a machine that a remediation which is over has left off.
+// restorePower is for a machine that a remediation which is over has left off. After a retry, the new one does that, unless it must wait.
 func (m *model) restorePower(x *machine) {
-	if !x.record.OwesPower || x.power.Power == world.PowerOn || x.record.Phase == world.PhaseQueued {
+	if !x.record.OwesPower || x.power.Power == world.PowerOn {
+		return
+	}
+	if x.record.Phase == world.PhaseQueued && x.ailing() && !m.overBudget() && cmp.Or(m.machineHold(x), m.quorumHold(x)) == nil {
 		return
 	}
 	s := m.machineStep(x, world.MachinePowerOn, "its remediation is over, and may have left it off")

@@ -51,13 +51,14 @@ func (m *model) followRemediations(res *Result) []firstSteps {
 	if len(records) == 0 {
 		records = nil
 	}
-	res.Memory.Machines, res.Memory.Marks.Silent, res.Expired = records, m.silences, m.expired
+	res.Memory.Machines, res.Expired = records, m.expired
+	res.Memory.Marks.Silent, res.Memory.Marks.Rested = m.silences, m.rests
 	return m.candidates()
 }
 
-func with(records map[string]world.Remediation, node string, record world.Remediation) map[string]world.Remediation {
+func with[T world.Remediation | world.Silence | world.Rest](records map[string]T, node string, record T) map[string]T {
 	if records == nil {
-		records = map[string]world.Remediation{}
+		records = map[string]T{}
 	}
 	records[node] = record
 	return records
@@ -73,6 +74,8 @@ func (m *model) follow(x *machine) {
 	case x.State == schema.StateMaintenance:
 		if r.Held {
 			m.hold(world.NodeMaintenance, x.Name, "its remediation is held, since the node is in maintenance"+leftovers(r), endMaintenance)
+		} else if unfinished(r) {
+			m.warn(world.NodeMaintenance, x.Name, "what its remediation has left stays as it is, since the node is in maintenance"+leftovers(r), endMaintenance)
 		}
 	case r.Phase.UnderWay():
 		m.goOn(x)

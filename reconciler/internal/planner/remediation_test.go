@@ -289,6 +289,90 @@ func TestARequestToCutThePowerThatTakesEffectLateIsUndone(t *testing.T) {
 	}
 }
 
+func TestAMachineThatWasMeantToBeDownGetsItsTimeToBoot(t *testing.T) {
+	for name, set := range map[string]func(r *rack, down bool){
+		"switched off":   func(r *rack, down bool) { r.hardware["w1"].off = down },
+		"in maintenance": func(r *rack, down bool) { r.resting = map[bool]string{true: "w1"}[down] },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRack(t, 1, 1, schema.ReleaseTaint)
+			r.limits.UnhealthyFor = time.Hour
+			r.hang("w1")
+			set(r, true)
+			r.ticks += 3600
+			r.rest()
+			set(r, false)
+			res, _ := r.rest()
+			if expect(t, res.Steps, res.Blocked, nil, world.MachineUnhealthy); r.hardware["w1"].cycles > 0 {
+				t.Fatal("it lost its power as it booted")
+			}
+			r.ticks += 3600
+			r.until("machine.clear w1")
+		})
+	}
+}
+
+func TestAMachineThatLostItsPowerUnnoticedGetsItBackWithoutAQuorum(t *testing.T) {
+	r := newRack(t, 3, 0, schema.ReleaseTaint)
+	r.hang("n1")
+	r.until("machine.poweroff n1")
+	clear(r.tries)
+	r.strike(event{"power off", 0, 0})
+	r.strike(event{"power off", 1, 0})
+	r.apiDown = true
+	r.round()
+	if _, done := r.round(); !slices.Equal(done, []string{"machine.poweron n1"}) {
+		t.Errorf("did %q", done)
+	}
+}
+
+// leftOff has a remediation fail while its machine is off.
+func leftOff(t *testing.T) *rack {
+	r := newRack(t, 1, 2, schema.ReleaseTaint)
+	r.hang("w1")
+	r.until("node.taint w1")
+	r.hardware["w1"].mute = true
+	for range 100 {
+		if r.round(); r.memory.Machines["w1"].Phase == world.PhaseFailed {
+			return r
+		}
+	}
+	t.Fatal("it has not failed")
+	return nil
+}
+
+func TestARetryThatMustWaitKeepsNoMachineOff(t *testing.T) {
+	r := leftOff(t)
+	r.hang("w2")
+	r.suffer(event{verb: "retry"}, "w1")
+	r.hardware["w1"].mute = false
+	if _, done := r.round(); !slices.Equal(done, []string{"machine.poweron w1"}) {
+		t.Errorf("did %q", done)
+	}
+}
+
+func TestMaintenanceDoesNotHideThatAMachineWasLeftOff(t *testing.T) {
+	r := leftOff(t)
+	r.resting = "w1"
+	res, _ := r.round()
+	if !slices.ContainsFunc(res.Warnings, func(p world.Problem) bool { return p.Node == "w1" && strings.Contains(p.Message, "may be off") }) {
+		t.Errorf("the warnings are %v", res.Warnings)
+	}
+}
+
+func TestARetryOnAHealthyMachineEndsItsCooldown(t *testing.T) {
+	r := newRack(t, 1, 1, schema.ReleaseTaint)
+	r.limits.Cooldown = time.Hour
+	r.hang("w1")
+	r.rest()
+	r.suffer(event{verb: "retry"}, "w1")
+	r.rest()
+	r.hang("w1")
+	if r.rest(); r.hardware["w1"].cycles != 2 {
+		t.Errorf("it was power-cycled %d times", r.hardware["w1"].cycles)
+	}
+}
+
 func TestPortsAreJudgedOnlyByAHostThatReachesOthers(t *testing.T) {
 	accepts, silent := world.PortAnswer{}, world.PortAnswer{Silent: "it does not answer"}
 	for name, tc := range map[string]struct {

@@ -52,6 +52,8 @@ type Marks struct {
 	Fell *Fall `json:"fell,omitempty"`
 	// Silent are the machines whose port this management host has tried in vain, by node. They are here since they move as often.
 	Silent map[string]Silence `json:"silent,omitempty"`
+	// Rested are the machines that it has seen switched off by someone else, or not present, and not healthy since.
+	Rested map[string]Rest `json:"rested,omitempty"`
 }
 
 // Fall is a revision that was below its mark, and when that was first seen.

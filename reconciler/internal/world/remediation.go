@@ -27,6 +27,7 @@ const (
 	MachineUnhealthy    Code = "machine-unhealthy"
 	MachineOff          Code = "machine-off"
 	MachineUnknown      Code = "machine-unknown"
+	BMCUnusable         Code = "bmc-unusable"
 	RemediationBudget   Code = "remediation-budget"
 	RemediationHeld     Code = "remediation-held"
 	RemediationFailed   Code = "remediation-failed"
@@ -90,6 +91,12 @@ type Silence struct {
 	Seen  time.Time `json:"seen"`
 }
 
+// Rest is a span in which a machine was not expected to work.
+type Rest struct {
+	// Ended is when it was first seen to be over, and zero while it lasts.
+	Ended time.Time `json:"ended,omitzero"`
+}
+
 // Machines is what was observed of the nodes' machines.
 type Machines struct {
 	// Nodes are the declared ones that Kubernetes has, unless NodesUnknown says why they could not be listed.
@@ -99,6 +106,8 @@ type Machines struct {
 	Ports map[string]PortAnswer `json:"ports,omitempty"`
 	// Power has only machines that are unhealthy, or have a remediation.
 	Power map[string]PowerReading `json:"power,omitempty"`
+	// Unfit says, by node, what the management host lacks to use its BMC.
+	Unfit map[string]string `json:"unfit,omitempty"`
 	// Own are the nodes that are the management host.
 	Own []string `json:"own,omitempty"`
 }

@@ -1,0 +1,60 @@
+package power
+
+import (
+	"errors"
+	"os/exec"
+	"strings"
+
+	"github.com/quorate/quorate/schema"
+)
+
+// Unfit says, by node, what this host lacks to use its BMC: the password, or the program. It contacts none.
+func Unfit(nodes []schema.Node) map[string]string {
+	type needs struct{ passwordFile, program string }
+	var unfit map[string]string
+	faults := map[needs]string{}
+	for i := range nodes {
+		bmc := nodes[i].BMC
+		if bmc == nil {
+			continue
+		}
+		need := needs{bmc.PasswordFile, programOf(bmc)}
+		fault, checked := faults[need]
+		if !checked {
+			fault = lack(*bmc)
+			faults[need] = fault
+		}
+		if fault == "" {
+			continue
+		}
+		if unfit == nil {
+			unfit = map[string]string{}
+		}
+		unfit[nodes[i].Name] = fault
+	}
+	return unfit
+}
+
+func programOf(bmc *schema.BMC) string {
+	switch bmc.Protocol {
+	case schema.BMCIPMI:
+		return "ipmitool"
+	case schema.BMCCommand:
+		return bmc.Command[0]
+	default:
+		return ""
+	}
+}
+
+func lack(bmc schema.BMC) string {
+	_, err := readLogin(bmc)
+	if f, failed := errors.AsType[*failure](err); failed {
+		return strings.TrimSuffix(f.cause+": "+f.said, ": ")
+	}
+	if program := programOf(&bmc); program != "" {
+		if _, err := exec.LookPath(program); err != nil {
+			return err.Error()
+		}
+	}
+	return ""
+}
