@@ -344,7 +344,7 @@ func leftOff(t *testing.T) *rack {
 func TestARetryThatMustWaitKeepsNoMachineOff(t *testing.T) {
 	r := leftOff(t)
 	r.hang("w2")
-	r.suffer(event{verb: "retry"}, "w1")
+	r.suffer(event{verb: "retry"})
 	r.hardware["w1"].mute = false
 	if _, done := r.round(); !slices.Equal(done, []string{"machine.poweron w1"}) {
 		t.Errorf("did %q", done)
@@ -365,7 +365,7 @@ func TestARetryOnAHealthyMachineEndsItsCooldown(t *testing.T) {
 	r.limits.Cooldown = time.Hour
 	r.hang("w1")
 	r.rest()
-	r.suffer(event{verb: "retry"}, "w1")
+	r.suffer(event{verb: "retry"})
 	r.rest()
 	r.hang("w1")
 	if r.rest(); r.hardware["w1"].cycles != 2 {
@@ -419,10 +419,10 @@ func TestNoRemediationGetsStuck(t *testing.T) {
 		r.hang("w1")
 		for _, e := range rapid.SliceOfN(eventOf(mishaps), 0, 30).Draw(t, "history") {
 			t.Logf("%s", e.verb)
-			r.suffer(e, "w1")
+			r.suffer(e)
 		}
 		h.mute, h.broken, r.apiDown, r.resting = false, false, false, ""
-		r.suffer(event{verb: "let go"}, "w1")
+		r.suffer(event{verb: "let go"})
 		res, _ := r.rest()
 		if h.off && !h.byHand {
 			t.Fatalf("it was left off, with %v", res.Blocked)
@@ -433,7 +433,7 @@ func TestNoRemediationGetsStuck(t *testing.T) {
 				if p.Code == world.MachineOff {
 					r.boot("w1")
 				} else if strings.Contains(p.Remedy, "quorate retry") {
-					r.suffer(event{verb: "retry"}, "w1")
+					r.suffer(event{verb: "retry"})
 				}
 			}
 			res, _ = r.rest()
@@ -444,7 +444,8 @@ func TestNoRemediationGetsStuck(t *testing.T) {
 	})
 }
 
-func (r *rack) suffer(e event, name string) {
+func (r *rack) suffer(e event) {
+	const name = "w1"
 	h := r.hardware[name]
 	switch e.verb {
 	case "work":
