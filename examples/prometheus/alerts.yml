@@ -133,7 +133,7 @@ groups:
           remedy: Run `quorate status`, and follow its remedy. No restart clears an alarm.
 
       - alert: QuorateRemediationStopped
-        expr: max by (etcd_cluster, code) (quorate_problems{code=~"remediation-(failed|orphaned|budget)"}) > 0
+        expr: max by (etcd_cluster, code) (quorate_problems{code=~"remediation-failed|remediation-orphaned|remediation-budget"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -86,7 +86,8 @@ func TestLargeValues(t *testing.T) {
 }
 
 func TestUnknownStoreIsRefused(t *testing.T) {
-	r := newRig(t, startEtcd(t), "calico")
+	r := newRig(t, startEtcd(t), schema.StoreFlannel)
+	r.Network.Store = "calico"
 	_, readErr := subnet.Read(t.Context(), r.spy, r.Network)
 	for _, err := range []error{readErr, r.write(nil)} {
 		if err == nil || !strings.Contains(err.Error(), `network.store "calico"`) {

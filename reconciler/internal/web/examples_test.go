@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/reconciler/report"
 )
 
 const (
@@ -67,7 +70,11 @@ func TestPromtoolPassesTheAlertsAndTheMetrics(t *testing.T) {
 
 func TestAlertsUseOnlyWhatIsServed(t *testing.T) {
 	t.Parallel()
-	served := strings.Split(scrape(t, newFeed(troubled)), "\n")
+	served := strings.Split(scrape(t, newFeed(troubled, func(f *facts) {
+		for _, code := range []world.Code{world.RemediationFailed, world.RemediationOrphaned, world.RemediationBudget} {
+			f.Problems = append(f.Problems, report.Problem{Code: string(code)})
+		}
+	})), "\n")
 	for _, selector := range matches(t, `(quorate_\w+)(?:\{(\w+)=~?"([^"]+)"\})?`, read(t, alertRules)) {
 		name, key := selector[1], selector[2]
 		for value := range strings.SplitSeq(selector[3], "|") {

@@ -100,6 +100,7 @@ func troubled(f *facts) {
 	f.Members = []report.Member{f.Members[0], f.Members[1], member(3, false, "connection refused")}
 	f.Problems, f.Source.Problem = []report.Problem{unreachable, refused, {Code: "alarm", Node: "cp1", Message: "NOSPACE", Remedy: "Compact."}}, &refused
 	f.Warnings = []report.Problem{{Code: "probe-cluster-wide", Node: "cp2", Message: "its probe tests the cluster", Remedy: "Probe /livez."}}
+	f.Machines = &report.Machines{Healthy: 4, Unhealthy: 2, Unknown: 1, Nodes: []report.Machine{{Node: "w1", Health: "unhealthy", Phase: "failed"}}}
 	f.Hold = &report.Hold{Command: "pause", Since: time.Now().Add(-10 * time.Minute), By: "ada@mgmt1", Reason: "rack move"}
 	f.Steps = []report.Step{{Action: "member.remove", Node: "cp3", Reason: "retired and not answering", Disruptive: true}}
 }
