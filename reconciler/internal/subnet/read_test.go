@@ -86,7 +86,7 @@ func TestLargeValues(t *testing.T) {
 }
 
 func TestUnknownStoreIsRefused(t *testing.T) {
-	r := newRig(t, startEtcd(t), schema.StoreFlannel)
+	r := newRig(t, startEtcd(t), "flannel")
 	r.Network.Store = "calico"
 	_, readErr := subnet.Read(t.Context(), r.spy, r.Network)
 	for _, err := range []error{readErr, r.write(nil)} {
