@@ -11,6 +11,8 @@ import (
 	"github.com/quorate/quorate/schema"
 )
 
+const ipmiProgram = "ipmitool"
+
 const (
 	maxIPMIPassword = 20
 	// noSession is in ipmitool's complaint whenever it failed before it could send the command.
@@ -97,7 +99,7 @@ func (i ipmi) ipmitool(suite int, verb string) program {
 		args = append(args, "-L", i.bmc.Privilege)
 	}
 	return program{
-		path: "ipmitool",
+		path: ipmiProgram,
 		args: append(args, "chassis", "power", verb),
 		// -E reads either, so both are set: neither may be inherited.
 		env:           []string{"IPMITOOL_PASSWORD=" + i.login.password, "IPMI_PASSWORD=" + i.login.password},

@@ -11,8 +11,7 @@ import (
 // Unfit says, by node, what this host lacks to use its BMC: the password, or the program. It contacts none.
 func Unfit(nodes []schema.Node) map[string]string {
 	type needs struct{ passwordFile, program string }
-	var unfit map[string]string
-	faults := map[needs]string{}
+	unfit, faults := map[string]string{}, map[needs]string{}
 	for i := range nodes {
 		bmc := nodes[i].BMC
 		if bmc == nil {
@@ -24,13 +23,9 @@ func Unfit(nodes []schema.Node) map[string]string {
 			fault = lack(*bmc)
 			faults[need] = fault
 		}
-		if fault == "" {
-			continue
+		if fault != "" {
+			unfit[nodes[i].Name] = fault
 		}
-		if unfit == nil {
-			unfit = map[string]string{}
-		}
-		unfit[nodes[i].Name] = fault
 	}
 	return unfit
 }
@@ -38,7 +33,7 @@ func Unfit(nodes []schema.Node) map[string]string {
 func programOf(bmc *schema.BMC) string {
 	switch bmc.Protocol {
 	case schema.BMCIPMI:
-		return "ipmitool"
+		return ipmiProgram
 	case schema.BMCCommand:
 		return bmc.Command[0]
 	default:

@@ -17,7 +17,7 @@ func TestACommitReadsLikeItsCheckout(t *testing.T) {
 	t.Parallel()
 	for kind, script := range map[string]string{
 		"names":         `mkdir -p .hidden lost+found cue.mod/pkg 'a b'; touch .hidden/x.cue lost+found/x.cue cue.mod/pkg/x.cue 'a b/ü.cue' X.CUE .y.cue ._z.cue notes`,
-		"links":         `mkdir ../shared; echo 1 > ../shared/text; echo 2 > ../shared/s.cue; ln -s ../shared/text l.cue; ln -s ../shared/ dir; ln -s dir/../etcd/c.cue via.cue`,
+		"links":         `mkdir ../common; echo 1 > ../common/text; echo 2 > ../common/s.cue; ln -s ../common/text l.cue; ln -s ../common/ dir; ln -s dir/../etcd/c.cue via.cue`,
 		"linked path":   `cd ..; mv etcd real; ln -s real etcd`,
 		"circles":       `ln -s . self; ln -s .. up; ln -s loop loop; ln -s nothing dangling; ln -s /etc .hidden`,
 		"dangling file": `ln -s nothing d.cue`,
