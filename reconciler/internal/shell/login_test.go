@@ -146,7 +146,7 @@ func startAgent(t *testing.T) (socket string, add func(file string)) {
 func TestAgent(t *testing.T) {
 	t.Parallel()
 	socket, add := startAgent(t)
-	withAgent := func(config string) *Pool {
+	withAgent := func(socket, config string) *Pool {
 		p := newPool(t)
 		p.env.getenv = func(name string) string { return map[string]string{"SSH_AUTH_SOCK": socket}[name] }
 		configure(t, p, config)
@@ -159,7 +159,7 @@ func TestAgent(t *testing.T) {
 	target.IdentityFile = write(t, filepath.Join(t.TempDir(), "locked"), read(t, key))
 	keygen(t, "-p", "-a", "1", "-N", "passphrase", "-f", target.IdentityFile)
 
-	p := withAgent("IdentitiesOnly yes")
+	p := withAgent(socket, "IdentitiesOnly yes")
 	if failure := fails(t, p, target, target.IdentityFile+" has a passphrase and is not in the agent"); !strings.Contains(failure.Remedy, "ssh-add") {
 		t.Errorf("remedy: %s", failure.Remedy)
 	}
@@ -168,10 +168,10 @@ func TestAgent(t *testing.T) {
 
 	anyKey := target
 	anyKey.IdentityFile = ""
-	works(t, withAgent(""), anyKey)
-	fails(t, withAgent("IdentitiesOnly yes"), anyKey, "no key to offer")
-	fails(t, withAgent("IdentityAgent none"), anyKey, "no key to offer")
-	fails(t, withAgent("IdentityAgent ~/gone"), anyKey, "gone does not answer")
+	works(t, withAgent(socket, ""), anyKey)
+	fails(t, withAgent(socket, "IdentitiesOnly yes"), anyKey, "no key to offer")
+	fails(t, withAgent(socket, "IdentityAgent none"), anyKey, "no key to offer")
+	fails(t, withAgent(socket, "IdentityAgent ~/gone"), anyKey, "gone does not answer")
 
 	socket, add = startAgent(t)
 	for range 3 {
@@ -179,9 +179,9 @@ func TestAgent(t *testing.T) {
 		add(other)
 	}
 	add(key)
-	fails(t, withAgent(""), anyKey, "too many")
-	works(t, withAgent(""), target)
-	works(t, withAgent("IdentityFile "+key+".pub"), anyKey)
+	fails(t, withAgent(socket, ""), anyKey, "too many")
+	works(t, withAgent(socket, ""), target)
+	works(t, withAgent(socket, "IdentityFile "+key+".pub"), anyKey)
 }
 
 func TestUserCertificates(t *testing.T) {
