@@ -14,8 +14,12 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
-// alertTimeout is how long a member is given to object to our certificate, which TLS 1.3 does only after the handshake.
-const alertTimeout = 500 * time.Millisecond
+const (
+	// alertTimeout is how long a member is given to object to our certificate, which TLS 1.3 does only after the handshake.
+	alertTimeout = 500 * time.Millisecond
+	// refusalTimeout is for a frozen member, whose kernel accepts the connection that it never answers.
+	refusalTimeout = 2 * time.Second
+)
 
 type refusalError struct {
 	refusal world.Refusal
@@ -30,6 +34,8 @@ func refuse(code world.Code, detail string) error {
 // Refusal returns the matter of trust that made a request to that URL fail, or nil if there is none.
 // gRPC keeps only the text of a failed handshake, and often not even that, so it shakes hands once more.
 func (c *Client) Refusal(ctx context.Context, rawURL string, err error) *world.Refusal {
+	ctx, cancel := context.WithTimeout(ctx, refusalTimeout)
+	defer cancel()
 	if refused, ok := errors.AsType[*refusalError](err); ok {
 		// A URL that could not even be tried is no sign of life.
 		if refused.refusal.Code == world.TLSMismatch && !listens(ctx, rawURL) {
