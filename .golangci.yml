@@ -38,7 +38,7 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
-    # Imports run downward. docs/development.md has the layers.
+    # Imports run downward. docs/architecture.md has the layers.
     depguard:
       rules:
         cue:
@@ -97,8 +97,10 @@ linters:
             - pkg: github.com/quorate/quorate/reconciler/internal/execute
               desc: only the loop acts
         test-support:
-          files: ["!$test", "!**/kubetest/**"]
+          files: ["!$test", "!**/kubetest/**", "!**/waltest/**"]
           deny:
+            - pkg: github.com/quorate/quorate/reconciler/internal/datadir/waltest
+              desc: it is for tests
             - pkg: github.com/quorate/quorate/reconciler/internal/kube/kubetest
               desc: it is for tests
             - pkg: github.com/quorate/quorate/reconciler/internal/etcdtest

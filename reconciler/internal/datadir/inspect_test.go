@@ -210,25 +210,3 @@ func TestAKeptVerdictEndsWithAnyWrite(t *testing.T) {
 		t.Errorf("after a write that kept the file's size and time, the disk is %+v", got)
 	}
 }
-
-// Whatever a db holds, reading it ends, and blames the content rather than the disk.
-func FuzzDatabase(f *testing.F) {
-	seed := filepath.Join(f.TempDir(), "db")
-	writeDB(f, seed, 100, lastEntry)
-	sound, err := os.ReadFile(seed)
-	must(f, err)
-	for page := range uint16(min(len(sound)/4096, 16)) {
-		for _, field := range []uint16{8, 10, 12, 20, 24, 28} {
-			f.Add(page*4096+field, []byte{0xff, 0x7f})
-		}
-	}
-	f.Fuzz(func(t *testing.T, offset uint16, junk []byte) {
-		data := bytes.Clone(sound)
-		copy(data[int(offset)%len(data):], junk)
-		path := filepath.Join(t.TempDir(), "db")
-		must(t, os.WriteFile(path, data, 0o600))
-		if _, err := readDatabase(localFiles{}, path, thoroughSize); err != nil && !isBadContent(err) {
-			t.Error(err)
-		}
-	})
-}

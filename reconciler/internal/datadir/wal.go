@@ -42,7 +42,7 @@ func (s sizedName) Size() int64  { return s.size }
 
 func (in decoderInput) FileInfo() (fs.FileInfo, error) { return in.info, nil }
 
-func newDecoder(file File, path string, size int64) wal.Decoder {
+func newDecoder(file io.ReaderAt, path string, size int64) wal.Decoder {
 	return wal.NewDecoder(decoderInput{io.NewSectionReader(file, 0, size), sizedName{name: path, size: size}})
 }
 
@@ -151,7 +151,7 @@ func (r *replay) read(files Files, path string, newest bool) error {
 	decoder.UpdateCRC(r.checksum)
 	var record walpb.Record
 	for {
-		offset := decoder.LastOffset()
+		offset, sum := decoder.LastOffset(), decoder.LastCRC()
 		err := decoder.Decode(&record)
 		if err == nil {
 			err = r.apply(decoder, &record)
@@ -162,8 +162,11 @@ func (r *replay) read(files Files, path string, newest bool) error {
 			return err
 		// A write that a crash tore was never acknowledged, and etcd drops it by itself.
 		case errors.Is(err, io.EOF), newest && errors.Is(err, io.ErrUnexpectedEOF) && plausibleLength(file, offset):
-			r.checksum = decoder.LastCRC()
-			return nil
+			// A hole in an older segment breaks the checksum of the next.
+			if r.checksum = sum; !newest {
+				return nil
+			}
+			return checkEnd(file, path, offset, sum)
 		case errors.Is(err, wal.ErrCRCMismatch):
 			return badContent(path, fmt.Sprintf("fails its checksum at byte %d", offset))
 		default:

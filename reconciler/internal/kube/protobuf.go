@@ -83,7 +83,10 @@ func protoNodes(body []byte, p *page[node]) error {
 		case 1:
 			p.Metadata.ResourceVersion, p.Metadata.Continue = string(w.field(value, 2)), string(w.field(value, 3))
 		case 2:
-			p.Items = append(p.Items, w.node(value))
+			n := w.node(value)
+			if p.Items = append(p.Items, n); n.Metadata.Name == "" {
+				return errProtobuf
+			}
 		}
 	}
 	return w.err

@@ -49,7 +49,9 @@ func ReadMirror(ctx context.Context, kv pb.KVClient) (*Mirror, error) {
 			switch key := string(pair.Key); {
 			case key == generationKey:
 				// A damaged generation counts as the oldest.
-				m.Generation, _ = strconv.ParseUint(string(pair.Value), 10, 63)
+				if generation, err := strconv.ParseUint(string(pair.Value), 10, 63); err == nil {
+					m.Generation = generation
+				}
 			case key == lockKey:
 				m.lock, m.lockRevision = holderIn(pair.Value), pair.ModRevision
 			case isRecord(key):

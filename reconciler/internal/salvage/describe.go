@@ -21,12 +21,7 @@ type Description struct {
 }
 
 // Describe reads the whole of a database or a snapshot file, and checks it as Restore does.
-func Describe(path string, keys ...string) (Description, error) {
-	return DescribeContext(context.Background(), path, nil, keys...)
-}
-
-// DescribeContext is Describe for a file that may be large.
-func DescribeContext(ctx context.Context, path string, progress func(string), keys ...string) (Description, error) {
+func Describe(ctx context.Context, path string, progress func(string), keys ...string) (Description, error) {
 	m := &meter{ctx: ctx, progress: progress}
 	d := Description{Values: map[string][]byte{}}
 	err := read(m, path, func(s source) error {

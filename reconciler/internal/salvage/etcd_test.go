@@ -306,7 +306,7 @@ func TestASnapshotWithAnAlarmAndThenALearnersData(t *testing.T) {
 		snapshot := filepath.Join(t.TempDir(), "snapshot")
 		saveSnapshot(t, c, snapshot)
 		old.kill()
-		before, err := Describe(snapshot, "/kept", "/absent")
+		before, err := Describe(t.Context(), snapshot, nil, "/kept", "/absent")
 		must(t, err)
 		same(t, "the description", Description{revision, before.Version, before.StorageVersion, 3, map[string][]byte{"/kept": []byte("v")}}, before)
 
@@ -315,7 +315,7 @@ func TestASnapshotWithAnAlarmAndThenALearnersData(t *testing.T) {
 		founding.Drop = []string{"/lock/"}
 		_, err = Restore(t.Context(), snapshot, founder.dir, founding, nil)
 		must(t, err)
-		after, err := Describe(filepath.Join(founder.dir, "member", "snap", "db"))
+		after, err := Describe(t.Context(), filepath.Join(founder.dir, "member", "snap", "db"), nil)
 		must(t, err)
 		same(t, "the new database", Description{revision + 1, before.Version, before.StorageVersion, 1, map[string][]byte{}}, after)
 		founder.start("existing", founder)

@@ -177,7 +177,7 @@ func TestLogs(t *testing.T) {
 			}
 			must(t, err)
 			keys := strings.Fields(c.keys)
-			found, err := Describe(filepath.Join(out, "db"), keys...)
+			found, err := Describe(t.Context(), filepath.Join(out, "db"), nil, keys...)
 			must(t, err)
 			same(t, "keys, expected keys, writes, and uncommitted entries",
 				[]int{len(keys), len(keys), len(keys), c.uncommitted}, []int{found.Keys, len(found.Values), int(flat.Revision - 1), flat.Uncommitted})
@@ -305,7 +305,7 @@ func TestDamageIsOnlyEverAnError(t *testing.T) {
 		_, flattening := Flatten(t.Context(), f.dir, filepath.Join(out, "db"), nil)
 		_, restoring := Restore(t.Context(), f.path("snap/db"), out, someFounding, nil)
 		for _, err := range []error{flattening, restoring} {
-			if err != nil && !errors.Is(err, ErrDamaged) {
+			if err != nil && !errors.Is(err, errDamaged) {
 				t.Errorf("round %d: the error does not say that the data is damaged: %v", round, err)
 			}
 		}

@@ -85,7 +85,7 @@ func chooseBase(m *meter, copyDir string) (base, error) {
 		return base{}, err
 	}
 	best, failure := baseOn(m, dir.DB(), files)
-	if failure != nil && !errors.Is(failure, ErrDamaged) {
+	if failure != nil && !errors.Is(failure, errDamaged) {
 		return base{}, failure
 	}
 	for _, entry := range entries {
@@ -93,7 +93,7 @@ func chooseBase(m *meter, copyDir string) (base, error) {
 			continue
 		}
 		switch b, err := baseOn(m, filepath.Join(folder, entry.Name()), files); {
-		case errors.Is(err, ErrDamaged):
+		case errors.Is(err, errDamaged):
 		case err != nil:
 			return base{}, err
 		case failure != nil || b.end.index > best.end.index:
@@ -126,7 +126,7 @@ func baseOn(m *meter, path string, files segments) (base, error) {
 		return b, err
 	}
 	if b.end, err = b.log.reach(b.start); err == nil && b.end.index == 0 {
-		err = fmt.Errorf("%s never received any data; %w", filepath.Dir(b.log.folder()), ErrDamaged)
+		err = fmt.Errorf("%s never received any data; %w", filepath.Dir(b.log.folder()), errDamaged)
 	}
 	return b, err
 }

@@ -83,7 +83,7 @@ func TestTwoGigabytes(t *testing.T) {
 		must(t, err)
 	})
 	measure(t, "Describe", 250, func(progress func(string)) {
-		found, err := DescribeContext(t.Context(), filepath.Join(out, "member", "snap", "db"), progress)
+		found, err := Describe(t.Context(), filepath.Join(out, "member", "snap", "db"), progress)
 		must(t, err)
 		same(t, "the number of keys", keys+2, found.Keys)
 	})

@@ -1,8 +1,6 @@
 package salvage
 
 import (
-	"bufio"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +11,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
 
+	"github.com/quorate/quorate/reconciler/internal/datadir"
 	"github.com/quorate/quorate/reconciler/internal/host"
 )
 
@@ -88,33 +87,10 @@ func readSegment(path string, sum uint32, last bool, visit func(*walpb.Record) e
 	return decoder.LastCRC(), torn, nil
 }
 
-// checkTail tells a hole in the log from its end, which look alike to etcd.
-//
-// Parts of the last write may lie beyond a tear, and were never acknowledged. But etcd writes entries, then
-// its state, and syncs before it writes more. So an entry, a state and another entry prove that the hole was once synced.
 func checkTail(file *os.File, end int64) error {
-	const (
-		// A frame is a length of 8 bytes, and a record that begins with its type and its checksum's tag.
-		lengthBytes, headBytes = 8, 11
-		typeTag, sumTag        = 0x08, 0x10
-	)
-	if _, err := file.Seek(end, io.SeekStart); err != nil {
-		return err
+	hole, err := datadir.WritesBeyond(file, end)
+	if hole {
+		return damaged(file.Name(), fmt.Sprintf("it cannot be read at byte %d, and has later writes beyond that", end))
 	}
-	reader := bufio.NewReaderSize(file, 1<<20)
-	for proof := []int64{wal.EntryType, wal.StateType, wal.EntryType}; len(proof) > 0; {
-		head, err := reader.Peek(headBytes)
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		length := binary.LittleEndian.Uint64(head) << 8 >> 8
-		if length > 0 && length < 1<<31 && head[8] == typeTag && int64(head[9]) == proof[0] && head[10] == sumTag {
-			proof = proof[1:]
-		}
-		_, _ = reader.Discard(lengthBytes) // They were just peeked.
-	}
-	return damaged(file.Name(), fmt.Sprintf("it cannot be read at byte %d, and has later writes beyond that", end))
+	return err
 }

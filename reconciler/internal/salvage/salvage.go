@@ -42,11 +42,11 @@ func guard(path string, work func() error) (err error) {
 	return work()
 }
 
-// ErrDamaged is in the error for data that is not as etcd wrote it, or has a part missing. Trying again cannot help.
-var ErrDamaged = errors.New("use another member's data, or a snapshot")
+// errDamaged is in the error for data that is not as etcd wrote it, or has a part missing. Trying again cannot help.
+var errDamaged = errors.New("use another member's data, or a snapshot")
 
 func damaged(path string, cause any) error {
-	return fmt.Errorf("%s is damaged: %.300v; %w", path, fmt.Sprint(cause), ErrDamaged)
+	return fmt.Errorf("%s is damaged: %.300v; %w", path, fmt.Sprint(cause), errDamaged)
 }
 
 // reportEvery keeps progress well within a second, and cheap.

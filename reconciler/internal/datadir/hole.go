@@ -1,0 +1,60 @@
+package datadir
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
+)
+
+// WritesBeyond tells a hole in a segment from its end, which look alike to etcd.
+//
+// Parts of the last write may lie beyond a tear, and were never acknowledged. But etcd writes entries, then
+// its state, and syncs before it writes more. So an entry, a state and another entry prove that the hole was once synced.
+func WritesBeyond(file io.ReaderAt, end int64) (bool, error) {
+	const (
+		// A frame is a length of 8 bytes, and a record that begins with its type and its checksum's tag.
+		lengthBytes, headBytes = 8, 11
+		typeTag, sumTag        = 0x08, 0x10
+		stride                 = 256 << 10
+	)
+	proof := []int64{wal.EntryType, wal.StateType, wal.EntryType}
+	for buffer := make([]byte, stride+headBytes-1); ; end += stride {
+		n, err := file.ReadAt(buffer, end)
+		for at := 0; at < stride && at+headBytes <= n; at += lengthBytes {
+			head := buffer[at : at+headBytes]
+			if head[8] != typeTag || int64(head[9]) != proof[0] || head[10] != sumTag {
+				continue
+			}
+			if length := binary.LittleEndian.Uint64(head) << 8 >> 8; length == 0 || length >= 1<<31 {
+				continue
+			}
+			if proof = proof[1:]; len(proof) == 0 {
+				return true, nil
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return false, nil
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+}
+
+// checkEnd fails if a segment that could be read only as far as end, where its checksum is sum, goes on beyond that.
+func checkEnd(file File, path string, end int64, sum uint32) error {
+	if hole, err := WritesBeyond(file, end); !hole {
+		return err
+	}
+	// An etcd that was started meanwhile has written from that very byte on.
+	again := newDecoder(io.NewSectionReader(file, end, file.Size()-end), path, file.Size()-end)
+	again.UpdateCRC(sum)
+	if err := again.Decode(new(walpb.Record)); err == nil || isIOError(err) {
+		return err
+	}
+	return badContent(path, fmt.Sprintf("cannot be read at byte %d, and has later writes beyond that", end))
+}
