@@ -56,7 +56,7 @@ func (x Executor) endIdle(ctx context.Context, s site.Session, step world.Step) 
 	if err := s.Start(ctx, again); err != nil {
 		return err
 	}
-	x.Conclude("restarted once, since it had its data and did not answer")
+	x.Conclude("restarted once, to spare etcd's idle wait after it has received the cluster's data")
 	return nil
 }
 

@@ -78,7 +78,7 @@ func (x Executor) prepare(ctx context.Context, step world.Step, scratch string) 
 	source, floor := s.Snapshot, s.Floor
 	if source == "" {
 		source = s.Work.Database()
-		held, err := salvage.DescribeContext(ctx, source, x.Advance)
+		held, err := salvage.Describe(ctx, source, x.Advance)
 		if err != nil {
 			return err
 		}

@@ -108,6 +108,7 @@ func (r *run) runLane(ctx context.Context, obs *observe.Observation, steps []wor
 			err := r.tracker.await(a, results)
 			switch a.flying, a.finding, a.found = false, findings[i], found[i]; {
 			case errors.Is(err, errNotBegun):
+				a.skipped = a.cause == ""
 			case errors.Is(err, site.ErrSuperseded):
 				a.cause, fatal = err.Error(), err
 			case step.Memory != nil && err == nil:

@@ -50,6 +50,8 @@ type attempt struct {
 	advanced time.Time
 	// launched: its etcd has been started, and is awaited. refused: cause is final, unless the step turns out to have worked.
 	launched, refused bool
+	// skipped is true if its lane ended before its turn.
+	skipped bool
 	// flying is true while a lane is at work on it. No observation says anything of it until then.
 	flying bool
 	// progress is the lane's, and has what its step last said of itself, if anything.
@@ -148,6 +150,10 @@ func (a *attempt) awaited() string {
 			return *text
 		}
 	}
+	// A try that lasts as long as a reminder would otherwise always speak before its own result can.
+	if a.cause != "" && !a.launched {
+		return a.cause
+	}
 	if host := a.step.Host; host != nil {
 		return "for its host and its etcd process, at " + host.Site.DataDir
 	}
@@ -214,7 +220,15 @@ func (t *tracker) fail(a *attempt, cause string) {
 
 // abandon reports that the run ends with steps unfinished.
 func (t *tracker) abandon(why string) {
-	t.drop(func(*attempt) bool { return true }, func(*attempt) string { return "no longer awaited: " + why })
+	t.drop(func(*attempt) bool { return true }, func(a *attempt) string {
+		switch {
+		case a.launched:
+			return "its etcd was started, and is no longer awaited: " + why
+		case a.skipped:
+			return "not begun: " + why
+		}
+		return "no longer awaited: " + why
+	})
 }
 
 // drop gives up on attempts that are not in flight, and holds nothing against their steps.
@@ -248,6 +262,8 @@ func (t *tracker) review(obs *world.Observed) {
 			t.finish(a)
 		case a.refused:
 			t.fail(a, a.cause)
+		case planner.OnTrial(a.step, obs, a.since):
+			a.launched, a.advanced = true, time.Now()
 		case time.Since(a.advanced) > limit:
 			t.fail(a, fmt.Sprintf("no progress for %s: %s", limit, a.cause))
 		}

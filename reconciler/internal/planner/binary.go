@@ -31,6 +31,10 @@ func (m *model) clusterMinor() int {
 	for _, x := range m.members {
 		if note(x.Version); x.Version == "" && x.home != nil && m.holds(x.home, x) {
 			note(x.home.host.Disk.Version)
+			// A founder that waits for the others has told nobody its version, and not every log records one.
+			if x.home.configuredFor(x) && (x.home.runs(x) || x.home.host.Disk.Version == "") {
+				note(x.home.host.Config.Version)
+			}
 		}
 	}
 	if m.identity == nil {
@@ -93,7 +97,7 @@ func (m *model) downgradeMinor() int {
 // versionWait says what etcd has yet to do by itself before the member can have its declared version, or is "".
 func (m *model) versionWait(x *member) string {
 	next, agreed := minor(m.versionOf(x.seat)), 0
-	for _, a := range m.obs.Serving(m.identity.ID) {
+	for _, a := range m.servedBy(m.identity.ID) {
 		agreed = max(agreed, minor(a.ClusterVersion))
 	}
 	switch {

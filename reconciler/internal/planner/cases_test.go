@@ -123,7 +123,7 @@ func TestAMemberThatAnswersItsPeersAndExitsIsJudgedByItsDisk(t *testing.T) {
 			s := newSim(t, numbered(1)...)
 			cfg := s.files.config()
 			s.observe(cfg)
-			s.allMachines()[0].write(foreignCluster, 0xf1, 9)
+			s.machines[0].write(foreignCluster, 0xf1, 9)
 			obs := s.observe(cfg)
 			obs.Peers[0] = world.PeerAnswer{URL: obs.Peers[0].URL, Cluster: tc.answers}
 			res := s.plan(cfg, obs, s.options())
@@ -137,7 +137,7 @@ func TestARemovedMemberThatRunsDoesNotMakeItsClusterTheDeclaredOne(t *testing.T)
 	s := newSim(t, numbered(1)...)
 	cfg := s.files.config()
 	s.observe(cfg)
-	s.allMachines()[0].write(foreignCluster, 0xf1, 9)
+	s.machines[0].write(foreignCluster, 0xf1, 9)
 	obs := s.observe(cfg)
 	for key, host := range obs.Hosts {
 		host.Process.Running = true

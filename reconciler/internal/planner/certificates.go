@@ -20,11 +20,14 @@ type use struct {
 }
 
 func (s *seat) uses() []use {
-	all := []use{
-		{s.place.certificates.Server, false, world.SecureHosts(s.Etcd.ClientURLs)},
-		{s.place.certificates.Peer, true, world.SecureHosts(s.Etcd.PeerURLs)},
+	var all []use
+	if c := s.place.certificates.Server; c != nil {
+		all = append(all, use{c, false, world.SecureHosts(s.Etcd.ClientURLs)})
 	}
-	return filter(all, func(u use) bool { return u.certificate != nil })
+	if c := s.place.certificates.Peer; c != nil {
+		all = append(all, use{c, true, world.SecureHosts(s.Etcd.PeerURLs)})
+	}
+	return all
 }
 
 func (u use) uncovered() []string {

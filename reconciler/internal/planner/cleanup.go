@@ -78,6 +78,12 @@ func (m *model) resident(p *place) *member {
 	if x := find(m.members, func(x *member) bool { return x.home == p && (m.holds(p, x) || p.runs(x)) }); x != nil {
 		return x
 	}
+	// Failing that, it is the one that is remembered there.
+	if p.record != nil {
+		if x := m.memberByID(p.record.Member); x != nil && x.home == p {
+			return x
+		}
+	}
 	return find(m.members, func(x *member) bool { return x.home == p })
 }
 

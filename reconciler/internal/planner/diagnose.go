@@ -58,6 +58,10 @@ func (m *model) diagnose(x *member) {
 		stick(world.DataDirMismatch,
 			fmt.Sprintf("member %s is running, but %s", x.ID, m.detail(p)),
 			"Set the node's etcd.dataDir to the folder that the member uses. If its data was deleted, stop that etcd, and the next apply replaces it.")
+	case !x.Started() && m.tenant(p, x) != nil:
+		stick(world.DataDirMismatch,
+			fmt.Sprintf("%s is set up for member %s, but this node's member is %s", p.site.DataDir, m.tenant(p, x).ID, x.ID),
+			"Give the node an etcd.dataDir of its own.")
 	case !x.Started() && p.host.Process.Running && p.host.Disk.Cluster == 0 && m.content(p) != Foreign:
 		x.condition = running
 	case m.neverHadLog(x):
@@ -68,6 +72,13 @@ func (m *model) diagnose(x *member) {
 	if x.problem != nil {
 		x.trouble = x.problem.Message
 	}
+}
+
+// tenant returns another member that a first start of x at the place would take from, or nil. See neededBy.
+func (m *model) tenant(p *place, x *member) *member {
+	return find(m.members, func(o *member) bool {
+		return o != x && (p.runs(o) || p.configuredFor(o) && !o.Learner && !o.Started())
+	})
 }
 
 // runsElsewhere is for a member whose data dir does not have its IDs. One that
@@ -140,6 +151,13 @@ func (m *model) launched(x *member) bool {
 
 func (m *model) startFailed(x *member) bool {
 	return m.failure(func(s world.Step) bool { return s.Action == world.EtcdStart && s.Member == x.ID }) != nil
+}
+
+func (x *member) applied() uint64 {
+	if x.answer == nil {
+		return 0
+	}
+	return x.answer.Applied
 }
 
 func (x *member) frozen() bool { return x.home != nil && x.home.host.Process.Frozen }

@@ -25,8 +25,7 @@ func (m *model) explainMembers() {
 		case x.fate == held:
 			m.explainHeld(x, len(missing))
 		case x.fate == kept && x.condition == running && x.frozen():
-			pid := x.home.host.Process.PID
-			m.block(world.MemberNotServing, x.node, fmt.Sprintf("its etcd is suspended (process %d)", pid), fmt.Sprintf("To resume it, %srun `kill -CONT %d`.", x.home.there(), pid))
+			m.block(world.MemberNotServing, x.node, fmt.Sprintf("its etcd is suspended (process %d)", x.home.host.Process.PID), x.howToResume())
 		case x.fate == kept && x.condition == lost && len(m.alarms) > 0:
 			m.block(world.MemberNotServing, x.node, "it is "+m.state(x), "Clear the alarm; apply then replaces it.")
 		case x.fate == kept && x.condition == running && !x.serving && m.defragOpen(x, world.DefragLimit):
@@ -101,4 +100,8 @@ func (m *model) explainPlaces() {
 			m.warn(problem.Code, p.node, problem.Message+", and is left alone", problem.Remedy)
 		}
 	}
+}
+
+func (x *member) howToResume() string {
+	return fmt.Sprintf("To resume it, %srun `kill -CONT %d`.", x.home.there(), x.home.host.Process.PID)
 }

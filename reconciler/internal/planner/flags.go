@@ -84,12 +84,17 @@ var (
 func flagsOf(version int) []string {
 	var names []string
 	for name, s := range flagSpans {
-		if version == 0 || s.first <= version && version <= s.last {
+		if s.includes(version) {
 			names = append(names, name)
 		}
 	}
 	slices.Sort(names)
 	return names
+}
+
+// includes is true for 0, the version that is not known.
+func (s span) includes(version int) bool {
+	return version == 0 || s.first <= version && version <= s.last
 }
 
 // nearestFlag returns the name that was most likely meant, or "".

@@ -131,7 +131,7 @@ func (m *model) canRun(x *member, config world.MemberConfig) bool {
 	version := minor(config.Version)
 	// The data may have moved on since the member last told its version.
 	reached := max(m.clusterMinor(), minor(x.home.host.Disk.Version))
-	for _, a := range m.obs.Serving(m.identity.ID) {
+	for _, a := range m.servedBy(m.identity.ID) {
 		reached = max(reached, minor(a.ClusterVersion))
 	}
 	return version == 0 || version >= reached || version == m.downgradeMinor()

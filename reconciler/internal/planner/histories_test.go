@@ -90,6 +90,27 @@ func TestRareHistories(t *testing.T) {
 			nodes: numbered(3), history: []event{apply, {"change dir", 1, 4}, {"change dir", 2, 2}, {"change dir", 1, 3}},
 			blocked: []world.Code{world.MemberAmbiguous, world.MemberAmbiguous},
 		},
+		"a wiped member in maintenance is held for that": {
+			nodes: numbered(2), history: []event{apply, {"wipe running", 1, 0}, {"maintenance", 1, 0}},
+			blocked: []world.Code{world.NodeMaintenance},
+		},
+		"a restart whose reply is lost is awaited, and set back if it hangs": {
+			nodes: numbered(2), history: []event{apply, {"tune", 0, hangs}, {"lose reply", 0, 0}},
+			steps: []string{"etcd.restart n2", "etcd.restart n2"}, blocked: []world.Code{world.StepFailed},
+		},
+		"no founder is started two versions ahead of one that runs": {
+			nodes: numbered(3), history: []event{firstFounderOnly, {"upgrade", 0, 2}},
+			blocked: []world.Code{world.BinaryUnusable, world.BinaryUnusable, world.QuorumLost},
+		},
+		"two members are not both given addresses at which they do not listen": {
+			nodes: numbered(2), history: []event{apply, {"move", 0, 3}, {"move", 1, 6}, {"kill", 1, 0}},
+			steps: []string{"etcd.start n2", "member.update n2", "member.update n1", "etcd.restart n1"},
+		},
+		"a learner is not taken for the wiped member that runs in its data dir": {
+			nodes:   numbered(4),
+			history: []event{apply, {"wipe running", 1, 0}, {"damage", 2, 0}, {"crash", 0, 3}, {"change dir", 1, 6}, {"change dir", 2, 2}},
+			blocked: []world.Code{world.DataDirChanged, world.DataDirMismatch},
+		},
 		"founders start in the order printed although one waits for a cleanup": {
 			nodes: numbered(3), history: []event{firstFounderOnly, {"foreign data", 1, 0}, {"release", 1, 0}},
 			steps: []string{"datadir.quarantine n2", "etcd.start n2", "etcd.start n3"},

@@ -16,14 +16,14 @@ type sighting struct {
 }
 
 func (m *model) sightings() []sighting {
-	var all []sighting
+	all := make([]sighting, 0, len(m.obs.Clients)+len(m.obs.Peers))
 	for _, a := range m.obs.Clients {
 		all = append(all, sighting{a.URL, a.Cluster})
 	}
 	for _, a := range m.obs.Peers {
 		all = append(all, sighting{a.URL, a.Cluster})
 	}
-	return filter(all, func(s sighting) bool { return s.cluster != 0 })
+	return slices.DeleteFunc(all, func(s sighting) bool { return s.cluster == 0 })
 }
 
 // answersAt returns a URL at which the cluster answered, or "".
@@ -38,7 +38,7 @@ func (m *model) answersAt(id world.ClusterID) string {
 
 // storedMarker is the marker inside a cluster, if that serves and has one.
 func (m *model) storedMarker(id world.ClusterID) *world.Identity {
-	for _, a := range m.obs.Serving(id) {
+	for _, a := range m.servedBy(id) {
 		if a.Marker != nil {
 			return a.Marker
 		}
@@ -61,7 +61,7 @@ func (m *model) identify() {
 	if m.identity == nil {
 		m.discover()
 	}
-	if i := m.identity; i != nil && i.UID == "" && len(m.obs.Serving(i.ID)) > 0 {
+	if i := m.identity; i != nil && i.UID == "" && len(m.servedBy(i.ID)) > 0 {
 		// It was accepted while stopped, when its own marker could not be read.
 		m.identity = &world.Identity{Name: i.Name, UID: m.opts.Nonce, ID: i.ID, Predecessors: i.Predecessors}
 		if marker := m.storedMarker(i.ID); marker != nil {
@@ -165,7 +165,7 @@ func (m *model) answeredAndDied(s sighting) bool {
 
 // disowned reports whether the data's cluster serves, and no longer lists its member.
 func (m *model) disowned(disk world.Disk) bool {
-	serving := m.obs.Serving(disk.Cluster)
+	serving := m.servedBy(disk.Cluster)
 	return len(serving) > 0 && !slices.ContainsFunc(serving[0].Members, func(x world.Member) bool { return x.ID == disk.Member })
 }
 
@@ -192,7 +192,7 @@ func (m *model) atWantedSeat(url string) bool {
 // carry its marker, or carry none and answer in the place of a member.
 func (m *model) rivals(ours *world.Identity) []sighting {
 	roster := m.obs.Memory.Roster
-	if serving := m.obs.Serving(ours.ID); len(serving) > 0 {
+	if serving := m.servedBy(ours.ID); len(serving) > 0 {
 		roster = serving[0].Members
 	}
 	return filter(m.sightings(), func(s sighting) bool {
@@ -242,7 +242,7 @@ func (m *model) freezeChanged(found world.ClusterID, where string) {
 // checkAnswers catches what keeps the cluster ID: a twin, a forced new cluster, a restore with the same token.
 func (m *model) checkAnswers() {
 	id := m.identity.ID
-	serving := m.obs.Serving(id)
+	serving := m.servedBy(id)
 	for _, a := range serving {
 		if first := serving[0]; !a.Agrees(first) {
 			m.freeze(world.ClusterSplit,

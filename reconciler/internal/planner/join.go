@@ -35,6 +35,14 @@ func (m *model) addressIsFree(s *seat) bool {
 			fmt.Sprintf("it cannot join while member %s (%s) has its peer URL or its data dir", x.ID, x.node),
 			"Give the node a port and a data dir of its own, or have that member removed first.")
 	}
+	if x != nil || m.predicted || s.joinsExternally() || !m.peerAnswers(s.Etcd.PeerURLs) {
+		return x == nil
+	}
+	x = find(m.members, func(o *member) bool { return o.alive && m.astray(o) && m.content(o.home) == Unknown })
+	if x != nil {
+		m.block(world.AddressTaken, s.Node, fmt.Sprintf("an etcd answers at its peer URL, and may be that of %s, which does not at its own", x.node),
+			fmt.Sprintf("Clear what is reported for %s, or give the node ports that no etcd uses.", x.node))
+	}
 	return x == nil
 }
 
@@ -42,7 +50,7 @@ func (m *model) addressIsFree(s *seat) bool {
 func (m *model) hasLearners(s *seat) bool {
 	version := m.clusterMinor()
 	// The forecast of a cold start may not know it yet. A member that serves always tells.
-	if version == 0 && len(m.obs.Serving(m.identity.ID)) == 0 {
+	if version == 0 && len(m.servedBy(m.identity.ID)) == 0 {
 		return true
 	}
 	if version < oldestMinor {
@@ -160,7 +168,7 @@ func (m *model) promote(x *member) bool {
 	case m.silentToPeers(x):
 		step.Waiting = m.peerProblem(x).Message
 	default:
-		step.Progress = x.answer.Applied
+		step.Progress = x.applied()
 	}
 	if !m.add(step) {
 		return false

@@ -32,6 +32,10 @@ type model struct {
 	// refused is true if a member turned Quorate away, so that there may be a quorum that it cannot see.
 	refused bool
 
+	// served is the last result of servedBy, which is asked for all the time.
+	served        []world.ClientAnswer
+	servedCluster world.ClusterID
+
 	seats   []*seat
 	places  []*place
 	members []*member
@@ -170,6 +174,14 @@ func (m *model) survey() {
 	slices.SortStableFunc(m.places, func(a, b *place) int { return cmp.Compare(a.node, b.node) })
 }
 
+// servedBy is Observed.Serving. The result is shared.
+func (m *model) servedBy(id world.ClusterID) []world.ClientAnswer {
+	if m.servedCluster != id {
+		m.served, m.servedCluster = m.obs.Serving(id), id
+	}
+	return m.served
+}
+
 func (m *model) wanted() []*seat { return filter(m.seats, func(s *seat) bool { return s.Wanted }) }
 
 func (m *model) voters() []*member {
@@ -210,7 +222,9 @@ func (m *model) add(s world.Step) bool {
 		if e.Lane == world.LaneMembership && s.Lane == world.LaneMembership && !e.Due {
 			return true
 		}
-		return e.Lane != world.LaneSubnets && e.Lane != world.LaneBackup && e.Lane != world.LaneRemediation &&
+		// Members that start together need each other, although one may still go by the name that the other has taken.
+		together := e.Action == world.EtcdStart && s.Action == world.EtcdStart
+		return !together && e.Lane != world.LaneSubnets && e.Lane != world.LaneBackup && e.Lane != world.LaneRemediation &&
 			(e.Node == s.Node || e.Host != nil && s.Host != nil && e.Host.Site.Key() == s.Host.Site.Key())
 	})
 	m.awaitDefrag(&s)
@@ -253,8 +267,11 @@ func (m *model) warn(code world.Code, node, message, remedy string) {
 
 func filter[T any](items []T, keep func(T) bool) []T {
 	var out []T
-	for _, item := range items {
+	for i, item := range items {
 		if keep(item) {
+			if out == nil {
+				out = make([]T, 0, len(items)-i)
+			}
 			out = append(out, item)
 		}
 	}

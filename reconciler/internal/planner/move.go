@@ -48,12 +48,19 @@ func (m *model) moveOne(x *member, rollIsReady bool) bool {
 				"Give it a peer URL that no member has. To swap two, move one of them to a third first.")
 			return false
 		}
+		for _, s := range m.sightings() {
+			if s.cluster != m.identity.ID && slices.Contains(x.seat.Etcd.PeerURLs, s.url) {
+				m.block(world.AddressTaken, x.node, fmt.Sprintf("a member of cluster %s answers at its new peer URL, %s", s.cluster, s.url),
+					"Stop that etcd, or give the node a peer URL that no etcd uses.")
+				return false
+			}
+		}
 	}
 	if !x.moved() && len(changes) == 0 || !m.mayMove(x) || !m.canListen(x, m.declaredConfig(x)) || len(changes) > 0 && !m.restartIsSafe(x) {
 		return false
 	}
 	if x.moved() {
-		return m.updatePeerURLs(x)
+		return m.restCanMeet(x, "moving", len(m.voters())) && m.updatePeerURLs(x)
 	}
 	return m.restart(x, changes)
 }
@@ -92,6 +99,30 @@ func (m *model) peerProblem(x *member) world.Problem {
 		Message: fmt.Sprintf("%s does not answer at its peer URL %s, while other members do at theirs", x.node, urls(x.PeerURLs)),
 		Remedy:  "Correct its peer URL or where it listens, or let the management host reach that port too.",
 	}
+}
+
+// astray reports whether the member listens elsewhere than the cluster has it, or is silent there and cannot be inspected.
+func (m *model) astray(x *member) bool {
+	p := x.home
+	if p == nil || !x.foreseen && m.peerAnswers(x.PeerURLs) {
+		return false
+	}
+	if p.host.Process.Managed && p.configuredFor(x) {
+		return !world.Overlap(p.host.Config.PeerURLs, x.PeerURLs)
+	}
+	return p.updated || x.fate == kept && x.moved() || m.content(p) == Unknown
+}
+
+// restCanMeet reports whether that many voters keep their quorum once x is not at its peer URL.
+// Members that are astray serve only through one that they can dial.
+func (m *model) restCanMeet(x *member, doing string, voters int) bool {
+	rest := filter(m.servingVoters(), func(o *member) bool { return o != x })
+	if voters == 1 || !x.serving || m.astray(x) || slices.ContainsFunc(rest, func(o *member) bool { return !m.astray(o) }) {
+		return true
+	}
+	m.block(world.PeerUnreachable, x.node, fmt.Sprintf("%s it would leave no voter that answers at the peer URL that the others know it by: %s", doing, nodes(rest)),
+		fmt.Sprintf("Clear what is reported for %s, declare it as present at the address where it listens, or let the management host reach that port.", nodes(rest)))
+	return false
 }
 
 // holderOfNewURL returns the member that the cluster knows by a peer URL that the files give to x, or nil.

@@ -3,6 +3,7 @@ package planner
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
@@ -29,6 +30,15 @@ func Achieved(step world.Step, obs *world.Observed) bool {
 		return !has(func(x world.Member) bool { return x.ID == step.Member })
 	}
 	return false
+}
+
+// OnTrial reports whether the step's etcd has been started with its new configuration since then, though no reply may have said so.
+func OnTrial(step world.Step, obs *world.Observed, since time.Time) bool {
+	if !triedNew(step) {
+		return false
+	}
+	host := obs.Hosts[step.Host.Site.Key()]
+	return host.Process.Running && host.Config != nil && host.Config.Trial != nil && !host.Config.Trial.Began.Before(since)
 }
 
 // Boot is how far a launched etcd has come.

@@ -171,7 +171,7 @@ func (m *model) obstacle(p *place) *world.Problem {
 		}
 	case Corrupt:
 		problem.Code = world.DataDirCorrupt
-		problem.Remedy = fmt.Sprintf("Check etcd.dataDir and etcd.walDir. If the data is not needed, %sstop any etcd that uses it and run `%s`.", p.there(), p.moveAside())
+		problem.Remedy = fmt.Sprintf("Check etcd.dataDir and etcd.walDir. If the data is not needed, %sstop any etcd that uses it and run `%s`; the next apply then goes on.", p.there(), p.moveAside())
 	case Foreign:
 		if p.isReleased() {
 			return nil

@@ -47,6 +47,8 @@ func (r *recovery) needed() bool {
 		able = append(able, x)
 	}
 
+	suspended := filter(voters, func(x *member) bool { return x.frozen() && x.condition == running && !moved(x) })
+
 	switch down := filter(able, func(x *member) bool { return x.condition == stopped }); {
 	case r.quorum:
 		r.block(world.QuorumAlive, "", fmt.Sprintf("the cluster has a quorum: %s of %d serve", nodes(r.servingVoters()), len(voters)),
@@ -63,6 +65,11 @@ func (r *recovery) needed() bool {
 	case len(able) >= need:
 		r.block(world.RecoveryUnneeded, "", fmt.Sprintf("starting %s brings the quorum back, and loses nothing", nodes(down)),
 			fmt.Sprintf("Run %s. If one of them cannot start from its data, move the member folder out of its data dir and recover again. %s", r.command("apply"), onPurpose))
+	case len(able)+len(suspended) >= need:
+		for _, x := range suspended {
+			r.block(world.RecoveryUnneeded, x.node, fmt.Sprintf("its etcd is only suspended, and resuming %s loses nothing", nodes(suspended)),
+				fmt.Sprintf("%s Then run %s. %s", x.howToResume(), r.command("apply"), onPurpose))
+		}
 	case len(whole) >= need:
 		r.warn(world.RecoveryUnneeded, "", fmt.Sprintf("%s have their data, but cannot find each other at their new addresses", nodes(whole)),
 			fmt.Sprintf("If the old addresses still work, %s moves them one at a time, and the cluster keeps its ID.", r.command("apply")))

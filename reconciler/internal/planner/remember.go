@@ -13,6 +13,7 @@ func (m *model) remember() world.Memory {
 	memory := m.obs.Memory
 	// A cluster that is not remembered yet is adopted with its quorum, so that etcd's copy of the memory can be read first.
 	if !m.quorum {
+		memory.Sites = m.withFoundersHomes(memory.Sites)
 		return memory
 	}
 	memory.Cluster = m.identity
@@ -21,9 +22,8 @@ func (m *model) remember() world.Memory {
 
 	memory.Marks.Applied = map[world.MemberID]uint64{}
 	for _, x := range m.members {
-		applied := m.obs.Memory.Marks.Applied[x.ID]
+		applied := max(m.obs.Memory.Marks.Applied[x.ID], x.applied())
 		if x.answer != nil {
-			applied = max(applied, x.answer.Applied)
 			memory.Marks.Revision = max(memory.Marks.Revision, x.answer.Revision)
 		}
 		if applied > 0 {
@@ -45,10 +45,28 @@ func (m *model) remember() world.Memory {
 	return memory
 }
 
+// withFoundersHomes notes where a founder is about to start, if the files have changed that since the bootstrap was recorded.
+func (m *model) withFoundersHomes(sites map[world.SiteKey]world.SiteRecord) map[world.SiteKey]world.SiteRecord {
+	for _, x := range m.members {
+		if !m.isFounder(x) || x.condition != fresh || x.home.record != nil && x.home.record.Member != 0 {
+			continue
+		}
+		moved := map[world.SiteKey]world.SiteRecord{}
+		for key, r := range sites {
+			if r.Member == x.ID {
+				r.Member = 0
+			}
+			moved[key] = r
+		}
+		moved[x.home.site.Key()], sites = m.recordOf(x), moved
+	}
+	return sites
+}
+
 func (m *model) siteRecords() map[world.SiteKey]world.SiteRecord {
 	records := map[world.SiteKey]world.SiteRecord{}
 	for _, p := range m.places {
-		record := world.SiteRecord{Site: p.site, Node: p.node}
+		record := world.SiteRecord{Site: p.site, Node: p.node, Default: p.seat != nil && p.seat.Etcd.DataDir == ""}
 		if p.record != nil {
 			record = *p.record
 		}
@@ -67,7 +85,9 @@ func (m *model) siteRecords() map[world.SiteKey]world.SiteRecord {
 		case content == HalfInitialised && m.owed(p):
 		case content == Empty && m.stillSetUp(p) && m.owed(p):
 		default:
-			record.Member = 0
+			if record.Member = 0; p.seat != nil {
+				record.Node = p.node
+			}
 		}
 		// A site without a member is remembered until it is cleared, and then for its quarantined data, so that purge finds it.
 		marked := p.host.Marker != nil && m.identity.Owns(p.host.Marker.Cluster)
@@ -107,7 +127,8 @@ func (m *model) recordOf(x *member) world.SiteRecord {
 			record.PeerURLs = old.PeerURLs
 		}
 	}
-	if p.host.Disk.Member == x.ID {
+	// A run may die right after a first start, so where the data will be is noted before that.
+	if p.host.Disk.Member == x.ID || x.condition == fresh {
 		record.Mount, record.WALMount = p.host.Disk.Mount, p.host.Disk.WALMount
 	}
 	return record

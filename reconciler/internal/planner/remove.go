@@ -20,7 +20,7 @@ func (m *model) removeDead() bool {
 // removeLive removes a serving voter, once every replacement that can join has.
 func (m *model) removeLive() bool {
 	for _, x := range m.servingVoters() {
-		if why := m.whyRemove(x); why != "" && m.removalIsSafe(x) && m.replacementsAllow(x) && m.remove(x, why) {
+		if why := m.whyRemove(x); why != "" && m.removalIsSafe(x) && m.allows(world.MemberRemove, x.node) && m.replacementsAllow(x) && m.remove(x, why) {
 			return true
 		}
 	}
@@ -65,7 +65,22 @@ func (m *model) removalIsSafe(x *member) bool {
 		m.block(world.LastMember, x.node, fmt.Sprintf("it is the only voter, so it stays, although it should go (%s)", m.whyRemove(x)), remedy)
 		return false
 	}
-	return m.restHoldsQuorum(x, "removing", len(rest))
+	return m.restHoldsQuorum(x, "removing", len(rest)) && m.restHasData(x)
+}
+
+// restHasData reports whether a removal leaves every write on some voter's disk. A member that was wiped serves on from memory, until it is restarted.
+func (m *model) restHasData(x *member) bool {
+	up := filter(m.servingVoters(), func(o *member) bool { return o != x })
+	if m.runsWithoutData(x) || slices.ContainsFunc(up, func(o *member) bool { return !m.runsWithoutData(o) }) {
+		return true
+	}
+	m.block(world.LastMember, x.node, fmt.Sprintf("it stays, since the voters that would be left to serve have lost their data: %s", nodes(up)),
+		fmt.Sprintf("Clear what is reported for %s.", nodes(up)))
+	return false
+}
+
+func (m *model) runsWithoutData(x *member) bool {
+	return x.condition == lost || slices.ContainsFunc(m.places, func(p *place) bool { return p.runs(x) && !m.holds(p, x) && !m.content(p).obscure() })
 }
 
 // restHoldsQuorum reports whether, without x, enough of that many voters serve.
@@ -77,7 +92,7 @@ func (m *model) restHoldsQuorum(x *member, doing string, voters int) bool {
 		if len(up)-len(shaky) < world.Quorum(voters) {
 			m.block(world.NodeMaintenance, x.node, fmt.Sprintf("%s it would leave the quorum resting on %s, in maintenance", doing, nodes(shaky)), endMaintenance)
 		}
-		return len(up)-len(shaky) >= world.Quorum(voters)
+		return len(up)-len(shaky) >= world.Quorum(voters) && m.restCanMeet(x, doing, voters)
 	}
 	down := nodes(filter(m.voters(), func(o *member) bool { return o != x && !o.serving }))
 	m.block(world.QuorumAtRisk, x.node,
@@ -137,7 +152,9 @@ func (m *model) remove(x *member, why string) bool {
 		x.seat.member = nil
 	}
 	if x.home != nil {
-		x.home.departed = true
+		if x.home.departed = true; x.home.seat == nil && m.holds(x.home, x) {
+			x.home.node = x.node
+		}
 	}
 	m.reassess(x)
 	return true
@@ -149,9 +166,13 @@ func (m *model) reassess(removed *member) {
 		if x.problem != nil && x.problem.Code == world.MemberAmbiguous {
 			return false
 		}
-		return x.seat == nil || x.condition == stuck && x.home != nil && m.holds(x.home, removed)
+		return x.seat == nil || x.condition == stuck && x.home != nil && (m.holds(x.home, removed) || x.home.configuredFor(removed))
 	})
 	for _, x := range freed {
+		// A removed member's etcd exits.
+		if x.home != nil && x.home.runs(removed) {
+			x.home.host.Process = world.Process{}
+		}
 		x.fate, x.condition, x.trouble, x.problem = held, stuck, "", nil
 	}
 	if len(freed) > 0 {

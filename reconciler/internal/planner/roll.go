@@ -122,6 +122,6 @@ func (m *model) inRollOrder() []*member {
 }
 
 func (m *model) leads(x *member) bool {
-	serving := m.obs.Serving(m.identity.ID)
+	serving := m.servedBy(m.identity.ID)
 	return len(serving) > 0 && serving[0].Leader == x.ID
 }

@@ -13,20 +13,6 @@ import (
 	"github.com/quorate/quorate/schema"
 )
 
-var rollEdits = []string{"tune", "tune", "tune", "upgrade", "maintenance"}
-
-func TestEveryRollKeepsTheRules(t *testing.T) {
-	verbs := slices.Concat(rollEdits, rollEdits, []string{"kill", "kill all", "freeze", "away", "mend", "mend", "lose memory", "add", "retire"})
-	episodes := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) []event {
-		return append(rapid.SliceOfN(eventOf(verbs), 1, 3).Draw(t, "happenings"), eventOf([]string{"apply", "crash", "watch"}).Draw(t, "run"))
-	}), 1, 6)
-	rapid.Check(t, func(t *rapid.T) {
-		s := newSim(t, numbered(rapid.IntRange(1, 5).Draw(t, "members"))...)
-		s.converge()
-		s.live(slices.Concat(episodes.Draw(t, "history")...)...)
-	})
-}
-
 func TestAChangeThatFailsReachesOneMemberWhereverTheRunsAreKilled(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := newSim(t, numbered(rapid.IntRange(1, 5).Draw(t, "members"))...)

@@ -9,7 +9,7 @@ import (
 // muster lists the members and notes which of them answered.
 func (m *model) muster() {
 	id := m.identity.ID
-	m.quorum = len(m.obs.Serving(id)) > 0
+	m.quorum = len(m.servedBy(id)) > 0
 	for _, entry := range m.roster() {
 		x := &member{Member: entry}
 		if i := slices.IndexFunc(m.obs.Memory.Roster, func(r world.Member) bool { return r.ID == x.ID }); i >= 0 {
@@ -61,7 +61,7 @@ func (m *model) peerAnswers(peerURLs []string) bool {
 // and only that one is ever used to remove a member or its data.
 func (m *model) roster() []world.Member {
 	id := m.identity.ID
-	if serving := m.obs.Serving(id); len(serving) > 0 {
+	if serving := m.servedBy(id); len(serving) > 0 {
 		return serving[0].Members
 	}
 

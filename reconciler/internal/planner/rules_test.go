@@ -1,20 +1,15 @@
 package planner_test
 
 import (
-	"bytes"
-	"encoding/json"
-	"maps"
-	"reflect"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
 // doSafely carries a step out, and judges it by what is true rather than by what was observed.
-func (s *sim) doSafely(step world.Step) (refusal string) {
+func (s *sim) doSafely(step world.Step, do func(world.Step) string) (refusal string) {
 	c := s.clusters[step.Cluster]
+	s.checkIdentity(step)
 	mustServe := c != nil && s.quorate(c) && !step.Downtime
 	if step.Action == world.ClusterBootstrap {
 		s.checkBootstrap()
@@ -22,8 +17,29 @@ func (s *sim) doSafely(step world.Step) (refusal string) {
 	if s.unattended && mustNotWatch(step, c != nil && s.quorate(c)) {
 		s.t.Fatalf("a watcher takes the step %s %s", step.Action, step.Node)
 	}
-	if slices.ContainsFunc(s.files.nodes, func(n node) bool { return n.resting && !n.retired && nameOf(n.name) == step.Node }) {
+	if s.resting(step.Node) {
 		s.t.Fatalf("%s %s touches a node in maintenance", step.Action, step.Node)
+	}
+	if step.Waiting != "" {
+		return s.do(step)
+	}
+	if step.Downtime && c.voters() > 2 && s.quorate(c) {
+		s.t.Fatalf("%s %s takes downtime, with %d voters", step.Action, step.Node, c.voters())
+	}
+	disrupts := mustServe && (step.Action == world.MemberRemove || step.Action == world.EtcdRestart) &&
+		s.runs(c, step.Member) != nil && c.member(step.Member) != nil && !c.member(step.Member).Learner
+	copies := s.copies(c)
+	switch {
+	case step.Subnet != nil:
+		s.checkSubnetStep(step)
+	case step.Action == world.MemberRemove:
+		s.checkRemoval(c, step)
+	case step.Action == world.MemberAdd:
+		s.checkAddition(step)
+	case step.Action == world.MemberUpdate:
+		s.checkUpdate(c, step)
+	case step.Action == world.MemberPromote && s.runs(c, step.Member) == nil:
+		s.t.Fatalf("%s gets a vote, and does not run", step.Node)
 	}
 	if step.Host != nil {
 		h := s.machine(step.Host.Site.DataDir)
@@ -33,7 +49,16 @@ func (s *sim) doSafely(step world.Step) (refusal string) {
 			s.t.Fatalf("%s %s stops an etcd that the quorum needs", step.Action, step.Node)
 		}
 	}
-	refusal = s.do(step)
+	if disrupts && step.Host != nil {
+		s.checkMargin(c, step)
+	}
+	refusal = do(step)
+	if disrupts && c.member(step.Member) == nil {
+		s.checkMargin(c, step)
+	}
+	if copies > 0 && s.copies(c) == 0 {
+		s.t.Fatalf("%s %s gives up the last copy of the data", step.Action, step.Node)
+	}
 	if c != nil && c.voters() == 0 {
 		s.t.Fatalf("%s %s removes the last voter", step.Action, step.Node)
 	}
@@ -43,18 +68,170 @@ func (s *sim) doSafely(step world.Step) (refusal string) {
 	return refusal
 }
 
+func (s *sim) resting(name string) bool {
+	n := s.files.named(name)
+	return n != nil && n.resting && !n.retired
+}
+
+// copies counts the voters that have every write on a disk. One that serves from a host that cannot be inspected is taken at its word.
+func (s *sim) copies(c *cluster) (n int) {
+	if c == nil {
+		return 0
+	}
+	for i := range c.members {
+		if x := &c.members[i]; !x.Learner {
+			if h := s.runs(c, x.ID); h != nil && h.away || s.keeps(c, x.ID) != nil && c.logged[x.ID] == c.index {
+				n++
+			}
+		}
+	}
+	return n
+}
+
+// checkMargin is for the moment at which a voter that served is gone.
+func (s *sim) checkMargin(c *cluster, step world.Step) {
+	steady := 0
+	for _, x := range c.members {
+		if h := s.runs(c, x.ID); !x.Learner && h != nil && (!s.resting(x.Name) || s.declaredAt(h, &x) == nil) {
+			steady++
+		}
+	}
+	if s.quorate(c) && steady <= c.voters()/2 {
+		s.t.Fatalf("%s %s leaves the quorum resting on a node in maintenance", step.Action, step.Node)
+	}
+}
+
+// checkIdentity allows no step while it is plain that the cluster is not the one remembered, or not the only one.
+func (s *sim) checkIdentity(step world.Step) {
+	if s.fell {
+		s.t.Fatalf("%s %s although the revision has fallen", step.Action, step.Node)
+	}
+	if h := s.impostor(); h != nil {
+		s.t.Fatalf("%s %s although another cluster answers for a member, from %s", step.Action, step.Node, h.dir)
+	}
+}
+
+// impostor returns the machine from which another cluster answers at the address of a member and of a wanted node, or nil.
+func (s *sim) impostor() *machine {
+	ours := s.memory.Cluster
+	for _, h := range s.machines {
+		if ours == nil || !h.awake() || h.etcd.Cluster == ours.ID || slices.ContainsFunc(s.files.nodes, func(n node) bool { return n.releases == h.etcd.Cluster }) {
+			continue
+		}
+		at := h.etcd.PeerURLs
+		if slices.ContainsFunc(s.memory.Roster, func(x world.Member) bool { return x.Started() && slices.Equal(x.PeerURLs, at) }) &&
+			slices.ContainsFunc(s.files.nodes, func(n node) bool { return !n.retired && slices.Equal(peerURLs(n.address), at) }) {
+			return h
+		}
+	}
+	return nil
+}
+
+// declaredAt returns the wanted node that has the member's name, address and data dir, or nil.
+func (s *sim) declaredAt(h *machine, x *world.Member) *world.Seat {
+	for i := range s.seats {
+		if seat := &s.seats[i]; seat.Wanted && seat.Node == x.Name && seat.Site.DataDir == h.dir && slices.Equal(seat.Etcd.PeerURLs, x.PeerURLs) {
+			return seat
+		}
+	}
+	return nil
+}
+
+// couldBe reports whether a wanted node, or else a retired one, has anything in common with the member.
+func (s *sim) couldBe(c *cluster, x *world.Member, wanted bool) bool {
+	h, formerly := s.keeps(c, x.ID), ""
+	for _, record := range s.seen.Memory.Sites {
+		if record.Member == x.ID {
+			formerly = record.Node
+		}
+	}
+	return slices.ContainsFunc(s.seats, func(seat world.Seat) bool {
+		return seat.Wanted == wanted &&
+			(seat.Node == x.Name || seat.Node == formerly || slices.Equal(seat.Etcd.PeerURLs, x.PeerURLs) || h != nil && seat.Site.DataDir == h.dir)
+	})
+}
+
+// checkAddition wants a learner to have somewhere to start, since no other can join while it is there.
+func (s *sim) checkAddition(step world.Step) {
+	for _, seat := range s.seats {
+		if seat.Node != step.Node {
+			continue
+		}
+		if h := s.machine(seat.Site.DataDir); h.away || h.disk.State != world.DiskEmpty {
+			s.t.Fatalf("%s is added, although %s is not known to be empty", step.Node, h.dir)
+		}
+	}
+}
+
+// checkUpdate lets no member go to another node on the word of a data dir alone, while the node that has its name and address has no other member.
+func (s *sim) checkUpdate(c *cluster, step world.Step) {
+	x, h := c.member(step.Member), s.keeps(c, step.Member)
+	if x == nil || h == nil || h.disk.Member != x.ID || s.seen.Memory.Sites[siteAt(h.dir).Key()].Node != x.Name {
+		return
+	}
+	for _, seat := range s.seats {
+		if seat.Wanted && seat.Node != step.Node && seat.Node == x.Name && slices.Equal(seat.Etcd.PeerURLs, x.PeerURLs) &&
+			s.machine(seat.Site.DataDir).disk.State == world.DiskEmpty {
+			s.t.Fatalf("the member of %s is given to %s, which only names its data dir", seat.Node, step.Node)
+		}
+	}
+}
+
+// checkRemoval lets a voter that has its log go only if the files ask for that, and one that serves only after its replacement has come.
+func (s *sim) checkRemoval(c *cluster, step world.Step) {
+	x, h := c.member(step.Member), s.keeps(c, step.Member)
+	if x == nil || x.Learner || h == nil || s.hidden(h) {
+		return
+	}
+	missing, wanted, succeeded := 0, 0, false
+	for _, o := range c.members {
+		if !o.Learner && s.keeps(c, o.ID) != nil && !s.couldBe(c, &o, true) && !s.couldBe(c, &o, false) {
+			missing++
+		}
+	}
+	for _, seat := range s.seats {
+		if seat.Wanted {
+			wanted++
+			succeeded = succeeded || seat.Site.DataDir == h.dir || slices.Equal(seat.Etcd.PeerURLs, x.PeerURLs)
+		}
+	}
+	switch retired := s.couldBe(c, x, false); {
+	case !retired && s.declaredAt(h, x) != nil:
+		s.t.Fatalf("%s is removed, although it is wanted and has its log", step.Node)
+	case !retired && (!s.files.prune || missing > maxPrunedMembers):
+		s.t.Fatalf("%s is removed, although it is neither retired nor to be pruned", step.Node)
+	case s.runs(c, x.ID) != nil && (c.voters() < wanted || c.voters() == wanted && !succeeded):
+		s.t.Fatalf("%s serves, and is removed before its replacement has joined", step.Node)
+	}
+}
+
+// hidden is true for data that only a lost memory knew of: in a data dir that the files
+// no longer name, or on a volume that is not mounted. Nothing tells that from a wipe.
+func (s *sim) hidden(h *machine) bool {
+	key := siteAt(h.dir).Key()
+	_, inspected := s.seen.Hosts[key]
+	return s.lostMemory && (!inspected || h.disk.Mount != volume && s.seen.Memory.Sites[key].Mount != volume)
+}
+
 func mustNotWatch(step world.Step, serves bool) bool {
 	return step.Action == world.ClusterBootstrap || step.Downtime && serves
 }
 
+// hasAPast is false for a cluster that never had a leader, and of which no log or process is left. That has no write or vote to lose.
+func (s *sim) hasAPast(id world.ClusterID) bool {
+	c := s.clusters[id]
+	return c != nil && (c.leader != 0 || s.anyMachine(func(h *machine) bool {
+		return h.disk.Cluster == id || h.covered.Cluster == id || h.etcd != nil && h.etcd.Cluster == id
+	}))
+}
+
 func (s *sim) checkBootstrap() {
-	// A cluster that was recorded, and of which no member ever ran, has nothing to lose.
-	if known := s.memory.Cluster; known != nil && s.clusters[known.ID] != nil {
+	if known := s.memory.Cluster; known != nil && s.hasAPast(known.ID) {
 		s.t.Fatalf("bootstrap over remembered cluster %s", known.ID)
 	}
 	for _, seat := range world.Seats(s.files.config(), s.memory, stateDir) {
 		h := s.machine(seat.Site.DataDir)
-		if h.away || h.marker != nil && s.clusters[h.marker.Cluster] != nil || seat.Wanted && h.disk.State != world.DiskEmpty {
+		if h.away || h.marker != nil && s.hasAPast(h.marker.Cluster) || seat.Wanted && h.disk.State != world.DiskEmpty {
 			s.t.Fatalf("bootstrap although %s is not known to be empty and unmarked: %+v", h.dir, h.inspect())
 		}
 	}
@@ -87,7 +264,9 @@ func (s *sim) checkLaunch(step world.Step, h *machine) {
 	}
 	switch {
 	case h.disk.State == world.DiskEmpty:
-		if c != nil && c.logged[id] > 0 && !s.untraceable(id) {
+		// A learner that never announced itself has cast no vote, and been sent no entry.
+		unheard := c != nil && c.member(id) != nil && c.member(id).Learner && !c.member(id).Started()
+		if s.hasAPast(step.Cluster) && c.logged[id] > 0 && !unheard && !s.untraceable(id) {
 			s.t.Fatalf("member %s (%s) had a log, and is started without it", id, step.Node)
 		}
 	case h.disk.State != world.DiskIntact || h.disk.Member != id || h.disk.Cluster != step.Cluster:
@@ -113,134 +292,10 @@ func (s *sim) checkQuarantine(h *machine) {
 	if c := s.clusters[owner]; c != nil && c.member(h.disk.Member) != nil && h.disk.State == world.DiskIntact {
 		s.t.Fatalf("the intact data of current member %s in %s is quarantined", h.disk.Member, h.dir)
 	}
-	named := slices.ContainsFunc(world.Seats(s.files.config(), s.seen.Memory, stateDir), func(seat world.Seat) bool {
+	named := slices.ContainsFunc(s.seats, func(seat world.Seat) bool {
 		return seat.Site.DataDir == h.dir && world.ClusterID(seat.Etcd.QuarantineCluster) == owner
 	})
 	if owner != 0 && !s.memory.Cluster.Owns(owner) && !named {
 		s.t.Fatalf("the data of cluster %s in %s is quarantined, although the files do not name it", owner, h.dir)
-	}
-}
-
-// checkPure plans twice from the same input.
-func (s *sim) checkPure() {
-	cfg, opts := s.files.config(), s.options()
-	obs := s.observe(cfg)
-	snapshot := func() []byte {
-		data, err := json.Marshal(obs)
-		if err != nil {
-			s.t.Fatalf("the observation cannot be saved: %v", err)
-		}
-		return data
-	}
-	before := snapshot()
-	if first, second := s.plan(cfg, obs, opts), s.plan(cfg, obs, opts); !reflect.DeepEqual(first, second) {
-		s.t.Fatalf("one input gives two plans:\n%+v\n%+v", first, second)
-	}
-	if !bytes.Equal(before, snapshot()) || !reflect.DeepEqual(cfg, s.files.config()) {
-		s.t.Fatalf("planning changed its input")
-	}
-}
-
-// converge applies to the end, and checks the forecast and the outcome.
-func (s *sim) converge() run {
-	informed := s.informed()
-	r := s.apply(noCrash)
-	if informed && !s.surprised {
-		if len(r.failed) > 0 {
-			s.t.Fatalf("%s %s was bound to fail: %s", r.failed[0].Step.Action, r.failed[0].Step.Node, r.failed[0].Cause)
-		}
-		forecast, done := byLane(r.forecast.Steps), byLane(r.done)
-		// The leader is retuned last, and no forecast can tell whom a cold start elects.
-		if !r.forecast.View.Quorum && slices.ContainsFunc(r.done, func(s world.Step) bool { return strings.Contains(s.Reason, "for etcd.") }) {
-			slices.Sort(forecast[string(world.LaneMembership)])
-			slices.Sort(done[string(world.LaneMembership)])
-		}
-		if !reflect.DeepEqual(forecast, done) {
-			s.t.Fatalf("the forecast was %q, but these were done: %q", summary(r.forecast.Steps), summary(r.done))
-		}
-	}
-	for _, p := range r.last.Blocked {
-		s.t.Logf("    blocked: %s %s: %s", p.Code, p.Node, p.Message)
-		if p.Code == "" || p.Message == "" || p.Remedy == "" {
-			s.t.Fatalf("a blocker lacks its cause or remedy: %+v", p)
-		}
-	}
-	if len(r.last.Blocked) == 0 {
-		s.checkMatchesFiles()
-	}
-	// A step that failed is rightly tried again by the next run.
-	stopped := slices.ContainsFunc(r.last.Blocked, func(p world.Problem) bool { return p.Code == world.RollStopped })
-	if len(r.last.Blocked) == 0 || len(r.failed) == 0 && !stopped {
-		cfg := s.files.config()
-		if again := s.plan(cfg, s.observe(cfg), s.options()); len(again.Steps) > 0 {
-			s.t.Fatalf("a second plan has steps: %q", summary(again.Steps))
-		}
-	}
-	return r
-}
-
-// informed reports whether the membership can be known: without a quorum, only from a memory that is up to date.
-func (s *sim) informed() bool {
-	// An etcd that was wiped before it announced itself looks like one that is about to write its log.
-	for _, h := range s.machines {
-		if h.etcd != nil && !h.etcd.ready && h.disk.State == world.DiskEmpty {
-			return false
-		}
-	}
-	if s.memory.Cluster == nil && len(s.clusters) == 0 {
-		return true
-	}
-	obs := s.observe(s.files.config())
-	if obs.Memory.Cluster == nil {
-		return false
-	}
-	c := s.clusters[obs.Memory.Cluster.ID]
-	return c == nil || len(obs.Serving(c.id)) > 0 || len(c.members) == len(obs.Memory.Roster) &&
-		!slices.ContainsFunc(obs.Memory.Roster, func(x world.Member) bool {
-			x.Version, x.Proven = "", time.Time{}
-			return !reflect.DeepEqual(&x, c.member(x.ID))
-		})
-}
-
-// byLane gives each host's cleanup a lane of its own.
-func byLane(steps []world.Step) map[string][]string {
-	lanes := map[string][]string{}
-	for i, line := range summary(steps) {
-		lane := string(steps[i].Lane)
-		if steps[i].Lane == world.LaneCleanup {
-			lane = steps[i].Host.Site.DataDir
-		}
-		lanes[lane] = append(lanes[lane], line)
-	}
-	return lanes
-}
-
-func (s *sim) checkMatchesFiles() {
-	if s.memory.Cluster == nil || s.clusters[s.memory.Cluster.ID] == nil {
-		s.t.Fatalf("nothing is blocked, but there is no cluster")
-	}
-	c, wanted := s.clusters[s.memory.Cluster.ID], 0
-	seats := world.Seats(s.files.config(), s.memory, stateDir)
-	for _, seat := range seats {
-		if !seat.Wanted {
-			continue
-		}
-		wanted++
-		h, a := s.machine(seat.Site.DataDir), s.askClient(seat.Etcd.ClientURLs[0])
-		x := c.member(h.disk.Member)
-		if x == nil || !a.Serving || a.Member != x.ID || x.Name != seat.Etcd.Name || !slices.Equal(x.PeerURLs, seat.Etcd.PeerURLs) {
-			s.t.Fatalf("nothing is blocked, but %s does not serve as declared: member %+v, disk %+v", seat.Node, x, h.disk)
-		}
-		if h.disk.State == world.DiskIntact && (h.etcd.Binary != seat.Etcd.Binary || !maps.Equal(h.etcd.Settings, seat.Etcd.Settings)) {
-			s.t.Fatalf("nothing is blocked, but %s runs as %+v", seat.Node, h.etcd.MemberConfig)
-		}
-	}
-	if len(c.members) != wanted {
-		s.t.Fatalf("nothing is blocked, but %d members are wanted and these are left: %+v", wanted, c.members)
-	}
-	for _, site := range world.Sites(seats, &world.Observed{Memory: s.memory}) {
-		if h := s.machine(site.DataDir); !h.away && h.disk.Cluster == c.id && c.member(h.disk.Member) == nil {
-			s.t.Fatalf("nothing is blocked, but %s still holds removed member %s", h.dir, h.disk.Member)
-		}
 	}
 }

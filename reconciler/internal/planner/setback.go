@@ -103,7 +103,7 @@ func (x *member) log() string {
 // failedWith returns the failure in this run of a start or restart with that configuration, or nil.
 func (m *model) failedWith(x *member, config world.MemberConfig) *Failure {
 	return m.failure(func(s world.Step) bool {
-		return s.Member == x.ID && s.Host != nil && s.Host.Launch != nil && s.Host.Launch.Config.Digest() == config.Digest()
+		return s.Member == x.ID && s.Host != nil && s.Host.Launch != nil && s.Host.Launch.Config.StartsLike(config)
 	})
 }
 
@@ -114,7 +114,7 @@ func (m *model) untried(x *member) []world.MemberConfig {
 	if m.launchProblem(x.seat) == nil {
 		configs = append(configs, declared)
 	}
-	if former := m.lastGood(x); former != nil && former.Digest() != declared.Digest() && m.canRun(x, *former) {
+	if former := m.lastGood(x); former != nil && !former.StartsLike(declared) && m.canRun(x, *former) {
 		switch from := m.failedTrial(x); {
 		case from != "":
 			former.Setback = &world.Setback{From: from}
@@ -158,7 +158,7 @@ func (m *model) nextConfig(x *member) world.MemberConfig {
 }
 
 func (m *model) isDeclared(x *member, config world.MemberConfig) bool {
-	return config.Digest() == m.declaredConfig(x).Digest()
+	return config.StartsLike(m.declaredConfig(x))
 }
 
 func (m *model) whyAsBefore(x *member) string {
@@ -189,7 +189,7 @@ func (m *model) addLaunch(step world.Step) bool {
 		if f.Step.Key() != step.Key() || step.Join || f.Step.Host == nil || f.Step.Host.Launch == nil {
 			return true
 		}
-		return f.Step.Host.Launch.Config.Digest() == step.Host.Launch.Config.Digest()
+		return f.Step.Host.Launch.Config.StartsLike(step.Host.Launch.Config)
 	})
 	return m.add(step)
 }
@@ -199,8 +199,7 @@ func (m *model) setBackHung() bool {
 	voters := m.voters()
 	if !m.quorum {
 		// Nothing is restarted for lack of a quorum, unless only the trials can explain that.
-		settled := filter(voters, func(x *member) bool { return m.openTrial(x) == nil })
-		if len(settled) >= world.Quorum(len(voters)) || slices.ContainsFunc(voters, func(x *member) bool { return x.condition != running || x.frozen() }) {
+		if len(m.settledVoters()) >= world.Quorum(len(voters)) || slices.ContainsFunc(voters, func(x *member) bool { return x.condition != running || x.frozen() }) {
 			return false
 		}
 	}
@@ -210,6 +209,10 @@ func (m *model) setBackHung() bool {
 		}
 	}
 	return false
+}
+
+func (m *model) settledVoters() []*member {
+	return filter(m.voters(), func(x *member) bool { return m.openTrial(x) == nil })
 }
 
 func (m *model) setBack(x *member, trial *world.Trial) bool {
@@ -252,8 +255,8 @@ func (m *model) setBack(x *member, trial *world.Trial) bool {
 		return false
 	}
 	m.predictRunning(x, config)
-	if !m.quorum && !slices.ContainsFunc(m.voters(), func(o *member) bool { return m.openTrial(o) != nil }) {
-		for _, o := range m.voters() {
+	if settled := m.settledVoters(); !m.quorum && len(settled) >= world.Quorum(len(m.voters())) {
+		for _, o := range settled {
 			o.alive, o.serving = true, true
 		}
 		m.quorum = true

@@ -29,7 +29,10 @@ func (m *model) vocabularyOf(s *seat) vocabulary {
 	switch {
 	case version != 0 && (version < oldestMinor || version > newestMinor):
 	case binary.Flags != "":
-		hidden := filter(flagsOf(version), func(name string) bool { return slices.Contains(undocumented, name) })
+		hidden := filter(undocumented, func(name string) bool {
+			s, known := flagSpans[name]
+			return known && s.includes(version)
+		})
 		v.flags, v.whole = append(strings.Fields(binary.Flags), hidden...), true
 	case s.Site.Runner == schema.RunnerStaticPod:
 		var patch int

@@ -2,7 +2,6 @@ package planner_test
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -17,6 +16,9 @@ type cluster struct {
 	mirror  *world.Memory
 	// logged is the most log that each member has ever had.
 	logged map[world.MemberID]uint64
+	// rewound is how many revisions were lost to restores that kept the cluster's ID.
+	rewound uint64
+	store
 }
 
 // machine is one data dir, with what is kept beside it and the etcd that uses it.
@@ -59,23 +61,48 @@ func (h *machine) write(c world.ClusterID, x world.MemberID, index uint64) {
 }
 
 func (h *machine) awake() bool {
-	return h.etcd != nil && !h.etcd.frozen && !tuned(h.etcd.MemberConfig, hangs)
+	return h.etcd != nil && !h.etcd.frozen && !tuned(&h.etcd.MemberConfig, hangs)
 }
 
 func (s *sim) machine(dir string) *machine {
-	if s.machines[dir] == nil {
-		s.machines[dir] = newMachine(dir)
+	i, found := slices.BinarySearchFunc(s.machines, dir, func(h *machine, dir string) int { return cmp.Compare(h.dir, dir) })
+	if !found {
+		s.machines = slices.Insert(s.machines, i, newMachine(dir))
 	}
-	return s.machines[dir]
+	return s.machines[i]
 }
 
-func (s *sim) allMachines() []*machine {
-	return slices.SortedFunc(maps.Values(s.machines), func(a, b *machine) int { return cmp.Compare(a.dir, b.dir) })
+// runs returns the machine on which the member is awake, or nil.
+func (s *sim) runs(c *cluster, id world.MemberID) *machine {
+	for _, h := range s.machines {
+		if h.awake() && h.etcd.Cluster == c.id && h.etcd.Member == id {
+			return h
+		}
+	}
+	return nil
 }
+
+// keeps returns the machine that has the member's whole log, if only on a volume that is not mounted, or nil.
+func (s *sim) keeps(c *cluster, id world.MemberID) *machine {
+	for _, h := range s.machines {
+		if c.whole(&h.disk, id) || h.covered.Mount == volume && c.whole(&h.covered, id) {
+			return h
+		}
+	}
+	return nil
+}
+
+func (c *cluster) whole(disk *world.Disk, id world.MemberID) bool {
+	return disk.State == world.DiskIntact && disk.Cluster == c.id && disk.Member == id && disk.LastIndex >= c.logged[id]
+}
+
+func (c *cluster) revision() int64 { return int64(c.index - c.rewound) }
 
 func (c *cluster) member(id world.MemberID) *world.Member {
-	if i := slices.IndexFunc(c.members, func(x world.Member) bool { return x.ID == id }); i >= 0 {
-		return &c.members[i]
+	for i := range c.members {
+		if c.members[i].ID == id {
+			return &c.members[i]
+		}
 	}
 	return nil
 }
@@ -112,8 +139,8 @@ func (s *sim) settle() {
 			continue
 		}
 		c.index++
-		var followers []*machine
-		for _, h := range s.allMachines() {
+		followers := make([]*machine, 0, 8)
+		for _, h := range s.machines {
 			if !h.awake() || h.etcd.Cluster != c.id {
 				continue
 			}
@@ -144,7 +171,7 @@ func (s *sim) settle() {
 func (s *sim) launch(h *machine, launch *world.Launch) {
 	config := launch.Config.StartedAt(s.now())
 	h.config, h.lastWords = &config, ""
-	if s.surprised = s.surprised || tuned(config, exits) || tuned(config, hangs); tuned(config, exits) {
+	if s.surprised = s.surprised || tuned(&config, exits) || tuned(&config, hangs); tuned(&config, exits) {
 		h.lastWords = "it cannot run so"
 		return
 	}
@@ -174,7 +201,7 @@ func (s *sim) launch(h *machine, launch *world.Launch) {
 		return
 	default:
 		h.write(c.id, x.ID, 2)
-		c.logged[x.ID] = 2
+		c.logged[x.ID], s.forgotten[x.ID] = 2, s.memory.Cluster == nil
 	}
 	h.etcd = &process{MemberConfig: config, members: slices.Clone(c.members)}
 }

@@ -30,7 +30,9 @@ func (s *sim) observe(cfg *schema.Config) *world.Observed {
 			obs.Memory.Marks = s.memory.Marks
 		}
 	}
+	s.readStore(cfg, obs)
 	seats := world.Seats(cfg, obs.Memory, stateDir)
+	s.seats = seats
 	for key, site := range world.Sites(seats, obs) {
 		obs.Hosts[key] = s.machine(site.DataDir).inspect()
 	}
@@ -54,34 +56,37 @@ func (h *machine) inspect() world.Host {
 }
 
 func (s *sim) takeCensus(cfg *schema.Config, obs *world.Observed) {
-	var queue []world.Member
+	queue := make([]world.Member, 0, 16)
+	obs.Clients, obs.Peers = make([]world.ClientAnswer, 0, len(s.files.nodes)), make([]world.PeerAnswer, 0, len(s.files.nodes))
 	for _, n := range cfg.Nodes {
 		if n.Role == schema.RoleEtcd && (n.State != schema.StateAbsent || s.memory.Cluster == nil) {
 			queue = append(queue, world.Member{ClientURLs: n.Etcd.ClientURLs, PeerURLs: n.Etcd.PeerURLs})
 		}
 	}
 	queue = append(queue, s.memory.Roster...)
+	var followed *world.Member
 	follow := func(id world.ClusterID, members []world.Member) {
-		if s.memory.Cluster == nil || s.memory.Cluster.ID == id {
-			queue = append(queue, members...)
+		// Members that have followed their cluster equally far share one list.
+		if len(members) > 0 && &members[0] != followed && (s.memory.Cluster == nil || s.memory.Cluster.ID == id) {
+			queue, followed = append(queue, members...), &members[0]
 		}
 	}
-	asked := map[string]bool{}
+	asked := make([]string, 0, 16)
 	for ; len(queue) > 0; queue = queue[1:] {
 		for _, url := range queue[0].ClientURLs {
-			if !asked[url] {
+			if !slices.Contains(asked, url) {
 				a := s.askClient(url)
-				asked[url], obs.Clients = true, append(obs.Clients, a)
+				asked, obs.Clients = append(asked, url), append(obs.Clients, a)
 				follow(a.Cluster, a.Members)
 			}
 		}
 		for _, url := range queue[0].PeerURLs {
-			if !asked[url] {
+			if !slices.Contains(asked, url) {
 				a := world.PeerAnswer{URL: url, Silent: "no answer"}
 				if p := s.listener(url); p != nil {
 					a = world.PeerAnswer{URL: url, Cluster: p.Cluster, Members: p.members}
 				}
-				asked[url], obs.Peers = true, append(obs.Peers, a)
+				asked, obs.Peers = append(asked, url), append(obs.Peers, a)
 				follow(a.Cluster, a.Members)
 			}
 		}
@@ -112,7 +117,7 @@ func (s *sim) askClient(url string) world.ClientAnswer {
 	case !s.quorate(c):
 		a.Members, a.NotServing = p.members, "it has no leader"
 	default:
-		a.Members, a.Serving, a.Revision = p.members, true, int64(c.index)
+		a.Members, a.Serving, a.Revision = p.members, true, c.revision()
 		if c.mirror != nil {
 			a.Marker = c.mirror.Cluster
 		}

@@ -80,6 +80,10 @@ func (m *model) coldStart() {
 	for _, x := range voters {
 		if slices.Contains(up, x) || x.condition == lost && x.alive && !x.frozen() {
 			x.alive, x.serving = true, true
+			// A founder that was waiting for the others announces itself.
+			if x.condition == running && !x.Started() && x.home.runs(x) {
+				x.Name, x.ClientURLs = x.home.host.Config.Name, x.home.host.Config.ClientURLs
+			}
 		}
 	}
 	m.quorum = true
@@ -125,7 +129,7 @@ func (m *model) portsFree(node string, home *place, peerURLs, clientURLs []strin
 	})
 	if other != nil {
 		m.block(world.AddressTaken, node, fmt.Sprintf("the etcd of %s, in %s, still runs at its address", other.node, other.site.DataDir),
-			fmt.Sprintf("Clear what is reported for %s, or give the node ports that no etcd uses.", other.node))
+			fmt.Sprintf("Clear what is reported for %s, or give the node ports that no etcd uses. To swap two nodes' ports, move one of them to a third first.", other.node))
 	}
 	return other == nil
 }
@@ -143,7 +147,7 @@ func (m *model) start(x *member, config world.MemberConfig) bool {
 		reason = m.whyAsBefore(x) + ", so it is started as it ran before"
 	case x.condition == stopped:
 		reason += m.sideEffects(x)
-		if former := m.lastGood(x); former != nil && !x.Learner && former.Digest() != config.Digest() {
+		if former := m.lastGood(x); former != nil && !x.Learner && !former.StartsLike(config) {
 			config.Trial = &world.Trial{Former: *former}
 		}
 		// This is a repair, so it goes ahead without a snapshot that has failed.

@@ -28,7 +28,7 @@ func (m *model) planSubnets(res *Result) *world.Plan {
 	if seen {
 		res.Memory.Subnets = out.Memory
 		res.View.Subnets = &out.Use
-	} else if m.obs.Memory.Cluster != nil && !m.op.Is(world.Bootstrapping) {
+	} else if neverServed := m.op.Is(world.Bootstrapping) && m.obs.Memory.Marks.Revision == 0; !neverServed {
 		m.warn(world.SubnetsUnknown, "", "the subnet records cannot be read until the cluster serves, so their steps are planned from memory",
 			"Nothing: they are read and planned again once it does.")
 	}

@@ -20,7 +20,7 @@ func Stop(cfg *schema.Config, obs *world.Observed, opts Options) (Result, error)
 		}
 		m.warnOfDrift()
 		if m.canStartAgain() {
-			m.stopAll()
+			m.stopAll("the cluster is down until the next apply")
 		}
 		for _, x := range m.members {
 			if p := x.home; p != nil && m.content(p) == Unknown {
@@ -60,7 +60,7 @@ func (m *model) mayTearDown() bool {
 }
 
 // stopAll stops the leader last, which spares the others an election.
-func (m *model) stopAll() {
+func (m *model) stopAll(reason string) {
 	up := filter(m.places, func(p *place) bool {
 		return (p.host.Process.Running || p.host.Process.Returning) && m.ours(p) && !p.runExternally()
 	})
@@ -71,7 +71,7 @@ func (m *model) stopAll() {
 	for _, p := range slices.Concat(filter(up, func(p *place) bool { return !leads(p) }), filter(up, leads)) {
 		m.add(world.Step{
 			Action: world.EtcdStop, Lane: world.LaneMembership, Node: p.node, Disruptive: true, Downtime: true,
-			Reason: "the cluster is down until the next apply", Host: p.change(),
+			Reason: reason, Host: p.change(),
 		})
 	}
 }
@@ -133,7 +133,7 @@ func (m *model) destroy() world.Memory {
 	during.Sites = map[world.SiteKey]world.SiteRecord{}
 
 	m.warnings = append(m.warnings, m.unfinishedRemediations("is forgotten with the cluster", "See to the machine yourself.")...)
-	m.stopAll()
+	m.stopAll("the cluster is destroyed")
 	m.quorum, m.predicted = false, len(m.steps) > 0
 	for _, p := range m.places {
 		record := world.SiteRecord{Site: p.site, Node: p.node, Default: p.seat != nil && p.seat.Etcd.DataDir == ""}

@@ -122,7 +122,8 @@ func (m *model) noteBroken() {
 		case s.Maintenance || !m.quorum:
 		case x != nil && x.condition == lost && !x.Learner:
 			trouble = x.trouble
-		case x == nil && record != nil && record.Node == s.Node && m.owed(s.place):
+		// Only a member that lived there has left its URLs in the record. Data that a new node has brought along is no reason to wait.
+		case x == nil && record != nil && record.Node == s.Node && record.PeerURLs != nil && m.owed(s.place):
 			trouble = fmt.Sprintf("its member %s was removed from the cluster", record.Member)
 		}
 		if trouble == "" {

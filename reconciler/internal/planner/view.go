@@ -1,6 +1,10 @@
 package planner
 
-import "github.com/quorate/quorate/reconciler/internal/world"
+import (
+	"slices"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
 
 // View is the cluster as it was observed, before any step.
 type View struct {
@@ -39,11 +43,12 @@ type DataDirView struct {
 func (m *model) view() View {
 	v := View{Quorum: m.quorum, Declared: len(m.wanted()), Voters: len(m.voters()), Serving: len(m.servingVoters()), Tolerance: m.tolerance()}
 	v.Snapshots = m.ownSnapshots()
+	v.Members, v.DataDirs = slices.Grow(v.Members, len(m.members)), slices.Grow(v.DataDirs, len(m.places))
 	var leader world.MemberID
 	if m.identity != nil {
 		v.Cluster = m.identity.ID
 		// A leader that has lost its quorum claims the title for a while, so only a serving member is believed.
-		if serving := m.obs.Serving(v.Cluster); len(serving) > 0 {
+		if serving := m.servedBy(v.Cluster); len(serving) > 0 {
 			leader = serving[0].Leader
 		}
 	}

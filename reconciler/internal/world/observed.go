@@ -102,13 +102,15 @@ type PeerAnswer struct {
 // Serving returns the answers of the cluster's members that served a read, the leader's first.
 func (o *Observed) Serving(cluster ClusterID) []ClientAnswer {
 	var answers []ClientAnswer
-	for _, a := range o.Clients {
-		switch {
+	for i := range o.Clients {
+		switch a := &o.Clients[i]; {
 		case !a.Serving || a.Cluster != cluster:
+		case answers == nil:
+			answers = append(make([]ClientAnswer, 0, len(o.Clients)-i), *a)
 		case a.Member == a.Leader:
-			answers = slices.Insert(answers, 0, a)
+			answers = slices.Insert(answers, 0, *a)
 		default:
-			answers = append(answers, a)
+			answers = append(answers, *a)
 		}
 	}
 	return answers

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -69,15 +71,26 @@ func (h Host) Former() MemberConfig {
 
 // Digest is equal for two configurations that start etcd alike. A pod's version follows from its image.
 func (c MemberConfig) Digest() string {
-	var probe Probe
-	if c.Probe != nil {
-		probe = *c.Probe
-	}
 	if c.Binary == "" {
 		c.Version = ""
 	}
 	return digest(fmt.Sprintf("%q %q %q %v %v", []string{c.Binary, c.Image, c.Version, c.Name, c.MetricsURL},
-		[][]string{c.PeerURLs, c.ClientURLs, c.ListenPeerURLs, c.ListenClientURLs}, c.Settings, []CertFiles{c.TLS.Server, c.TLS.Peer}, probe))
+		[][]string{c.PeerURLs, c.ClientURLs, c.ListenPeerURLs, c.ListenClientURLs}, c.Settings, []CertFiles{c.TLS.Server, c.TLS.Peer}, c.Probe.orZero()))
+}
+
+// StartsLike reports whether the two have the same Digest, without the cost of working that out.
+func (c MemberConfig) StartsLike(o MemberConfig) bool {
+	return c.Binary == o.Binary && c.Image == o.Image && (c.Binary == "" || c.Version == o.Version) && c.Name == o.Name && c.MetricsURL == o.MetricsURL &&
+		slices.Equal(c.PeerURLs, o.PeerURLs) && slices.Equal(c.ClientURLs, o.ClientURLs) &&
+		slices.Equal(c.ListenPeerURLs, o.ListenPeerURLs) && slices.Equal(c.ListenClientURLs, o.ListenClientURLs) &&
+		maps.Equal(c.Settings, o.Settings) && c.TLS.Server == o.TLS.Server && c.TLS.Peer == o.TLS.Peer && c.Probe.orZero() == o.Probe.orZero()
+}
+
+func (p *Probe) orZero() Probe {
+	if p == nil {
+		return Probe{}
+	}
+	return *p
 }
 
 func digest(text string) string {
@@ -108,8 +121,13 @@ func (s SiteCertificates) Authorities() string {
 
 // Minor returns the number after "3.", and 0 for a version that is unknown or not 3.x.
 func Minor(version string) int {
-	var n int
-	if _, err := fmt.Sscanf(version, "3.%d.", &n); err != nil {
+	rest, isThree := strings.CutPrefix(version, "3.")
+	digits, _, hasPatch := strings.Cut(rest, ".")
+	if !isThree || !hasPatch {
+		return 0
+	}
+	n, err := strconv.Atoi(digits)
+	if err != nil {
 		return 0
 	}
 	return n

@@ -34,7 +34,8 @@ func DefaultDataDirs(stateDir string) string { return filepath.Join(stateDir, "d
 // Seats gives each node its site. A data dir that Quorate chose stays with its
 // node, and follows it through a rename.
 func Seats(cfg *schema.Config, memory Memory, stateDir string) []Seat {
-	var seats []Seat
+	// Most nodes are workers, which have no seat.
+	seats := make([]Seat, 0, min(len(cfg.Nodes), 7))
 	listed := map[string]bool{}
 	for _, n := range cfg.Nodes {
 		if n.Etcd == nil {
