@@ -34,6 +34,7 @@ type Meters struct {
 	nodes errands[listedNodes]
 	ports gauges[map[string]world.PortAnswer]
 	power gauges[world.PowerReading]
+	unfit gauges[map[string]string]
 
 	subnets apiSubnets
 }
@@ -63,7 +64,10 @@ func (o Observer) judgeMachines(ctx context.Context) *world.Machines {
 	if o.Config.Remediation == nil {
 		return nil
 	}
-	machines := &world.Machines{Unfit: power.Unfit(o.Config.Nodes)}
+	machines := &world.Machines{}
+	// There may be a password file for each of thousands of nodes, on a mount that hangs.
+	machines.Unfit, _ = o.Meters.unfit.read(ctx, o.Meters.life, fmt.Sprintf("%p", o.Config), time.Now().Add(-o.Config.Policy.Interval), o.patience(),
+		func(context.Context) map[string]string { return power.Unfit(o.Config.Nodes) })
 	if o.Config.Kubernetes != nil {
 		machines.Nodes, machines.NodesUnknown = o.listNodes(ctx)
 	} else {
@@ -160,6 +164,7 @@ func (o Observer) readPower(ctx context.Context, machines *world.Machines, remem
 	o.Meters.nodes.tidy()
 	o.Meters.ports.tidy()
 	o.Meters.power.tidy()
+	o.Meters.unfit.tidy()
 }
 
 // readBMC takes a new reading for each phase, since one from before says nothing of it.
