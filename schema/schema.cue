@@ -23,6 +23,7 @@ import (
 [!~"^(cluster|ssh|etcd|network|nodes|policy|backup|defrag|kubernetes|remediation)$"]: error("unknown field; allowed here are cluster, ssh, etcd, network, nodes, policy, backup, defrag, kubernetes, remediation")
 
 #Config: {
+	// Which cluster this is.
 	cluster!: {
 		// Names the cluster and its state folder.
 		name!: #Quorate.Name
@@ -31,8 +32,8 @@ import (
 		// if that exists, else $XDG_STATE_HOME/quorate/<name>.
 		stateDir?: #Quorate.Path
 
-		// Patterns, such as "drafts/*.cue", for .cue files that are left unloaded
-		// on purpose. Any other that is neither loaded nor imported is an error.
+		// Patterns, such as "drafts/*.cue" or "**/old", for .cue files that are
+		// left unloaded on purpose. It does not unload a file.
 		ignore?: [...string & !="" & !~"^/"]
 	}
 
@@ -51,7 +52,8 @@ import (
 		store?: "openshift4" | "openshift3" | "flannel" | "kubernetes"
 
 		// Filled in order, and must not overlap. The openshift stores have only
-		// IPv4. flannel has at most one range per address family.
+		// IPv4. flannel has at most one range per address family, and does not hand
+		// out its first subnet.
 		ranges!: [#Quorate.#Range, ...#Quorate.#Range]
 
 		// Where the store's keys begin. Default: "/kubernetes.io" for openshift4,
@@ -70,9 +72,9 @@ import (
 
 		// If more than this are missing from the files, all of them are held.
 		maxPrune?: {
-			// Default: 1.
+			// How many members may be missing. Default: 1.
 			members?: int & >=0 & <=2147483647
-			// Default: 10.
+			// How many subnets may be missing. Default: 10.
 			subnets?: int & >=0 & <=2147483647
 		}
 
@@ -93,7 +95,8 @@ import (
 
 	// Snapshots. One is taken before a live member is removed or upgraded, even without `backup`.
 	backup?: {
-		// A folder on the management host. Default: "snapshots" in the state folder.
+		// A folder on the management host, outside every data dir.
+		// Default: "snapshots" in the state folder.
 		dir?: #Quorate.Path
 
 		// How often `watch` takes one. At least "1s". Without it, none is scheduled.
@@ -108,7 +111,8 @@ import (
 		// The share of its database that is not in use. Default: 45.
 		minWastePercent?: int & >=1 & <=99
 
-		// The size of its database, with a unit or in bytes. Default: "100Mi".
+		// The size of its database, in bytes or with Ki, Mi, Gi, Ti, K, M, G or T.
+		// Default: "100Mi".
 		minSize?: =~"^[0-9]{1,15}(\\.[0-9]+)? ?([kKMGT]i?)?B?$" | int & >=0
 	}
 
@@ -118,7 +122,7 @@ import (
 		// A file on the management host.
 		kubeconfig!: #Quorate.Path
 
-		// Default: the file's current context.
+		// The context to use. Default: the file's current one.
 		context?: #Quorate.Line
 	}
 
@@ -187,6 +191,7 @@ import (
 		// A fence agent and its long options, such as "--plug=3". No shell reads them.
 		command?: [Path, ...=~"^(--[a-zA-Z][\\w-]*(=|$)|[a-zA-Z][\\w-]*=)" & !~"^(--)?(password|passwd|action|option)(=|$)|[[:cntrl:]]"]
 
+		// The login at the BMC.
 		user?: Line
 		// A file on the management host. The password itself is never written here.
 		passwordFile?: Path
@@ -201,11 +206,14 @@ import (
 	}
 
 	#SSH: {
+		// The login on the host.
 		user?: Word
+		// That of its SSH server.
 		port?: Port
 
-		// Paths on the management host. These two may begin with ~/.
-		identityFile?:   SSHPath
+		// The private key, on the management host. It may begin with ~/.
+		identityFile?: SSHPath
+		// The hosts' keys, on the management host. It may begin with ~/.
 		knownHostsFile?: SSHPath
 
 		// [user@]host[:port], several separated by commas, or "none".
@@ -252,9 +260,9 @@ import (
 		// For staticPod: installs a liveness probe of this member alone.
 		// Default: the manifest's probe is left alone.
 		probe?: {
-			// Default: 6.
+			// How long one probe may take. Default: 6.
 			timeoutSeconds?: int & >=1 & <=3600
-			// Default: 8.
+			// After how many failures the member is restarted. Default: 8.
 			failureThreshold?: int & >=1 & <=3600
 		}
 
@@ -267,12 +275,12 @@ import (
 		// Default: the log is kept in dataDir.
 		walDir?: Path
 
-		// Default: 2379.
+		// Where clients are served. Default: 2379.
 		clientPort?: Port
-		// Default: 2380.
+		// Where peers are served. Default: 2380.
 		peerPort?: Port
-		// Default: 2381; none for a loopback node that sets other ports or URLs,
-		// unless it is a static pod. Metrics are served over http, on loopback.
+		// Where metrics are served, over http on loopback. Default: 2381; none for a
+		// loopback node that sets other ports or URLs, unless it is a static pod.
 		metricsPort?: Port
 		// In place of metricsPort: the URL to serve metrics on, or "" for none.
 		metricsURL?: URL | ""
@@ -280,10 +288,11 @@ import (
 		// What else a vendor's stack leaves behind. It is done when a member retires,
 		// or before a host with stale data joins. The originals are kept.
 		cleanup?: {
+			// Services, sockets, timers, paths or targets, named in full.
 			stopUnits?: [...Unit]
 			// Set aside whole. One may hold dataDir, which is spared.
 			paths?: [...Path]
-			// The keys to blank, by environment file.
+			// The keys to blank, by environment file: {"/etc/vendor/kube.env": ["ETCD_ENV"]}.
 			envKeys?: close({[Path]: [...=~"^[A-Za-z_][A-Za-z0-9_]*$"]})
 		}
 
@@ -300,23 +309,28 @@ import (
 			// It needs all three paths, unless there is an issuer.
 			client?: #CertFiles
 
-			// On each member's host. Each needs all three paths, unless there is an issuer.
+			// On each member's host, for https client and metrics URLs.
+			// It needs all three paths, unless there is an issuer.
 			server?: #CertFiles
-			peer?:   #CertFiles
+			// Likewise, for https peer URLs.
+			peer?: #CertFiles
 
 			// The authority, on the management host, with which Quorate issues and renews
 			// all three; the same for all members. It needs certFile and keyFile.
 			// With it, the paths above have defaults.
 			issuer?: {
+				// The authority's certificate.
 				certFile?: Path
-				keyFile?:  Path
-				// At least "1m". Default: "2160h".
+				// Its key.
+				keyFile?: Path
+				// How long an issued certificate lasts. At least "1m". Default: "2160h".
 				validFor?: time.Duration & =~"^[^-]*[1-9]"
 			}
 		}
 
 		// A user of etcd's own authentication; the same for all members. It needs both fields.
 		auth?: {
+			// Its name. It needs the role "root".
 			user?: string & !="" & !~"[:[:cntrl:]]"
 			// A file on the management host. The password itself is never written here.
 			passwordFile?: Path
@@ -325,9 +339,11 @@ import (
 
 	#CertFiles: {
 		// The authorities that the certificate's user trusts.
-		caFile?:   Path
+		caFile?: Path
+		// The certificate.
 		certFile?: Path
-		keyFile?:  Path
+		// Its key, without a passphrase.
+		keyFile?: Path
 	}
 
 	#NodeEtcd: {
@@ -340,9 +356,10 @@ import (
 		peerURLs?: URLs
 		// Where clients reach the member. Default: http(s)://<address>:<clientPort>.
 		clientURLs?: URLs
-		// Default: peerURLs.
+		// Where it listens for peers. Default: peerURLs.
 		listenPeerURLs?: URLs
-		// Default: clientURLs; for staticPod, also 127.0.0.1 on the client port.
+		// Where it listens for clients. Default: clientURLs; for staticPod, also
+		// 127.0.0.1 on the client port.
 		listenClientURLs?: URLs
 
 		// The ID of another cluster whose data on this host may be set aside.

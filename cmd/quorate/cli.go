@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
@@ -95,6 +96,10 @@ func notEmpty(cmd *cobra.Command, names ...string) error {
 func (c *cli) outputFlag(cmd *cobra.Command) {
 	c.output = text
 	cmd.Flags().VarP(&c.output, "output", "o", "the format of the result")
+	// It fails only for a flag that is missing, or has one already.
+	_ = cmd.RegisterFlagCompletionFunc("output", func(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+		return strings.Split(cmd.Flag("output").Value.Type(), "|"), cobra.ShellCompDirectiveNoFileComp
+	})
 }
 
 func (c *cli) clusterFlags(cmd *cobra.Command) {

@@ -54,6 +54,8 @@ func (c *cli) initCommand() *cobra.Command {
 	var local, tls bool
 	cmd := &cobra.Command{
 		Use: "init [DIR]", Short: "Write a starter configuration", Args: atMost(1),
+		Long:    "Write a starter configuration for SSH and systemd, with a new certificate authority.",
+		Example: "  quorate init --local lab && quorate apply lab",
 		RunE: func(_ *cobra.Command, args []string) error {
 			dir, err := folder(args)
 			if err != nil {

@@ -1,10 +1,6 @@
 package main
 
-import (
-	"runtime/debug"
-
-	"github.com/spf13/cobra"
-)
+import "github.com/spf13/cobra"
 
 func (c *cli) root() *cobra.Command {
 	root := &cobra.Command{
@@ -13,7 +9,7 @@ func (c *cli) root() *cobra.Command {
 		Long: `Keep an etcd cluster, its data dirs and its subnets the way CUE files say.
 
 To try it:  quorate init --local lab && quorate apply lab`,
-		Version:       version(),
+		Version:       thisBuild().Version,
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	root.SetOut(c.stdout)
@@ -24,14 +20,6 @@ To try it:  quorate init --local lab && quorate apply lab`,
 	root.AddCommand(c.changeCommands()...)
 	root.AddCommand(c.snapshotCommand(), c.watchCommand())
 	root.AddCommand(c.switchCommands()...)
-	root.AddCommand(c.importCommand(), c.probeCommand())
+	root.AddCommand(c.importCommand(), c.probeCommand(), c.versionCommand(), manualCommand())
 	return root
-}
-
-// version is the module's, which for a build from a checkout names the commit.
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "unknown"
 }

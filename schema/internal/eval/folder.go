@@ -163,7 +163,7 @@ func (f *folder) skipped(used map[string]bool) []Fault {
 	all := maps.Clone(f.left)
 	for name := range f.text {
 		if _, explained := all[name]; !explained && !used[name] {
-			all[name] = unloaded(name, "it is in a subfolder and nothing imports it", "Move it to the top of the folder, import it")
+			all[name] = unloaded(name, "it is in a subfolder and nothing imports it", "If that subfolder is the cluster's, name it in the command. Otherwise move the file to the top of the folder, import it")
 		}
 	}
 	var faults []Fault

@@ -10,8 +10,8 @@ import (
 // CUE's time grows with the square of a struct's size, and an evaluation cannot
 // be interrupted. So the limits are applied to the syntax, before it starts.
 // They catch mistakes; they do not bound what CUE can be made to compute.
-const (
-	// MaxNodes limits the nodes, the fields of any other struct, written lists and list.Range.
+var (
+	// MaxNodes limits the nodes, the fields of any other struct, written lists and list.Range. Only a benchmark changes it.
 	MaxNodes = 10_000
 	// maxIterations limits one nest of `for` clauses.
 	maxIterations = 100_000
