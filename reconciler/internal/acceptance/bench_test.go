@@ -16,13 +16,15 @@ import (
 
 const manyNodes = 5000
 
+func workerAddress(i int) string { return fmt.Sprintf("198.18.%d.%d", i/250, i%250+1) }
+
 func (l *lab) declareManyNodes(store string) {
 	l.extra = fmt.Sprintf(`network: {store: %q, ranges: [{cidr: "10.128.0.0/11", nodePrefix: 24}]}`, store)
 	for _, n := range l.nodes {
 		n.more = "subnets: []"
 	}
 	for i := range manyNodes {
-		l.nodes[fmt.Sprintf("worker-%04d", i)] = &node{address: fmt.Sprintf("198.18.%d.%d", i/250, i%250+1)}
+		l.nodes[fmt.Sprintf("worker-%04d", i)] = &node{address: workerAddress(i)}
 	}
 }
 

@@ -61,7 +61,8 @@ func TestDemo(t *testing.T) {
 	if out.exit != 0 {
 		t.Fatal(out)
 	}
-	l.mentions(out.stdout, "done     member.promote cp4", "done     snapshot.save", "belongs to removed member", "done     member.promote cp3", "done     subnet.restore w1", "Saved and verified", "agrees with", "Healthy.")
+	l.mentions(out.stdout, "done     subnet.restore w1", "belongs to removed member", "done     member.promote cp5", "Nothing was restarted",
+		"done     machine.clear w1", "/status says Unavailable", "done     cluster.recover", "has been compacted", "The lab is gone")
 	if left, err := os.ReadDir(scratch); err != nil || len(left) > 0 {
 		t.Fatalf("it left %v behind (%v)", left, err)
 	}

@@ -153,6 +153,11 @@ func TestRecoveryIsRefusedWhereItIsNotNeeded(t *testing.T) {
 	l.refusedRecovery("recovery-source-unusable", "", "--from-snapshot", l.root+"/missing")
 	l.kill("cp2", "cp3")
 	l.obey(l.refusedRecovery("recovery-unneeded", ""), "quorate apply")
+	l.freeze("cp2")
+	l.kill("cp3")
+	suspended := l.refusedRecovery("recovery-unneeded", "cp2")
+	l.obey(suspended, "kill -CONT")
+	l.obey(suspended, "quorate apply")
 
 	t.Log("a snapshot that is named replaces a live cluster, above every revision that it had")
 	for range 20 {
@@ -336,7 +341,7 @@ func TestRecoveryPutsSubnetsBackAsTheyLastWere(t *testing.T) {
 			subnets := func() (records []string) {
 				found, _ := l.get("cp1", prefix)
 				for key, value := range found {
-					records = append(records, fmt.Sprint(key, subnetAddress.FindAllString(value, -1), workerAddress.FindAllString(value, -1)))
+					records = append(records, fmt.Sprint(key, subnetAddress.FindAllString(value, -1), workerIP.FindAllString(value, -1)))
 				}
 				slices.Sort(records)
 				return records
@@ -365,4 +370,4 @@ func TestRecoveryPutsSubnetsBackAsTheyLastWere(t *testing.T) {
 	}
 }
 
-var workerAddress = regexp.MustCompile(`192\.0\.2\.\d+`)
+var workerIP = regexp.MustCompile(`192\.0\.2\.\d+`)

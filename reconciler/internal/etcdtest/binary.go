@@ -27,6 +27,12 @@ func CUE(tb testing.TB) string {
 	return program(tb, "cue")
 }
 
+// Etcdctl is as Binary, for the etcdctl that `make bench` builds.
+func Etcdctl(tb testing.TB) string {
+	tb.Helper()
+	return program(tb, "etcdctl")
+}
+
 // Root returns the module's folder.
 func Root(tb testing.TB) string {
 	tb.Helper()
