@@ -118,7 +118,8 @@ func (f *feed) announceProblems(sight loop.Sight) {
 			seen.at = time.Now()
 		}
 		// A person's command reports for itself.
-		if !seen.told && sight.Role != report.RoleYielding && (!sight.Busy || time.Since(seen.at) >= passingFor) {
+		attended := sight.Role == report.RoleYielding || p.Code == world.RecoveryUnfinished && sight.Busy
+		if !seen.told && !attended && (!sight.Busy || time.Since(seen.at) >= passingFor) {
 			seen.told = true
 			f.tell(blockedEvent("watch.blocked", p))
 		}

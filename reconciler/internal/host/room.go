@@ -10,8 +10,8 @@ import (
 // MiB rounds a size up.
 func MiB(bytes int64) int64 { return (bytes + 1<<20 - 1) >> 20 }
 
-// NoRoom is the error for a folder whose file system is too full.
-func NoRoom(folder string, need, free int64) error {
+// noRoom is the error for a folder whose file system is too full.
+func noRoom(folder string, need, free int64) error {
 	return fmt.Errorf("%s needs %d MiB, and its disk has %d MiB free; make room there and run again", folder, MiB(need), free>>20)
 }
 
@@ -23,7 +23,7 @@ func Room(folder string, need int64) error {
 	}
 	//nolint:unconvert // The type of Bsize differs between systems.
 	if free := int64(stat.Bavail) * int64(stat.Bsize); free < need {
-		return NoRoom(folder, need, free)
+		return noRoom(folder, need, free)
 	}
 	return nil
 }

@@ -233,7 +233,7 @@ func TestBadOptionsAreRefusedUpFront(t *testing.T) {
 		"--key":           {Client: schema.Client{TLS: &schema.CertFiles{CAFile: "/ca"}}},
 		"--password-file": {Client: schema.Client{Auth: &schema.Auth{User: "root"}}},
 		"no subnet store": {Network: schema.Network{Store: "calico"}},
-		"--store none":    {Network: schema.Network{Store: NoStore, KeyPrefix: "/a"}},
+		"--store none":    {Network: schema.Network{Store: noStore, KeyPrefix: "/a"}},
 	} {
 		if opts.Endpoints == nil {
 			opts.Endpoints = []string{"http://127.0.0.1:1"}

@@ -18,12 +18,12 @@ type Options struct {
 	Client schema.Client
 	// SSH is nil if no host may be logged in to. Its Host is ignored.
 	SSH *schema.SSH
-	// Network has what is not to be detected. With the store NoStore, subnets are left out.
+	// Network has what is not to be detected. With the store noStore, subnets are left out.
 	Network schema.Network
 }
 
-// NoStore is the store of a cluster whose subnets are not to be managed.
-const NoStore schema.Store = "none"
+// noStore is the store of a cluster whose subnets are not to be managed.
+const noStore schema.Store = "none"
 
 const defaultName = "imported"
 
@@ -45,11 +45,11 @@ func (o Options) Check() error {
 		return errors.New("a login needs a user and the path of a file with the password. Give both --user and --password-file")
 	}
 	switch n := o.Network; {
-	case n.Store == NoStore && (n.KeyPrefix != "" || len(n.Ranges) > 0):
+	case n.Store == noStore && (n.KeyPrefix != "" || len(n.Ranges) > 0):
 		return errors.New("--store none leaves subnets unmanaged. Leave out --key-prefix and --range")
 	case n.Store == schema.StoreKubernetes:
 		return errors.New("import reads etcd alone, and so not the kubernetes store. " + strings.TrimSuffix(throughAPI, "."))
-	case n.Store != NoStore && len(places(n)) == 0:
+	case n.Store != noStore && len(places(n)) == 0:
 		return fmt.Errorf("%q is no subnet store. Give --store openshift4, openshift3, flannel or none", n.Store)
 	}
 

@@ -97,12 +97,6 @@ func (p *Page) Do(steps ...chromedp.Action[chromedp.Void]) {
 
 var readText = chromedp.Evaluate[string](`document.body?.innerText ?? ""`)
 
-// Text is what a reader sees on the page now.
-func (p *Page) Text() string {
-	p.tb.Helper()
-	return Run(p, readText)
-}
-
 // Await waits, without reloading the page, until its text has all the phrases, and returns that text.
 func (p *Page) Await(phrases ...string) string {
 	p.tb.Helper()
