@@ -154,9 +154,10 @@ func TestRecoveryIsRefusedWhereItIsNotNeeded(t *testing.T) {
 	l.kill("cp2", "cp3")
 	l.obey(l.refusedRecovery("recovery-unneeded", ""), "quorate apply")
 	l.freeze("cp2")
-	l.kill("cp3")
+	l.freeze("cp3")
 	suspended := l.refusedRecovery("recovery-unneeded", "cp2")
 	l.obey(suspended, "kill -CONT")
+	must(t, syscall.Kill(l.pid("cp3"), syscall.SIGCONT))
 	l.obey(suspended, "quorate apply")
 
 	t.Log("a snapshot that is named replaces a live cluster, above every revision that it had")
