@@ -73,7 +73,7 @@ lint: .bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 	go vet ./...
 
 BENCH ?= .
-ROUNDS ?= 3
+ROUNDS ?= 5
 bench: build older-etcds .bin/cue .bin/etcdctl
 	$(GO_TEST) -timeout 0 -run '^$$' -bench '$(BENCH)' -benchtime $(ROUNDS)x -p 1 ./schema ./reconciler/...
 

@@ -69,6 +69,19 @@ func TestWatchFollowsAFolderWithoutWaitingForItsInterval(t *testing.T) {
 	l.settled()
 }
 
+func TestWatchRestoresThousandsOfSubnetsThatWereDeletedAtOnce(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1)
+	l.policy(never)
+	l.declareManyNodes("openshift4")
+	l.run(0, "apply", "--yes")
+	first, last := l.subnetOf("worker-0000"), l.subnetOf("worker-4999")
+	l.watch(report.RoleActive)
+	l.deletePrefix(hostSubnets)
+	l.awaitSubnet("worker-0000", first)
+	l.awaitSubnet("worker-4999", last)
+}
+
 func TestWatchRestoresASubnetFromTheEventAlone(t *testing.T) {
 	t.Parallel()
 	for _, version := range []string{"3.4", "3.5", "3.6", "builtin"} {

@@ -24,6 +24,9 @@ import (
 // healTimeout is short, since the next turn waits for the healer, and does the same work with more patience.
 const healTimeout = 2 * time.Second
 
+// maxBurst is the most changes that the healer takes at once. Each moves the whole list of records, so a turn's new list is cheaper than more.
+const maxBurst = 1000
+
 // rewatchAfter keeps a proxy that ends every watch at once from making the loop spin.
 const rewatchAfter = time.Second
 
@@ -115,6 +118,8 @@ type healer struct {
 	// edited are the keys whose latest value the memory lacks. owed is true while a loss has not been made good.
 	edited map[string]bool
 	owed   bool
+	// behind is true once it has left changes out, so that its replica is of no more use.
+	behind bool
 }
 
 // healer returns nil unless the subnets are this watcher's to keep, and are as the files say but for losses.
@@ -144,6 +149,9 @@ func (w *watcher) healer(obs *observe.Observation, res planner.Result) *healer {
 
 // heal takes changes to the records, and reports whether it has left nothing for a turn to do.
 func (h *healer) heal(ctx context.Context, changes ...subnet.Change) bool {
+	if h.behind = h.behind || len(changes) > maxBurst; h.behind {
+		return false
+	}
 	began := time.Now()
 	for _, change := range changes {
 		switch {
