@@ -15,7 +15,7 @@ const (
 
 func (d *demo) begin() {
 	d.heading("A cluster from a git repository")
-	d.say("Three members and a worker, all on this machine. A person creates the cluster, and then a watcher keeps it.\n"+
+	d.say("Three members and a worker, all on this machine. A person creates the cluster, and then a watcher keeps it.\n" +
 		"Five failures follow, each of which has caused outages with other tools. A watcher's line says \"waiting\" for news, and \"failed\" for a problem.")
 	d.do(d.setUp)
 	d.edit(d.files())
