@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -44,6 +45,9 @@ var must = etcdtest.Must
 
 func write(t testing.TB, dir, name, text string) {
 	t.Helper()
+	// A parallel test's fork would hold the file open for writing, which the folder rightly reports.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	path := filepath.Join(dir, name)
 	must(t, os.MkdirAll(filepath.Dir(path), 0o750))
 	must(t, os.WriteFile(path, []byte(text), 0o600))
