@@ -21,6 +21,8 @@ func WritesBeyond(file io.ReaderAt, end int64) (bool, error) {
 		typeTag, sumTag        = 0x08, 0x10
 		stride                 = 256 << 10
 	)
+	// Frames are aligned, even where a damaged length has led the reader astray.
+	end += -end & (lengthBytes - 1)
 	proof := []int64{wal.EntryType, wal.StateType, wal.EntryType}
 	for buffer := make([]byte, stride+headBytes-1); ; end += stride {
 		n, err := file.ReadAt(buffer, end)
