@@ -156,7 +156,9 @@ func (s *scanner) systemdLine() []assignment {
 // onlyShell reports whether the line begins with `export`, or is like `A=1; export A`.
 func (s *scanner) onlyShell() bool {
 	if !assigning.MatchString(s.rest()) {
-		return exporting.MatchString(s.rest())
+		// Disable leaves a colon in place of such a line's first assignment.
+		after, disabled := strings.CutPrefix(s.rest(), ":")
+		return exporting.MatchString(s.rest()) || disabled && thenExport.MatchString(after)
 	}
 	ahead := *s
 	ahead.word()
