@@ -22,7 +22,7 @@ func WritesBeyond(file io.ReaderAt, end int64) (bool, error) {
 		stride                 = 256 << 10
 	)
 	// Frames are aligned, even where a damaged length has led the reader astray.
-	end += -end & (lengthBytes - 1)
+	end -= end % lengthBytes
 	proof := []int64{wal.EntryType, wal.StateType, wal.EntryType}
 	for buffer := make([]byte, stride+headBytes-1); ; end += stride {
 		n, err := file.ReadAt(buffer, end)
