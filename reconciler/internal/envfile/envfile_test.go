@@ -93,16 +93,22 @@ func TestEditsChangeOnlyTheirKeys(t *testing.T) {
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		content := []byte(strings.Join(rapid.SliceOfN(pieces, 0, 20).Draw(t, "pieces"), ""))
-		want := envfile.Parse(content)
-		if _, ok := want["K"]; ok {
-			want["K"] = ""
-		}
-		if blanked := envfile.Blank(content, []string{"K"}); !maps.Equal(envfile.Parse(blanked), want) {
-			t.Fatalf("blanked %q to %q", content, blanked)
-		}
-		delete(want, "K")
-		if disabled := envfile.Disable(content, func(key string) bool { return key == "K" }); !maps.Equal(envfile.Parse(disabled), want) {
-			t.Fatalf("disabled %q to %q", content, disabled)
-		}
+		checkEdits(t, content)
 	})
+}
+
+// checkEdits wants an edit of K to change no other variable.
+func checkEdits(t rapid.TB, content []byte) {
+	t.Helper()
+	want := envfile.Parse(content)
+	if _, ok := want["K"]; ok {
+		want["K"] = ""
+	}
+	if blanked := envfile.Blank(content, []string{"K"}); !maps.Equal(envfile.Parse(blanked), want) {
+		t.Fatalf("blanked %q to %q", content, blanked)
+	}
+	delete(want, "K")
+	if disabled := envfile.Disable(content, func(key string) bool { return key == "K" }); !maps.Equal(envfile.Parse(disabled), want) {
+		t.Fatalf("disabled %q to %q", content, disabled)
+	}
 }

@@ -20,15 +20,6 @@ func FuzzEdits(f *testing.F) {
 		if again, err := envfile.Render(want); err == nil && !maps.Equal(envfile.Parse(again), want) {
 			t.Fatalf("%q is written as %q", want, again)
 		}
-		if _, ok := want["K"]; ok {
-			want["K"] = ""
-		}
-		if blanked := envfile.Blank(content, []string{"K"}); !maps.Equal(envfile.Parse(blanked), want) {
-			t.Fatalf("blanked %q to %q", content, blanked)
-		}
-		delete(want, "K")
-		if disabled := envfile.Disable(content, func(key string) bool { return key == "K" }); !maps.Equal(envfile.Parse(disabled), want) {
-			t.Fatalf("disabled %q to %q", content, disabled)
-		}
+		checkEdits(t, content)
 	})
 }
