@@ -29,16 +29,16 @@ func (m *model) joinFailure(node string) *Failure {
 }
 
 func (m *model) addressIsFree(s *seat) bool {
-	x := m.inTheWay(s)
-	if x != nil {
+	if x := m.inTheWay(s); x != nil {
 		m.block(world.AddressTaken, s.Node,
 			fmt.Sprintf("it cannot join while member %s (%s) has its peer URL or its data dir", x.ID, x.node),
 			"Give the node a port and a data dir of its own, or have that member removed first.")
+		return false
 	}
-	if x != nil || m.predicted || s.joinsExternally() || !m.peerAnswers(s.Etcd.PeerURLs) {
-		return x == nil
+	if m.predicted || s.joinsExternally() || !m.peerAnswers(s.Etcd.PeerURLs) {
+		return true
 	}
-	x = find(m.members, func(o *member) bool { return o.alive && m.astray(o) && m.content(o.home) == Unknown })
+	x := find(m.members, func(o *member) bool { return o.alive && m.astray(o) && m.content(o.home) == Unknown })
 	if x != nil {
 		m.block(world.AddressTaken, s.Node, fmt.Sprintf("an etcd answers at its peer URL, and may be that of %s, which does not at its own", x.node),
 			fmt.Sprintf("Clear what is reported for %s, or give the node ports that no etcd uses.", x.node))
