@@ -157,7 +157,11 @@ func TestTheLastMemberStaysUntilAnotherHasJoined(t *testing.T) {
 	l.retire("cp1")
 	l.member("cp2").etcd = `binary: "/nowhere/etcd"`
 	l.blocked("last-member", "cp1")
-	l.mentions(l.blocked("binary-unusable", "cp2").Message, "/nowhere/etcd")
+	missing := l.blocked("binary-unusable", "cp2")
+	l.mentions(missing.Message, "/nowhere/etcd")
+	if text := strings.ToLower(missing.String()); strings.Count(text, "install") != 1 {
+		t.Fatalf("want the remedy once: %s", missing)
+	}
 
 	t.Log("nor does one join with an older etcd")
 	l.nodes["cp2"].etcd = fmt.Sprintf("binary: %q", etcdtest.Binary(t, "3.5"))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/site"
@@ -98,7 +99,7 @@ func (x Executor) sameProgram(ctx context.Context, change *world.HostChange) err
 	}
 	switch binary := x.Sites.Binary(ctx, change.Site, config.Binary); {
 	case binary.Unusable != "":
-		return errors.New(binary.Unusable)
+		return errors.New(strings.TrimSuffix(binary.Unusable+". "+binary.Remedy, ". "))
 	case world.Minor(binary.Version) != world.Minor(config.Version):
 		return fmt.Errorf("%s was etcd %s, and is %s now", change.Site.Path(config.Binary), config.Version, binary.Version)
 	}

@@ -58,7 +58,7 @@ func (m *model) binaryProblem(s *seat) *world.Problem {
 	switch own, cluster := minor(binary.Version), m.clusterMinor(); {
 	case binary.Unusable != "":
 		problem.Message = fmt.Sprintf("%s cannot be run: %s", program, binary.Unusable)
-		problem.Remedy = fmt.Sprintf("Install it, or correct etcd.%s.", field)
+		problem.Remedy = cmp.Or(binary.Remedy, fmt.Sprintf("Mend that, or correct etcd.%s.", field))
 	// An old cluster's members are still started with what they have.
 	case binary.Version == "", own == cluster && own != 0:
 		return nil

@@ -18,6 +18,7 @@ import (
 
 	"github.com/quorate/quorate/reconciler/internal/host"
 	"github.com/quorate/quorate/reconciler/internal/manifest"
+	"github.com/quorate/quorate/reconciler/internal/runner"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
@@ -176,7 +177,7 @@ func (d Driver) imageVersion(ctx context.Context, p place, image string) (string
 			return "", err
 		}
 		if !template.exists {
-			return "", fmt.Errorf("there is no %s to take the image from; set etcd.image", p.Path(p.Manifest))
+			return "", &runner.UnusableError{Cause: fmt.Errorf("there is no %s to take the image from", p.Path(p.Manifest)), Remedy: "Set etcd.image."}
 		}
 		pod, err := manifest.Parse(template.content)
 		if err != nil {

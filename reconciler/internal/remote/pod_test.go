@@ -31,7 +31,7 @@ func TestLifeOfAStaticPod(t *testing.T) {
 	t.Parallel()
 	l := withKubelet(t)
 	h := l.host
-	if got := l.driver.Binary(t.Context(), l.site, ""); !strings.Contains(got.Unusable, "set etcd.image") {
+	if got := l.driver.Binary(t.Context(), l.site, ""); got.Unusable == "" || got.Remedy != "Set etcd.image." {
 		t.Errorf("without a manifest the binary is %+v", got)
 	}
 	l.config.Image, l.config.Settings["max-wals"] = testhosts.EtcdImage, "9"

@@ -168,7 +168,7 @@ func pause(ctx context.Context, length time.Duration) error {
 func (d Driver) Binary(ctx context.Context, site world.Site, binary string) world.Binary {
 	p, err := locate(site)
 	if err != nil {
-		return world.Binary{Unusable: err.Error()}
+		return runner.Unusable(err)
 	}
 	m := memoOf(p)
 	m.Lock()
@@ -187,7 +187,7 @@ func (d Driver) Binary(ctx context.Context, site world.Site, binary string) worl
 	}
 	// A failure is not kept, so that mending it shows at once.
 	if err != nil {
-		return world.Binary{Unusable: err.Error()}
+		return runner.Unusable(err)
 	}
 	m.Lock()
 	defer m.Unlock()
@@ -198,14 +198,14 @@ func (d Driver) Binary(ctx context.Context, site world.Site, binary string) worl
 // program returns the absolute path of an etcd on the host, and what it says of itself.
 func (d Driver) program(ctx context.Context, p place, binary string) (name string, found world.Binary, err error) {
 	if binary == builtinBinary {
-		return "", found, errors.New("the builtin etcd runs only as a local process; set `binary` to an etcd on the host")
+		return "", found, &runner.UnusableError{Cause: errors.New("the builtin etcd runs only as a local process"), Remedy: "Set etcd.binary to an etcd on the host."}
 	}
 	s, err := d.survey(ctx, p, script{call("version", binary)}, nil)
 	if err != nil {
 		return "", found, err
 	}
 	if name = s.text("program", ""); !path.IsAbs(name) {
-		return "", found, fmt.Errorf("cannot run etcd: there is no program %s; install etcd there, or correct `binary`", p.Path(binary))
+		return "", found, &runner.UnusableError{Cause: fmt.Errorf("there is no program %s", p.Path(binary)), Remedy: runner.InstallIt}
 	}
 	found.Flags = runner.FlagsIn([]byte(s.text("help", "")))
 	found.Version, err = runner.VersionIn(p.Path(name), []byte(s.text("version", "")))

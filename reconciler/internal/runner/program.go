@@ -54,11 +54,11 @@ func (ps Programs) builtinCopy() string { return filepath.Join(ps.StateDir, "bin
 // Find returns the program that a start would run, or that it would copy and run. It changes nothing.
 func (ps Programs) Find(binary string) (Program, error) {
 	program := Program{builtin: binary == schema.BuiltinBinary}
-	remedy := "install etcd there, or correct `binary`"
+	remedy := InstallIt
 	if program.builtin {
-		binary, remedy = ps.builtinCopy(), "delete it to have it copied again"
+		binary, remedy = ps.builtinCopy(), "Delete it to have it copied again."
 		if _, err := os.Lstat(binary); host.Absent(err) {
-			binary, remedy = ps.Builtin, "set `binary` to the path of an etcd"
+			binary, remedy = ps.Builtin, "Set etcd.binary to the path of an etcd."
 		}
 	}
 	path, err := exec.LookPath(binary)
@@ -67,7 +67,7 @@ func (ps Programs) Find(binary string) (Program, error) {
 		program.path, err = filepath.Abs(path)
 	}
 	if err != nil {
-		return Program{}, fmt.Errorf("cannot run etcd: %w; %s", err, remedy)
+		return Program{}, &UnusableError{err, remedy}
 	}
 	return program, nil
 }
@@ -169,7 +169,7 @@ func (p Program) Describe(ctx context.Context) (world.Binary, error) {
 	began := time.Now()
 	stamp, err := host.StampOf(p.path)
 	if err != nil {
-		return world.Binary{}, fmt.Errorf("cannot run etcd: %w; install it there, or correct `binary`", err)
+		return world.Binary{}, &UnusableError{err, InstallIt}
 	}
 	versions.Lock()
 	known := versions.byProgram[p]
@@ -183,9 +183,9 @@ func (p Program) Describe(ctx context.Context) (world.Binary, error) {
 	output, err := p.ask(ctx, "--version")
 	switch {
 	case err != nil && ctx.Err() != nil:
-		return world.Binary{}, fmt.Errorf("%s --version did not answer: %w; check that it is etcd", p.path, ctx.Err())
+		return world.Binary{}, Mute(p.path, ctx.Err())
 	case err != nil:
-		return world.Binary{}, fmt.Errorf("%s --version failed: %w, saying %q; check that it is an etcd built for this host", p.path, err, OneLine(string(output)))
+		return world.Binary{}, &UnusableError{fmt.Errorf("%s --version failed: %w, saying %q", p.path, err, OneLine(string(output))), "Check that it is an etcd built for this host."}
 	}
 	version, err := VersionIn(p.path, output)
 	if err != nil {
@@ -222,7 +222,7 @@ func FlagsIn(help []byte) string {
 func VersionIn(path string, output []byte) (string, error) {
 	match := versionLine.FindSubmatch(output)
 	if match == nil {
-		return "", fmt.Errorf("%s is not etcd: asked for its version, it said %q; correct `binary`", path, OneLine(string(output)))
+		return "", &UnusableError{fmt.Errorf("%s is not etcd: asked for its version, it said %q", path, OneLine(string(output))), "Correct etcd.binary."}
 	}
 	return string(match[1]), nil
 }

@@ -61,7 +61,7 @@ func TestProgramsThatAreNotEtcd(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "etcd")
 	_, err := Programs{}.Find(path)
-	wantError(t, err, "install etcd there")
+	wantError(t, err, "Install etcd there")
 	for body, want := range map[string]string{
 		"echo etcdctl version: 3.5.1": `is not etcd: asked for its version, it said "etcdctl version: 3.5.1"`,
 		"echo no libc >&2; exit 1":    `exit status 1, saying "no libc"`,

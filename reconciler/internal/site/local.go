@@ -87,21 +87,21 @@ func look(process runner.Process, tls world.TLS) world.Host {
 // Binary implements Driver.
 func (l Local) Binary(ctx context.Context, site world.Site, binary string) world.Binary {
 	if _, err := locate(site); err != nil {
-		return world.Binary{Unusable: err.Error()}
+		return runner.Unusable(err)
 	}
 	found, err := detach(ctx, "ask "+binary+" for "+l.StateDir, func() world.Binary {
 		program, err := l.programs().Find(binary)
 		if err != nil {
-			return world.Binary{Unusable: err.Error()}
+			return runner.Unusable(err)
 		}
 		described, err := program.Describe(ctx)
 		if err != nil {
-			return world.Binary{Unusable: err.Error()}
+			return runner.Unusable(err)
 		}
 		return described
 	})
 	if err != nil {
-		return world.Binary{Unusable: fmt.Sprintf("%s --version did not answer: %v; check that it is etcd, and that its file system responds", binary, err)}
+		return runner.Unusable(runner.Mute(binary, err))
 	}
 	return found
 }

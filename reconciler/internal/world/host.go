@@ -194,8 +194,9 @@ type Peer struct {
 
 // Binary is what asking an etcd program for its version gave.
 type Binary struct {
-	// Unusable is why it cannot be run. If it is set, nothing else is.
+	// Unusable is why it cannot be run. If it is set, nothing else is but Remedy, a sentence that may say what ends that.
 	Unusable string `json:"unusable,omitempty"`
+	Remedy   string `json:"remedy,omitempty"`
 	// Version is such as "3.6.17", and empty for an image whose name does not tell.
 	Version string `json:"version,omitempty"`
 	// Flags are the names in its help, with spaces between, which keeps an observation short. It is empty if they are not known.
