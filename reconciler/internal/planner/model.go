@@ -223,9 +223,9 @@ func (m *model) add(s world.Step) bool {
 			return true
 		}
 		// Members that start together need each other, although one may still go by the name that the other has taken.
-		together := e.Action == world.EtcdStart && s.Action == world.EtcdStart
-		return !together && e.Lane != world.LaneSubnets && e.Lane != world.LaneBackup && e.Lane != world.LaneRemediation &&
-			(e.Node == s.Node || e.Host != nil && s.Host != nil && e.Host.Site.Key() == s.Host.Site.Key())
+		sameNode := e.Node == s.Node && (e.Action != world.EtcdStart || s.Action != world.EtcdStart)
+		sameSite := e.Host != nil && s.Host != nil && e.Host.Site.Key() == s.Host.Site.Key()
+		return (sameNode || sameSite) && e.Lane != world.LaneSubnets && e.Lane != world.LaneBackup && e.Lane != world.LaneRemediation
 	})
 	m.awaitDefrag(&s)
 	m.steps = append(m.steps, s)
