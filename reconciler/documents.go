@@ -74,7 +74,7 @@ func (r *Reconciler) statusOf(obs *observe.Observation, res planner.Result, reme
 	status := report.Status{
 		Summary: r.summaryOf(obs, v), Health: report.Healthy, Backup: r.backupOf(obs, v),
 		Members: convert(v.Members, memberOf), DataDirs: convert(v.DataDirs, dataDirOf),
-		Problems: convert(problemsOf(res, remedy), problemOf), Warnings: r.warningsOf(res), Watchers: []report.Watcher{},
+		Problems: convert(problemsOf(res, obs.Control.Stop, remedy), problemOf), Warnings: r.warningsOf(res), Watchers: []report.Watcher{},
 	}
 	if use := v.Subnets; use != nil {
 		status.Subnets = &report.Subnets{Wanted: use.Wanted, Present: use.Present, Used: use.Used, Capacity: use.Capacity}
@@ -91,14 +91,14 @@ func (r *Reconciler) statusOf(obs *observe.Observation, res planner.Result, reme
 }
 
 // problemsOf is everything that stands between the cluster and the files: what is blocked, and what apply would do.
-func problemsOf(res planner.Result, apply string) []world.Problem {
+func problemsOf(res planner.Result, stop world.Hold, apply string) []world.Problem {
 	v, problems := res.View, slices.Clone(res.Blocked)
 	switch {
 	case len(res.Steps) == 0:
 	case v.Cluster == 0:
 		return append(problems, world.Problem{Code: world.ClusterMissing, Message: "there is no cluster yet", Remedy: apply})
 	case !v.Quorum && slices.ContainsFunc(res.Steps, func(s world.Step) bool { return s.Action == world.EtcdStart }):
-		problems = append(problems, world.Problem{Code: world.QuorumLost, Message: "too few members run for a quorum", Remedy: apply})
+		problems = append(problems, world.Problem{Code: world.QuorumLost, Message: planner.TooFewRun(stop), Remedy: apply})
 	}
 
 	// A node's first step says what is wrong with it, and the others follow from that.
@@ -135,8 +135,12 @@ func problemsOf(res planner.Result, apply string) []world.Problem {
 
 func pending(s world.Step, remedy string) world.Problem {
 	message := fmt.Sprintf("%s is due: %s", s.Action, s.Reason)
-	if s.Machine != nil && s.Waiting != "" {
+	switch {
+	case s.Machine == nil:
+	case s.Waiting != "":
 		message += fmt.Sprintf(" (waiting: %s)", s.Waiting)
+	case s.Machine.Hitch != "":
+		message += fmt.Sprintf(" (so far: %s)", s.Machine.Hitch)
 	}
 	return world.Problem{Code: world.StepPending, Node: s.Node, Message: message, Remedy: remedy}
 }

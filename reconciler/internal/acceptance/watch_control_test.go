@@ -137,6 +137,7 @@ func TestStopHoldsTheWatchersUntilTheNextApply(t *testing.T) {
 	l.change(0, "stop")
 	far.awaitRole(report.RolePaused)
 	far.kill()
+	l.mentions(l.problem(l.status(report.Unavailable).Problems, "quorum-lost", "").Message, "ran `quorate stop` at")
 
 	t.Log("a watcher that knows nothing of it finds it on the hosts")
 	must(t, os.Remove(l.root+"/second/control.json"))

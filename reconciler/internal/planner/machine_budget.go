@@ -37,7 +37,7 @@ func (m *model) candidates() (ready []firstSteps) {
 		return nil
 	}
 	for _, x := range waiting {
-		if problem := cmp.Or(m.machineHold(x), m.quorumHold(x)); problem != nil {
+		if problem := m.startHold(x); problem != nil {
 			m.hold(problem.Code, x.Name, x.detail+"; "+problem.Message, problem.Remedy)
 		} else {
 			ready = append(ready, firstSteps{x, len(m.aboard(x)) > 0, m.newRemediation(x)})
@@ -94,6 +94,11 @@ func (m *model) warnOfUnfitBMCs() {
 		m.warn(world.BMCUnusable, "", fmt.Sprintf("%s could not be power-cycled from here. For %s: %s", named(unfit), first, m.obs.Machines.Unfit[first]),
 			"Mend that on the management host, or correct the node's `bmc`.")
 	}
+}
+
+// startHold says why an unhealthy machine gets no remediation although the budget has room, or is nil.
+func (m *model) startHold(x *machine) *world.Problem {
+	return cmp.Or(m.machineHold(x), m.quorumHold(x))
 }
 
 // machineHold says why the machine itself is not power-cycled now, or is nil.

@@ -95,8 +95,13 @@ func (m *model) goOn(x *machine) {
 	now, deadline := &steps[0], m.deadline(x)
 	now.Due, now.Waiting = true, m.phaseWait(x, *now)
 	now.Machine.Deadline, now.Machine.Patience = deadline, min(max(deadline.Sub(m.obs.At), minPatience), maxPatience)
-	if try := m.try(x); try != nil && m.obs.At.Sub(try.Refused) < world.Pace(m.cfg.Remediation.PhaseTimeout) {
-		now.Waiting = cmp.Or(now.Waiting, try.Cause)
+	if x.record.FailedIn == x.record.Phase {
+		now.Machine.Hitch = x.record.Cause
+	}
+	if try := m.try(x); try != nil && !try.Refused.IsZero() {
+		if now.Machine.Hitch = try.Cause; m.obs.At.Sub(try.Refused) < world.Pace(m.cfg.Remediation.PhaseTimeout) {
+			now.Waiting = cmp.Or(now.Waiting, try.Cause)
+		}
 	}
 	m.steps = append(m.steps, steps...)
 }
@@ -145,7 +150,7 @@ func (m *model) restorePower(x *machine) {
 	if !x.record.OwesPower || x.power.Power == world.PowerOn {
 		return
 	}
-	if x.record.Phase == world.PhaseQueued && x.ailing() && !m.overBudget() && cmp.Or(m.machineHold(x), m.quorumHold(x)) == nil {
+	if x.record.Phase == world.PhaseQueued && x.ailing() && !m.overBudget() && m.startHold(x) == nil {
 		return
 	}
 	s := m.machineStep(x, world.MachinePowerOn, "its remediation is over, and may have left it off")

@@ -174,15 +174,28 @@ func (m *model) warnOfPause() {
 
 // HoldProblem says that watchers are held, and what ends that.
 func HoldProblem(hold world.Hold, target string) world.Problem {
-	message := fmt.Sprintf("no watcher acts, since %s ran `quorate %s` at %s", hold.By, hold.Command, hold.At.Format(time.RFC3339))
-	if hold.Reason != "" {
-		message += ": " + hold.Reason
-	}
 	verb := "apply"
 	if hold.Command == "pause" {
 		verb = "resume"
 	}
-	return world.Problem{Code: world.WatchHeld, Message: message, Remedy: fmt.Sprintf("To end that, run %s.", world.Command(verb, target))}
+	return world.Problem{Code: world.WatchHeld, Message: "no watcher acts, since " + whoHolds(hold), Remedy: fmt.Sprintf("To end that, run %s.", world.Command(verb, target))}
+}
+
+// TooFewRun describes a quorum that only has to be started, and tells one that a person stopped from an outage.
+func TooFewRun(stop world.Hold) string {
+	const message = "too few members run for a quorum"
+	if !stop.On {
+		return message
+	}
+	return message + ", since " + whoHolds(stop)
+}
+
+func whoHolds(hold world.Hold) string {
+	text := fmt.Sprintf("%s ran `quorate %s` at %s", hold.By, hold.Command, hold.At.Format(time.RFC3339))
+	if hold.Reason != "" {
+		text += ": " + hold.Reason
+	}
+	return text
 }
 
 func (m *model) plan() world.Plan {

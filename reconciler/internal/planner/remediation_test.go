@@ -341,6 +341,20 @@ func leftOff(t *testing.T) *rack {
 	return nil
 }
 
+func TestAPhaseTellsWhatItLastRanInto(t *testing.T) {
+	r := newRack(t, 1, 2, schema.ReleaseTaint)
+	r.hang("w1")
+	r.until("node.taint w1")
+	r.hardware["w1"].mute = true
+	r.round()
+	try := r.tries["w1"]
+	try.Flying, try.Refused = true, r.now().Add(-time.Hour)
+	r.tries["w1"] = try
+	if res, _ := r.round(); res.Steps[0].Action != world.MachinePowerOn || res.Steps[0].Waiting != "" || res.Steps[0].Machine.Hitch != "its BMC is mute" {
+		t.Errorf("want it tried again, with the cause of the refusal; got %+v, %+v", res.Steps[0], res.Steps[0].Machine)
+	}
+}
+
 func TestARetryThatMustWaitKeepsNoMachineOff(t *testing.T) {
 	r := leftOff(t)
 	r.hang("w2")

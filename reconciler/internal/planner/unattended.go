@@ -143,11 +143,12 @@ func (m *model) noteBroken() {
 func (m *model) mayColdStart() bool {
 	until := m.waitFor(Concern{Kind: AllStopped}, coldStartIntervals*m.cfg.Policy.Interval)
 	if !until.IsZero() {
-		remedy := fmt.Sprintf("To start them now, run %s.", m.command("apply"))
+		message, remedy := TooFewRun(m.obs.Control.Stop), fmt.Sprintf("To start them now, run %s.", m.command("apply"))
 		if m.obs.Control.Held() == nil {
+			message += "; an active watcher starts them at " + clock(until)
 			remedy += fmt.Sprintf(" If they were stopped on purpose, run %s.", m.command("pause"))
 		}
-		m.block(world.QuorumLost, "", fmt.Sprintf("too few members run for a quorum; an active watcher starts them at %s", clock(until)), remedy)
+		m.block(world.QuorumLost, "", message, remedy)
 	}
 	return until.IsZero()
 }

@@ -145,6 +145,8 @@ type MachineChange struct {
 	Deadline time.Time
 	// Patience bounds one try.
 	Patience time.Duration
+	// Hitch is what the last try or attempt ran into, if anything.
+	Hitch string
 }
 
 // Pace is the time between two readings of a BMC, and between two tries of a step that
