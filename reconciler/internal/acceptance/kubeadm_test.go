@@ -142,4 +142,17 @@ func TestHostsRunStaticPodsThatQuorateWrites(t *testing.T) {
 	l.change(0, "stop")
 	l.shows("h1", "etcd is down", noEtcdRuns)
 	l.converge(each("etcd.start", l.wanted()...)...)
+
+	t.Log("two lose their data, and their pods crash-loop while the third is recovered from")
+	old := l.clusterID("h4")
+	l.checkKeys()
+	for _, name := range []string{"h1", "h2"} {
+		l.host(name).Run(`rm -r /var/lib/etcd/member && kill -9 "$(grep -lx etcd /proc/[0-9]*/comm | cut -d/ -f3)"`)
+	}
+	l.status(report.Unavailable)
+	l.change(0, "recover")
+	l.recovered(old)
+	for _, name := range l.wanted() {
+		l.shows(name, "its manifest cannot found a cluster", "grep -q initial-cluster-state=existing "+testhosts.EtcdManifest+" && ! grep -q force-new "+testhosts.EtcdManifest)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/report"
 )
 
@@ -32,5 +33,31 @@ func TestHostsRecoverWithoutOnesThatArePoweredOff(t *testing.T) {
 	for name, id := range ids {
 		l.shows(name, "its old data is set aside", "test -d /var/lib/etcd/quarantine/*-"+id+"/member/wal")
 	}
+	l.recovered(old)
+}
+
+func TestHostsAreNotTakenAsFencedWhileTheirMemberAnswers(t *testing.T) {
+	t.Parallel()
+	l := newHostLab(t, 3)
+	l.withIssuer()
+	l.bootstrapWithIssuer()
+	old, h3 := l.clusterID("h1"), l.host("h3")
+	l.run(0, "snapshot")
+	h3.Run("systemctl stop ssh")
+	for _, name := range []string{"h1", "h2"} {
+		l.host(name).Run("systemctl stop etcd && rm -r /var/lib/etcd/member")
+	}
+	l.refusedRecovery("fence-broken", "h3", "--fenced", "h3")
+	h3.Run("systemctl stop etcd")
+	l.change(3, "recover", "--fenced", "h3")
+	l.writeKey()
+
+	t.Log("it is started again, where Quorate cannot stop it")
+	h3.Run("systemctl start --no-block etcd")
+	etcdtest.Eventually(t, "the old member to be reported", func() bool {
+		return slices.ContainsFunc(l.plan().Blocked, func(p report.Problem) bool { return p.Code == "predecessor-running" && p.Node == "h3" })
+	})
+	h3.Run("systemctl start ssh")
+	l.converge(slices.Concat([]string{"datadir.quarantine h3"}, issues("h3"), joins("h3"))...)
 	l.recovered(old)
 }
