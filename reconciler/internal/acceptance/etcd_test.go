@@ -92,6 +92,11 @@ func (l *lab) statusOf(name string) (status *pb.StatusResponse) {
 	return status
 }
 
+func (l *lab) awaitApplied(name string, index uint64) {
+	l.Helper()
+	etcdtest.Eventually(l, name+" to catch up", func() bool { return l.statusOf(name).RaftAppliedIndex >= index })
+}
+
 func (l *lab) id(name string) string {
 	l.Helper()
 	return world.MemberID(l.statusOf(name).GetHeader().GetMemberId()).String()

@@ -316,8 +316,7 @@ func TestRecoveryFromARetiredLearnerOfAnOlderVersion(t *testing.T) {
 	must(t, learner.Start())
 	t.Cleanup(func() { _ = learner.Wait() })
 	l.writeKey()
-	written := l.statusOf("cp1").RaftIndex
-	etcdtest.Eventually(t, "the learner to catch up", func() bool { return l.statusOf("cp2").RaftAppliedIndex >= written })
+	l.awaitApplied("cp2", l.statusOf("cp1").RaftIndex)
 	l.retire("cp2")
 	l.kill("cp1")
 	l.wipe("cp1")

@@ -7,11 +7,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/quorate/quorate/reconciler/internal/host"
 	"github.com/quorate/quorate/reconciler/internal/memory"
 	"github.com/quorate/quorate/reconciler/internal/salvage"
 	"github.com/quorate/quorate/reconciler/internal/site"
+	"github.com/quorate/quorate/reconciler/internal/snapshot"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
@@ -65,12 +67,32 @@ func (x Executor) salvage(ctx context.Context, step world.Step, scratch string) 
 	if err != nil {
 		return err
 	}
+	if slices.Contains(replay.Corrupt, step.Member) || slices.Contains(replay.Corrupt, 0) {
+		return keepSuspect(flat, step.Salvage.Work.Suspect(step.Member))
+	}
 	finding := fmt.Sprintf("revision %d; entries replayed from the log: %d, of which not known to be committed: %d", replay.Revision, replay.Applied, replay.Uncommitted)
 	if replay.Denied > 0 {
 		finding += fmt.Sprintf("; transactions refused by access control, which an older etcd may have carried out: %d", replay.Denied)
 	}
+	if len(replay.Corrupt) > 0 {
+		finding += "; a CORRUPT alarm stood against another member, and etcd can name the wrong one"
+	}
 	x.Conclude(finding)
 	return publish(flat, step.Salvage.Work.Database())
+}
+
+// keepSuspect fails a salvage whose data may be wrong. The new cluster would have no alarm, and no other
+// data to disagree with. It may still be the best that is left, so it is kept as a file that a person can name.
+func keepSuspect(flat, path string) error {
+	const cause = "etcd had raised a CORRUPT alarm that names this member or none, so its data may be wrong"
+	err := snapshot.Seal(flat)
+	if err == nil {
+		err = publish(flat, path)
+	}
+	if err != nil {
+		return fmt.Errorf("%s, and its copy could not be kept: %w", cause, err)
+	}
+	return fmt.Errorf("%s; to use it all the same, add --from-snapshot %s", cause, world.ShellWord(path))
 }
 
 func (x Executor) prepare(ctx context.Context, step world.Step, scratch string) error {

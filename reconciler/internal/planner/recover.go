@@ -111,6 +111,11 @@ func (r *recovery) recall() {
 	if r.req.Snapshot != "" && r.req.Snapshot != r.record.Snapshot {
 		r.record.Snapshot, r.record.Source = r.req.Snapshot, nil
 	}
+	// Another snapshot may have been put at the same path.
+	if read, verified := r.req.Verified[r.req.Snapshot]; verified && read.Fault == "" && r.record.Source != nil &&
+		(read.Revision != r.record.Source.Revision || read.Index != r.record.Source.Index) {
+		r.record.Source = nil
+	}
 	r.record.Fenced = slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.record.Fenced, r.req.Fenced))))
 	r.record.Bump = cmp.Or(r.req.Bump, r.record.Bump, defaultBump)
 	r.sources.Bump = r.record.Bump
@@ -140,10 +145,14 @@ func (r *recovery) rebuild(memory world.Memory) error {
 		return nil
 	}
 	r.explainFences()
+	inMemory := r.explainDataInMemory(source)
 	if source == nil {
-		r.explainNoSource()
+		if !inMemory {
+			r.explainNoSource()
+		}
 		return nil
 	}
+	r.explainFresher(source)
 	r.sources.Loss = r.loss(source)
 	if seen, _ := r.reached(); seen == 0 && source.Snapshot && !r.resumed {
 		r.warn(world.RevisionUnknown, "", fmt.Sprintf("the revision that clients last saw is not remembered, so the new one is %d above that of the newest snapshot", r.record.Bump),

@@ -14,6 +14,9 @@ func (r *recovery) seedIsGood() bool {
 	if !r.resumed || r.record.Source == nil || len(r.op.Founders) == 0 || r.record.Source.Cluster == r.identity.ID {
 		return false
 	}
+	if r.record.Bumped != 0 && r.record.Bumped != r.record.Bump {
+		return false
+	}
 	x := r.memberByID(r.op.Founders[0].ID)
 	if x == nil || x.fate != kept || x.moved() || x.home != x.seat.place || r.content(x.home).obscure() && !r.halfInstalled(x.home) {
 		return false
@@ -94,7 +97,7 @@ func (r *recovery) prepare(memory world.Memory, s *seat, source *Candidate) (wor
 		// No ID may serve twice, and the last attempt's may have.
 		token = fmt.Sprintf("quorate-%s-%s", r.opts.Token, r.identity.ID)
 	}
-	founder := world.Member{ID: foundingID(s.Etcd.PeerURLs, token), Name: s.Etcd.Name, PeerURLs: s.Etcd.PeerURLs, Version: source.Version}
+	founder := world.Member{ID: foundingID(s.Etcd.PeerURLs, token), Name: s.Etcd.Name, PeerURLs: s.Etcd.PeerURLs, ClientURLs: s.Etcd.ClientURLs, Version: source.Version}
 	old, id := r.identity, clusterID([]world.MemberID{founder.ID})
 	memory.Cluster = &world.Identity{Name: old.Name, UID: old.UID, ID: id, Predecessors: without(append(slices.Clone(old.Predecessors), old.ID), id)}
 	memory.Operation = &world.Operation{Kind: world.Recovering, Token: token, Founders: []world.Member{founder}}
@@ -111,7 +114,8 @@ func (r *recovery) prepare(memory world.Memory, s *seat, source *Candidate) (wor
 	}
 	memory.Sites[s.Site.Key()] = r.recordOf(&member{Member: founder, node: s.Node, seat: s, home: s.place})
 
-	record, from := memory.Recovery, "the salvaged data"
+	record, from := *memory.Recovery, "the salvaged data"
+	record.Bumped, memory.Recovery = record.Bump, &record
 	salvage := &world.Salvage{Work: world.WorkFolderOf(r.obs.StateDir), Name: founder.Name, Token: token, Floor: record.Floor, Bump: record.Bump}
 	if source.Snapshot {
 		salvage.Snapshot, from = source.Path, source.Path
@@ -185,7 +189,11 @@ func (r *recovery) startFounder(memory world.Memory, prepare *world.Step) *model
 // explainFounder is for a first member that runs and does not serve.
 func (m *model) explainFounder(x *member) {
 	if x.refusal != nil {
-		m.report(m.refusalProblem(x.node, x.refusedAt, *x.refusal, x.home))
+		problem := m.refusalProblem(x.node, x.refusedAt, *x.refusal, x.home)
+		if problem.Code == world.LoginRefused {
+			problem.Remedy += " The users and passwords are as the recovered data has them, which may be older ones."
+		}
+		m.report(problem)
 		return
 	}
 	m.block(world.MemberNotServing, x.node, "the new cluster's first member is "+m.state(x),

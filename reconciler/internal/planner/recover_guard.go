@@ -125,6 +125,41 @@ func (r *recovery) explainFences() {
 	}
 }
 
+// explainDataInMemory blocks if stopping a member would end the last copy of some writes, and reports whether it does.
+// An etcd whose files were deleted keeps them open, and still gives a snapshot of them.
+func (r *recovery) explainDataInMemory(source *Candidate) bool {
+	if r.record.Snapshot != "" {
+		return false
+	}
+	var last *member
+	for _, x := range r.members {
+		if x.answer != nil && x.home != nil && !r.holds(x.home, x) && r.runsWithoutData(x) && (last == nil || x.applied() > last.applied()) {
+			last = x
+		}
+	}
+	if last == nil || source != nil && source.Cluster == r.identity.ID && source.Index >= last.applied() {
+		return false
+	}
+	r.block(world.DataOnlyInMemory, last.node,
+		fmt.Sprintf("its data dir is gone, but its etcd still runs with the data up to entry %d, which no data dir or snapshot has; stopping it would lose that for good", last.applied()),
+		fmt.Sprintf("Do not stop it. Point etcdctl at %s, run `etcdctl snapshot save FILE`, and then %s. To give those writes up, stop it yourself, or name an older snapshot.",
+			last.answer.URL, r.command("recover", "--from-snapshot", "FILE")))
+	return true
+}
+
+// explainFresher blocks a resumed recovery if a host has come back with more than the new cluster was made from.
+// Which to keep is a person's choice, since the new cluster may have taken writes of its own.
+func (r *recovery) explainFresher(source *Candidate) {
+	fresher := r.fresherThan(source)
+	if fresher == nil || r.record.Snapshot != "" || !r.seedIsGood() {
+		return
+	}
+	r.block(world.SourceOutdone, fresher.Node,
+		fmt.Sprintf("its log goes to entry %d, and the new cluster was made from %s, which ends at %d", fresher.Index, source.Path, source.Index),
+		fmt.Sprintf("To keep those writes, and give up any that the new cluster has taken, run %s, then apply or, if that finds no quorum, recover. To go on without them, first %sstop its etcd and run `%s`.",
+			r.acceptCommand(r.record.From), fresher.place.there(), fresher.place.moveAside()))
+}
+
 // explainRoom blocks if the work folder cannot hold a copy of the data and what is made from it.
 func (r *recovery) explainRoom(source *Candidate) {
 	need := source.size

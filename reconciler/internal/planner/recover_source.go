@@ -58,6 +58,9 @@ func (r *recovery) freshest(disks, snapshots []*Candidate) *Candidate {
 	usable := func(c *Candidate) bool { return c.Usable }
 	taken := r.record.Source
 	if r.seedIsGood() {
+		if named := r.req.Snapshot; named != "" && r.onceVerified(&Candidate{Origin: world.Origin{Path: named}}) == nil {
+			return nil
+		}
 		if c := find(snapshots, func(c *Candidate) bool { return c.Path == taken.Path }); c != nil {
 			c.Origin, c.Usable, c.Detail = *taken, true, "taken already"
 			return c
@@ -109,6 +112,24 @@ func outruns(disk *Candidate, taken *world.Origin, current world.ClusterID) bool
 		return disk.Cluster == current
 	}
 	return cmp.Or(cmp.Compare(disk.Term, taken.Term), cmp.Compare(disk.Index, taken.Index)) > 0
+}
+
+// fresherThan returns a usable log of the recovered cluster that goes further than the source, or nil.
+func (r *recovery) fresherThan(source *Candidate) *Candidate {
+	i := slices.IndexFunc(r.sources.Candidates, func(c Candidate) bool {
+		if c.place == nil || !c.Usable || c.Member == source.Member || c.Cluster != r.record.From || c.Cluster != source.Cluster {
+			return false
+		}
+		// A snapshot, and a log that is still open, have no term to go by.
+		if c.Term == 0 || source.Term == 0 {
+			return c.Index > source.Index
+		}
+		return outruns(&c, &source.Origin, r.identity.ID)
+	})
+	if i < 0 {
+		return nil
+	}
+	return &r.sources.Candidates[i]
 }
 
 func reaches(disk *Candidate, taken *world.Origin, current world.ClusterID) bool {
@@ -308,7 +329,9 @@ func (r *recovery) loss(source *Candidate) []string {
 		}
 	} else {
 		loss = append(loss, fmt.Sprintf("Every write in the log of %s is kept, even one that was never acknowledged.", source.Node))
-		if source.Cluster == r.identity.ID && source.Term != 0 && source.Index < applied {
+		if fresher := r.fresherThan(source); fresher != nil {
+			loss = append(loss, fmt.Sprintf("The later writes in the log of %s are lost.", fresher.Node))
+		} else if source.Cluster == r.identity.ID && source.Term != 0 && source.Index < applied {
 			loss = append(loss, fmt.Sprintf("At least %d raft entries are lost: that log ends at %d, and the cluster was seen at %d.", applied-source.Index, source.Index, applied))
 		} else if source.Cluster == r.record.From {
 			loss = append(loss, r.lossElsewhere(source))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/quorate/quorate/reconciler/internal/datadir"
 	"github.com/quorate/quorate/reconciler/internal/host"
+	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
 // Flat is what Flatten made.
@@ -30,6 +31,8 @@ type Flat struct {
 	Torn bool
 	// Version is the cluster's, such as "3.5.0". It is empty if the cluster had yet to agree on one.
 	Version string
+	// Corrupt are the members that a CORRUPT alarm names at the end of the log. One that names none gives a 0.
+	Corrupt []world.MemberID
 }
 
 // Flatten writes a database for Restore that has the effect of every entry in the log of a stopped

@@ -18,6 +18,8 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"golang.org/x/crypto/bcrypt"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
 // minLeaseTTL is what etcd raises a shorter lease to, in seconds, with its default election timeout.
@@ -77,6 +79,9 @@ func replay(m *meter, to *store, b base) (Flat, error) {
 		to.setNumber(schema.MetaTermKeyName, b.end.term)
 	}
 	flat.Revision, flat.Version, flat.Denied = keys.Rev(), clusterVersion(to.tx), r.denied
+	for _, alarm := range alarms.Get(etcdserverpb.AlarmType_CORRUPT) {
+		flat.Corrupt = append(flat.Corrupt, world.MemberID(alarm.GetMemberID()))
+	}
 	return flat, nil
 }
 

@@ -29,6 +29,8 @@ const (
 	WorkFolderFull     Code = "work-folder-full"
 	RevisionUnknown    Code = "revision-unknown"
 	PredecessorRunning Code = "predecessor-running"
+	DataOnlyInMemory   Code = "data-only-in-memory"
+	SourceOutdone      Code = "recovery-source-outdone"
 )
 
 // Recovering is in flight from before the first old member is stopped until the new cluster serves.
@@ -48,6 +50,8 @@ type Recovery struct {
 	// Snapshot is the file that a person has named, if one has.
 	Snapshot string `json:"snapshot,omitempty"`
 	Bump     int64  `json:"bump"`
+	// Bumped is the Bump that the new cluster was prepared with, or 0.
+	Bumped int64 `json:"bumped,omitempty"`
 	// Seen is the highest revision that From was seen at, and Floor the highest that its clients may have seen.
 	Seen  int64 `json:"seen,omitempty"`
 	Floor int64 `json:"floor,omitempty"`
@@ -98,6 +102,11 @@ func (w WorkFolder) Scratch() string { return filepath.Join(string(w), "scratch"
 // Database is what was salvaged from a data dir.
 func (w WorkFolder) Database() string { return filepath.Join(string(w), "salvaged.db") }
 
+// Suspect is a snapshot of what was salvaged from a member that etcd had found corrupt.
+func (w WorkFolder) Suspect(id MemberID) string {
+	return filepath.Join(string(w), "suspect-"+id.String())
+}
+
 // Member is the data dir that was prepared for the first member of that cluster.
 func (w WorkFolder) Member(id ClusterID) string {
 	return filepath.Join(string(w), "member-"+id.String())
@@ -107,7 +116,7 @@ func (w WorkFolder) Member(id ClusterID) string {
 func (w WorkFolder) Owns(path string) bool {
 	var id ClusterID
 	_, hex, _ := strings.Cut(filepath.Base(path), "-")
-	return path == w.Scratch() || path == w.Database() || id.UnmarshalText([]byte(hex)) == nil && path == w.Member(id)
+	return path == w.Scratch() || path == w.Database() || id.UnmarshalText([]byte(hex)) == nil && (path == w.Member(id) || path == w.Suspect(MemberID(id)))
 }
 
 // Succeeds reports whether this marker, found in the cluster with that ID, is of one that has taken the other's place.
