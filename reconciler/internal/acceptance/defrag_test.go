@@ -117,11 +117,11 @@ func TestAFullDatabaseIsClearedByItsRemedy(t *testing.T) {
 func TestALargerQuotaRollsOutUnderTheAlarm(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, 3)
-	l.extra = `etcd: settings: "quota-backend-bytes": 2097152`
+	l.extra = smallQuota
 	l.bootstrap()
 	l.lead("cp1")
 	l.fillQuota()
-	l.extra = `etcd: settings: "quota-backend-bytes": 16777216`
+	l.extra = largeQuota
 	l.blocked("alarm", l.alarmIn(l.plan().Blocked).Node, each("etcd.restart", "cp2", "cp3", "cp1")...)
 	l.disarm()
 	l.converge()

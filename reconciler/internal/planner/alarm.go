@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
 )
 
 // The kinds of etcd's alarms.
@@ -48,26 +49,68 @@ func (m *model) removeCorrupt() bool {
 	})
 }
 
+// clearWayToSpace settles a membership that would hold up both remedies of NOSPACE, which need every member to serve.
+func (m *model) clearWayToSpace() bool {
+	return !m.alarmed(corrupt) && (m.removeDead() || m.finishJoin())
+}
+
 // raiseQuota lets the members be restarted for a larger quota, which is a remedy of NOSPACE that only a person's commit asks for.
 func (m *model) raiseQuota() bool {
-	const flag, standard = "quota-backend-bytes", 2 << 30
-	quota := func(settings map[string]string) int64 {
-		n, _ := strconv.ParseInt(settings[flag], 10, 64)
-		if n < 0 {
-			return math.MaxInt64
-		}
-		return cmp.Or(n, standard)
-	}
 	return !m.alarmed(corrupt) && slices.ContainsFunc(m.members, func(x *member) bool {
-		if x.fate != kept || x.condition != running {
-			return false
-		}
-		want, host := quota(x.seat.Etcd.Settings), x.home.host
-		if x.home.configuredFor(x) {
-			return want > quota(host.Config.Settings)
-		}
-		return host.Setup != nil && want > quota(host.Setup.Flags)
+		return x.fate == kept && x.condition == running && x.quota() != 0 && quotaIn(x.seat.Etcd.Settings) > x.quota()
 	}) && m.move()
+}
+
+const quotaFlag = "quota-backend-bytes"
+
+func quotaIn(settings map[string]string) int64 {
+	const standard = 2 << 30
+	n, _ := strconv.ParseInt(settings[quotaFlag], 0, 64)
+	if n < 0 {
+		return math.MaxInt64
+	}
+	return cmp.Or(n, standard)
+}
+
+// quota is the one that the member runs or last ran with, or 0 if that is not known.
+func (x *member) quota() int64 {
+	switch p := x.home; {
+	case p == nil:
+	case p.configuredFor(x):
+		return quotaIn(p.host.Config.Settings)
+	case p.host.Setup != nil:
+		return quotaIn(p.host.Setup.Flags)
+	}
+	return 0
+}
+
+// quotaProblem refuses to lower a quota to what the database has outgrown: the member would serve, and its first write raise NOSPACE for all.
+func (m *model) quotaProblem(s *seat) *world.Problem {
+	if s.Site.Runner == schema.RunnerExternal || s.Site.Runner == schema.RunnerStaticPod && s.Etcd.Settings[quotaFlag] == "" {
+		// A manifest keeps the flags that the files do not mention.
+		return nil
+	}
+	var had, size int64
+	for _, x := range m.members {
+		had = max(had, x.quota())
+	}
+	for _, a := range m.obs.Clients {
+		if m.identity != nil && a.Cluster == m.identity.ID {
+			size = max(size, a.DBSize)
+		}
+	}
+	if s.member != nil {
+		had = cmp.Or(s.member.quota(), had)
+	}
+	want := quotaIn(s.Etcd.Settings)
+	if want >= had || want > size {
+		return nil
+	}
+	return &world.Problem{
+		Code: world.SettingRefused, Node: s.Node,
+		Message: fmt.Sprintf("its %s would fall to %s, and the database has %s, so etcd would refuse all writes", quotaFlag, world.Bytes(want), world.Bytes(size)),
+		Remedy:  fmt.Sprintf("Set %s in etcd.settings to well above %d, or first compact and defragment the database.", quotaFlag, size),
+	}
 }
 
 // explainAlarms reports each alarm with what clears it.

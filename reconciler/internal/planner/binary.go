@@ -154,7 +154,7 @@ func (m *model) launchProblem(s *seat) *world.Problem {
 	if problem := m.binaryProblem(s); problem != nil {
 		return problem
 	}
-	return m.settingsProblem(s, s.Etcd.Settings)
+	return cmp.Or(m.settingsProblem(s, s.Etcd.Settings), m.quotaProblem(s))
 }
 
 func (m *model) binaryFits(s *seat) bool {

@@ -36,7 +36,7 @@ func (m *model) moveOne(x *member, rollIsReady bool) bool {
 				return false
 			}
 			// A cluster that is about to grow can then be rolled without downtime.
-			if m.restartMeansDowntime() && m.join() {
+			if m.restartMeansDowntime() && m.writable() && m.join() {
 				return true
 			}
 		}

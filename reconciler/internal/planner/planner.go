@@ -82,7 +82,7 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts Options) (Result, er
 	m := newModel(cfg, obs, opts)
 	res := m.result()
 	if len(m.frozen) > 0 {
-		res.Blocked = slices.Concat(m.frozen, m.unfinishedRemediations("is held until it is settled which cluster this is", "Settle that, or see to the machine yourself."))
+		res.Blocked = slices.Concat(m.frozen, UnfinishedRemediations(m.obs.Memory, "is held until it is settled which cluster this is", "Settle that, or see to the machine yourself."))
 		return res, nil
 	}
 	m.warnOfPause()
@@ -148,7 +148,7 @@ func (m *model) changeMembership() {
 	case m.fenced != nil && !m.predicted:
 		m.startStopped()
 	case len(m.alarms) > 0:
-		_ = m.startStopped() || m.removeCorrupt() || m.raiseQuota() || m.defragment()
+		_ = m.startStopped() || m.removeCorrupt() || m.clearWayToSpace() || m.raiseQuota() || m.defragment()
 	default:
 		_ = m.startStopped() || m.removeDead() || m.finishJoin() || m.move() || m.join() || m.awaitJoin() || m.removeLive() || m.defragment()
 	}

@@ -17,7 +17,7 @@ const leaveAlone = `To have it left alone, set its state to "maintenance".`
 // new ones that only the membership lane may still hold up. It must run before any prediction.
 func (m *model) followRemediations(res *Result) []firstSteps {
 	if m.opts.recovering {
-		m.warnings = append(m.warnings, m.unfinishedRemediations("waits for the recovery", "Nothing: watch, or the next apply, goes on with it.")...)
+		m.warnings = append(m.warnings, UnfinishedRemediations(m.obs.Memory, "waits for the recovery", "Nothing: watch, or the next apply, goes on with it.")...)
 		return nil
 	}
 	records := maps.Clone(m.obs.Memory.Machines)
@@ -116,10 +116,10 @@ func (m *model) reportOrphan(node string, r world.Remediation, lack string) {
 		fmt.Sprintf("Put that back until it has ended. Or see to the machine yourself, and run %s.", m.forgetCommand(node)))
 }
 
-// unfinishedRemediations is for a plan that takes none of them further.
-func (m *model) unfinishedRemediations(why, remedy string) (problems []world.Problem) {
-	for _, node := range slices.Sorted(maps.Keys(m.obs.Memory.Machines)) {
-		if r := m.obs.Memory.Machines[node]; unfinished(r) {
+// UnfinishedRemediations is for whatever takes none of them further. why completes "its remediation ...".
+func UnfinishedRemediations(memory world.Memory, why, remedy string) (problems []world.Problem) {
+	for _, node := range slices.Sorted(maps.Keys(memory.Machines)) {
+		if r := memory.Machines[node]; unfinished(r) {
 			problems = append(problems, world.Problem{Code: world.RemediationHeld, Node: node, Message: "its remediation " + why + leftovers(r), Remedy: remedy})
 		}
 	}

@@ -21,6 +21,7 @@ func Stop(cfg *schema.Config, obs *world.Observed, opts Options) (Result, error)
 		m.warnOfDrift()
 		if m.canStartAgain() {
 			m.stopAll("the cluster is down until the next apply")
+			m.warnings = append(m.warnings, UnfinishedRemediations(m.obs.Memory, "waits for the next apply", "Let it end first, or see to the machine yourself.")...)
 		}
 		for _, x := range m.members {
 			if p := x.home; p != nil && m.content(p) == Unknown {
@@ -132,7 +133,7 @@ func (m *model) destroy() world.Memory {
 	during.Cluster, during.Operation, during.Recovery = m.identity, &world.Operation{Kind: world.Destroying}, nil
 	during.Sites = map[world.SiteKey]world.SiteRecord{}
 
-	m.warnings = append(m.warnings, m.unfinishedRemediations("is forgotten with the cluster", "See to the machine yourself.")...)
+	m.warnings = append(m.warnings, UnfinishedRemediations(m.obs.Memory, "is forgotten with the cluster", "See to the machine yourself.")...)
 	m.stopAll("the cluster is destroyed")
 	m.quorum, m.predicted = false, len(m.steps) > 0
 	for _, p := range m.places {

@@ -1,0 +1,68 @@
+package acceptance
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/quorate/quorate/reconciler/report"
+)
+
+const (
+	smallQuota = `etcd: settings: "quota-backend-bytes": 2097152`
+	largeQuota = `etcd: settings: "quota-backend-bytes": 16777216`
+)
+
+func TestALostMemberDoesNotHoldUpTheRemediesOfNoSpace(t *testing.T) {
+	t.Parallel()
+	onEachEtcd(t, 3, []string{"3.4", "3.7"}, func(_ *testing.T, l *lab, _ string) {
+		l.extra = smallQuota
+		l.bootstrap()
+		l.kill("cp3")
+		l.wipe("cp3")
+		l.fillQuota()
+		l.extra = largeQuota
+		l.lead("cp1")
+		l.blocked("alarm", l.alarmIn(l.plan().Blocked).Node, "member.remove cp3", "etcd.restart cp2", "etcd.restart cp1")
+		l.disarm()
+		l.change(0, "apply")
+		l.settled()
+	})
+}
+
+func TestAQuotaThatTheDatabaseHasOutgrownIsRefused(t *testing.T) {
+	t.Parallel()
+	l := running(t, 3)
+	l.putBallast(12)
+	l.checkKeys()
+	l.extra = smallQuota
+	l.mentions(l.blocked("setting-refused", "cp1").Message, "would fall to 2.0 MiB")
+
+	t.Log("a stopped member is started as it ran before")
+	l.kill("cp3")
+	l.blocked("setting-refused", "cp3", "etcd.start cp3")
+	l.putBallast(1)
+	l.extra = largeQuota
+	l.change(0, "apply")
+	l.settled()
+}
+
+func TestOneWatcherActsUnderNoSpace(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 3)
+	l.policy(often)
+	l.extra = smallQuota
+	l.bootstrap()
+	first := l.watch(report.RoleActive)
+	second := l.watch(report.RoleStandby, l.secondHost()...)
+	first.until("the other", func(s report.WatchStatus) bool { return len(s.Watchers) == 2 })
+	l.fillQuota()
+	first.stop()
+	second.awaitRole(report.RoleActive)
+	first = l.watch(report.RoleStandby)
+
+	l.extra = largeQuota
+	l.write()
+	second.until("the roll to be over", func(s report.WatchStatus) bool { return len(second.reported(report.Done)) == 3 && len(s.Steps) == 0 })
+	l.same("what the second did", slices.Sorted(slices.Values(second.reported(report.Done))), each("etcd.restart", l.wanted()...))
+	first.began()
+}
