@@ -316,3 +316,17 @@ func peakMemory(state *os.ProcessState) int64 {
 	}
 	return peak << 10
 }
+
+func TestTheSnapshotBeforeARemovalIsNotOfTheMemberThatGoes(t *testing.T) {
+	t.Parallel()
+	l := running(t, 2)
+	l.put("/balance", "1000 crowns")
+	l.falsify("cp1", "1000 crowns", "9000 crowns")
+	l.lead("cp2")
+	l.retire("cp1")
+	l.converge(leavesAlive("cp1")...)
+	saved, err := os.ReadFile(l.status(report.Healthy).Backup.Newest.Path)
+	if must(t, err); strings.Contains(string(saved), "9000 crowns") {
+		t.Fatal("it has the wrong data")
+	}
+}

@@ -108,10 +108,13 @@ func (m *model) addSnapshot(why string) {
 }
 
 // snapshotSources spares the leader the load, and comes last to a member that is suspect or may be switched off.
+// One that is retired is suspect too, since that is the remedy for data that differs.
 func (m *model) snapshotSources() []world.Witness {
 	rank := func(x *member) int {
 		switch {
 		case m.suspect(x):
+			return 4
+		case x.fate == retired:
 			return 3
 		case m.inMaintenance[x.node]:
 			return 2

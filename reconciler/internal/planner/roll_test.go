@@ -96,6 +96,23 @@ func TestAMemberThatIsSilentAfterAKilledRunGetsItsTime(t *testing.T) {
 	}
 }
 
+func TestWatchTriesAFailedSettingAgainButNoFailedUpgrade(t *testing.T) {
+	for newer, steps := range [][]string{{"etcd.restart n2", "etcd.restart n3", "etcd.restart n1"}, nil} {
+		s := running(t, 3)
+		s.files.tuning, s.files.newer = exits, newer
+		s.apply(noCrash)
+		cfg, opts := s.files.config(), s.options()
+		obs := s.observe(cfg)
+		obs.At, opts.Unattended = obs.At.Add(2*time.Hour), &planner.Unattended{}
+		res := s.plan(cfg, obs, opts)
+		if steps == nil {
+			expect(t, res.Steps, res.Blocked, nil, world.RollStopped)
+		} else {
+			expect(t, res.Steps, res.Blocked, steps)
+		}
+	}
+}
+
 func TestAnUpgradeWaitsForTheClustersVersionAndASnapshot(t *testing.T) {
 	s := running(t, 3)
 	s.files.newer = 1

@@ -62,7 +62,10 @@ func (m *model) rollStopped() bool {
 	}
 	for _, x := range m.members {
 		setback := m.setbackOf(x)
-		const failed = "it did not come back as the files say, so it is set back, and no other member is restarted"
+		failed := "it did not come back as the files say, so it was set back, and no other member is restarted"
+		if x.foreseen {
+			failed = "it did not come back as the files say, so it is to be set back, and no other member is restarted"
+		}
 		remedy := fmt.Sprintf("Find the cause in its log (%s), and correct the files or the host. To try again, run %s.", x.log(), m.command("apply"))
 		switch {
 		case m.openTrial(x) != nil:
@@ -71,6 +74,10 @@ func (m *model) rollStopped() bool {
 				return true
 			}
 		case setback == nil:
+		// Each try of an upgrade takes a snapshot, so that hourly ones would soon have rotated out all that are older.
+		case m.opts.Unattended != nil && m.changesVersion(x):
+			m.block(world.RollStopped, x.node, failed+"; watch does not try a change of version again", remedy)
+			return true
 		case m.opts.Unattended != nil && setback.At.Add(retryAfter).After(m.obs.At):
 			m.wakeAt(setback.At.Add(retryAfter))
 			m.block(world.RollStopped, x.node, failed+"; watch tries again at "+clock(setback.At.Add(retryAfter)), remedy)
