@@ -72,6 +72,10 @@ func (r *Reconciler) pause(ctx context.Context, hold world.Hold, opts PauseOptio
 			Remedy: fmt.Sprintf("Such a watcher reads it on the members' hosts that were told, before it touches one. To be sure, run `quorate %s` on its host too.", hold.Command),
 		})
 	}
+	if hold.On {
+		held := planner.UnfinishedRemediations(order.Observation.Memory, "is held until resume", fmt.Sprintf("To finish it meanwhile, run %s.", world.Command("apply", r.target)))
+		result.Warnings = append(result.Warnings, convert(held, problemOf)...)
+	}
 	if stop := order.Observation.Control.Stop; stop.On && !hold.On {
 		result.Warnings = append(result.Warnings, problemOf(planner.HoldProblem(stop, r.target)))
 	}

@@ -52,9 +52,29 @@ func (r *Reconciler) planOf(obs *observe.Observation, res planner.Result) report
 	return report.Plan{
 		Summary: r.summaryOf(obs, res.View), Adopts: res.Adopts, Recovery: recoveryOf(res),
 		Steps:   convert(res.Steps, stepOf),
-		Blocked: convert(res.Blocked, problemOf), Warnings: r.warningsOf(res),
+		Blocked: convert(res.Blocked, problemOf), Warnings: append(r.warningsOf(res), r.outdated(obs)...),
 	}
 }
+
+// outdated warns if these are the files of this folder's watcher, and another has applied a commit that they are not known to follow.
+func (r *Reconciler) outdated(obs *observe.Observation) []report.Problem {
+	applied := obs.Control.Applied.Commit
+	if applied == "" {
+		return nil
+	}
+	roll, err := memory.Folder(r.stateDir).LoadRoll()
+	if err != nil || roll.Branch == "" || applied == roll.Self.Commit || applied == roll.Follows || roll.Files != memory.DigestOf(r.config.Files) {
+		return nil
+	}
+	return []report.Problem{{
+		Code:    string(world.CommitBehind),
+		Message: fmt.Sprintf("these files are commit %.12s, which is not known to follow from %.12s, the last one applied; applying them may undo that", roll.Self.Commit, applied),
+		Remedy:  fmt.Sprintf("Give the command a checkout of %.12s or later, or run it on the host that applied that.", applied),
+	}}
+}
+
+// leaveOutdated is the remedy for a step that only older files may call for.
+const leaveOutdated = "Do not apply these files: they may be older than the last commit applied, and the step may come of that alone."
 
 func stepOf(s world.Step) report.Step {
 	return report.Step{Action: string(s.Action), Node: s.Node, Reason: s.Reason, Disruptive: s.Disruptive, Downtime: s.Downtime}

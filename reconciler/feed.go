@@ -98,7 +98,10 @@ func (f *feed) publish(sight loop.Sight) {
 func (r *Reconciler) watchStatusOf(sight loop.Sight) report.WatchStatus {
 	obs, res := sight.Observation, sight.Result
 	remedy := "Nothing: watch is doing it."
-	if sight.Role != report.RoleActive {
+	switch {
+	case sight.Files.Behind:
+		remedy = leaveOutdated
+	case sight.Role != report.RoleActive:
 		remedy = fmt.Sprintf("This watcher's role is %s, so it leaves that alone. To do it yourself, run %s.", sight.Role, world.Command("apply", r.target))
 	}
 	status := report.WatchStatus{Status: r.statusOf(obs, res, remedy), Steps: convert(res.Steps, stepOf)}

@@ -81,7 +81,12 @@ func (r *Reconciler) statusWithWatchers(obs *observe.Observation, res planner.Re
 	if i := slices.IndexFunc(watchers, func(w memory.Presence) bool { return w.Role == string(report.RoleActive) }); i >= 0 {
 		remedy = fmt.Sprintf("The watcher on %s does that if its files ask for it too, and its log says what it waits for. Otherwise run %s.", watchers[i].Host, apply)
 	}
+	outdated := r.outdated(obs)
+	if len(outdated) > 0 {
+		remedy = leaveOutdated
+	}
 	status := r.statusOf(obs, res, remedy)
+	status.Warnings = append(status.Warnings, outdated...)
 	for _, watcher := range watchers {
 		status.Watchers = append(status.Watchers, watcherOf(watcher))
 		if p := watcher.Trouble; p != nil {

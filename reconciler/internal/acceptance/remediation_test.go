@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/report"
 )
 
@@ -61,9 +62,7 @@ func TestAnotherManagementHostSwitchesAMachineOnAgain(t *testing.T) {
 	// The first host dies at the very moment when the power goes.
 	w := workers[0]
 	w.hang(false)
-	w.mu.Lock()
-	w.agent = &lastWords{agent: w.agent, say: first.kill}
-	w.mu.Unlock()
+	w.atPowerOff(first.kill)
 
 	second.await(report.Done, "machine.clear w1")
 	second.awaitHealthy()
@@ -75,6 +74,12 @@ func TestAnotherManagementHostSwitchesAMachineOnAgain(t *testing.T) {
 type lastWords struct {
 	agent
 	say func()
+}
+
+func (w *worker) atPowerOff(say func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.agent = &lastWords{agent: w.agent, say: say}
 }
 
 func (a *lastWords) Stop() {
@@ -140,4 +145,49 @@ func TestARemediationThatTheFilesAbandonIsReportedUntilItIsForgotten(t *testing.
 	l.obey(l.blocked("remediation-orphaned", "w1"), "quorate forget")
 	l.settled()
 	l.asked(w, "off", "on")
+}
+
+func TestASavedRemediationGoesOnAfterAKillAtEachStep(t *testing.T) {
+	t.Parallel()
+	l, w := silenced(t, false)
+	l.savePlan()
+	l.killSavedAtEachStep()
+	if !w.Powered() {
+		t.Fatal("the machine was left off")
+	}
+}
+
+func TestASavedPlanGivesThePowerBackBeforeItRefusesAStep(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1)
+	withWorkers(l, 0)
+	workers, probePort := l.probed(1)
+	l.remediate(probePort)
+	l.change(0, "apply")
+	w := workers[0]
+	w.hang(false)
+	l.blocked("machine-unhealthy", "w1")
+	l.awaitRemediable(w)
+	l.savePlan()
+	w.atPowerOff(func() { l.deletePrefix(hostSubnets + "cp1") })
+
+	done, stderr := l.applySaved(1)
+	l.same("steps", done, cycle("w1", "", "")[:3])
+	l.mentions(stderr, "subnet.restore")
+	if l.asked(w, "off", "on"); strings.Contains(stderr, "switched off") || l.hasSubnet("cp1") {
+		t.Fatal(stderr)
+	}
+}
+
+func TestWhateverLeavesAMachineOffSaysSo(t *testing.T) {
+	t.Parallel()
+	l, w := silenced(t, false, `phaseTimeout: "8s"`)
+	w.atPowerOff(func() { w.bmc.Mute(true) })
+	apply := l.applyUntil(report.Started, "machine.poweroff w1")
+	etcdtest.Eventually(t, "the power to go", func() bool { return !w.Powered() })
+	out := apply.end(os.Interrupt)
+	w.bmc.Mute(false)
+	l.mentions(out.stderr, "may have left w1 switched off", "quorate apply")
+	l.mentions(l.run(0, "pause").stdout, "held until resume", "the machine may be off")
+	l.mentions(l.run(0, "stop", "--yes").stdout, "waits for the next apply", "the machine may be off")
 }

@@ -1,6 +1,7 @@
 package acceptance
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -165,11 +166,60 @@ func TestAWatcherWithAnOlderCommitNeverActs(t *testing.T) {
 		t.Fatalf("it went back to the older commit, as %s:\n%s", status.Role, status)
 	}
 
+	t.Log("nor does it have a person go back")
+	r.mentions(second.awaitProblem("step-pending", "cp1").Remedy, "Do not apply")
+	kept := append([]string{"--cluster", "lab", "-o", "json"}, r.secondHost()...)
+	status := decode[report.Status](r.lab, r.quorate(3, append([]string{"status"}, kept...)...).stdout)
+	r.mentions(r.problem(status.Problems, "step-pending", "cp1").Remedy, "Do not apply")
+	warnings := func() []report.Problem {
+		return decode[report.Plan](r.lab, r.quorate(0, append([]string{"plan"}, kept...)...).stdout).Warnings
+	}
+	r.mentions(r.problem(warnings(), "commit-behind", "").Remedy, newer[:12])
+
 	r.git("push", "--quiet", mirror, "main")
 	second.signal(syscall.SIGHUP)
 	second.awaitCommit(newer)
 	second.awaitRole(report.RoleActive)
+	second.turns(1)
 	second.began()
+	if left := warnings(); len(left) > 0 {
+		t.Fatal(left)
+	}
+}
+
+func TestAWatcherFetchesBeforeItUndoesWhatAPersonHasApplied(t *testing.T) {
+	t.Parallel()
+	r := newLab(t, 1).repository()
+	r.policy(often)
+	r.nodes["cp1"].more = "subnets: []"
+	r.workers(1)
+	r.change(0, "apply")
+	w := r.follow(report.RoleActive)
+	// Each time, the watcher's own commit would release or allocate that subnet again.
+	byHand := func(more string) string {
+		r.nodes["cp1"].more = more
+		commit := r.workers(1)
+		r.change(0, "apply")
+		return commit
+	}
+	leavesAlone := func(commit string) {
+		t.Helper()
+		w.awaitCommit(commit)
+		w.awaitRole(report.RoleActive)
+		w.turns(1)
+		w.began()
+	}
+	leavesAlone(byHand(""))
+
+	r.run(0, "pause")
+	commit := byHand("subnets: []")
+	r.run(0, "resume")
+	leavesAlone(commit)
+
+	w.stop()
+	commit = byHand("")
+	w = r.follow(report.RoleActive)
+	leavesAlone(commit)
 }
 
 func TestAWatcherThatCannotFetchHandsOverToOneThatCan(t *testing.T) {
@@ -181,7 +231,14 @@ func TestAWatcherThatCannotFetchHandsOverToOneThatCan(t *testing.T) {
 	r.git("clone", "--quiet", "--bare", r.remote, mirror)
 	first := repository{r.lab, mirror}.follow(report.RoleActive)
 	second := r.follow(report.RoleStandby, r.secondHost()...)
-	must(t, os.RemoveAll(mirror))
+
+	t.Log("the last commit that it has fetched is a bad one, and it cannot fetch the mend")
+	bad := filepath.Join(r.dir, "bad.cue")
+	must(t, os.WriteFile(bad, []byte(`nodes: w1: rolle: "etcd"`), 0o600))
+	repository{r.lab, mirror}.push()
+	first.signal(syscall.SIGHUP)
+	first.awaitProblem("source-invalid", "")
+	must(t, errors.Join(os.Remove(bad), os.RemoveAll(mirror)))
 	r.workers(2)
 	first.signal(syscall.SIGHUP)
 	second.signal(syscall.SIGHUP)

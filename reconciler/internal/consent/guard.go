@@ -43,6 +43,10 @@ func (g *Guard) Permit(round Round) error {
 	var unlisted []world.Step
 	for _, s := range round.Plan.Steps {
 		step := stepOf(s)
+		// A phase may be done and not yet in the memory. Until a second attempt, doing it again only confirms it.
+		if s.Machine != nil && s.Due && s.Machine.From.Attempt == 1 {
+			step.Disruptive = false
+		}
 		if i := g.find(step, matched, g.allows); i >= 0 {
 			if matched[i] = true; s.Due {
 				due[i] = s

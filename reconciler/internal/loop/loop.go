@@ -113,6 +113,9 @@ func Run(ctx context.Context, job Job) (End, error) {
 	if err = r.rounds(ctx); err == nil && r.Recovers && r.Converges {
 		err = r.endRecovery(ctx)
 	}
+	if err != nil {
+		err = r.withMachinesLeftOff(err)
+	}
 	r.sweep()
 	r.end.Done, r.end.Result.Warnings = tracker.done, append(r.end.Result.Warnings, r.keeper.warnings...)
 	return r.end, err
@@ -178,10 +181,8 @@ func (r *run) round(ctx context.Context) (verdict, error) {
 		r.Converges = res.Sources.Regrowing
 	}
 
-	if r.Permit != nil {
-		if err := r.Permit(obs, res); err != nil {
-			return pause, err
-		}
+	if res, err = r.permitted(obs, res); err != nil {
+		return pause, err
 	}
 	if stale, err := r.confirm(obs, res); stale || err != nil {
 		return goOn, err

@@ -1,8 +1,11 @@
 package loop
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
+	"github.com/quorate/quorate/reconciler/internal/observe"
 	"github.com/quorate/quorate/reconciler/internal/planner"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
@@ -41,3 +44,39 @@ func (k *keeper) awaitMirror(due []world.Step) {
 }
 
 func takesMemberDown(s world.Step) bool { return s.Action == world.MachinePowerOff && s.Member != 0 }
+
+// permitted returns what of the plan may be done. A refusal waits until a machine that may be off has its power back, if that much is permitted.
+func (r *run) permitted(obs *observe.Observation, res planner.Result) (planner.Result, error) {
+	if r.Permit == nil {
+		return res, nil
+	}
+	refusal := r.Permit(obs, res)
+	if refusal == nil {
+		return res, nil
+	}
+	res.Memory.Operation = obs.Memory.Operation
+	res.Steps = slices.DeleteFunc(slices.Clone(res.Steps), func(s world.Step) bool { return s.Machine == nil || !s.Machine.From.OwesPower })
+	if !slices.ContainsFunc(res.Steps, func(s world.Step) bool { return s.Action == world.MachinePowerOn }) || r.Permit(obs, res) != nil {
+		return res, refusal
+	}
+	return res, nil
+}
+
+// withMachinesLeftOff adds to the error that ends a run what a person would not guess from it.
+func (r *run) withMachinesLeftOff(err error) error {
+	memory := r.keeper.local
+	if r.end.Observation != nil && r.Converges {
+		memory = r.end.Result.Memory
+	}
+	var off []string
+	for node, record := range memory.Machines {
+		if record.OwesPower {
+			off = append(off, node)
+		}
+	}
+	if len(off) == 0 {
+		return err
+	}
+	slices.Sort(off)
+	return fmt.Errorf("%w\nA remediation may have left %s switched off. An active watcher, or %s, gives the power back", err, strings.Join(off, ", "), world.Command("apply", r.Options.Target))
+}

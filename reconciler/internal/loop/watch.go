@@ -79,6 +79,7 @@ type watcher struct {
 	loaded, control host.Stamp
 
 	election
+	catchUp
 	flights []*flight
 	// landed and stirred cut a rest short. They are 1-buffered.
 	landed, stirred chan struct{}
@@ -98,6 +99,7 @@ func (job Watch) Run(ctx context.Context) error {
 	w := newWatcher(job)
 	err := w.begin(ctx)
 	defer w.vacate()
+	w.catchUp = catchUp{fetchAfter: time.Now()}
 	following.Go(func() { job.Source.Run(ctx) })
 	if err != nil {
 		return err
@@ -172,7 +174,7 @@ func (w *watcher) turn(ctx context.Context) {
 	w.land()
 	w.takeFiles()
 	w.next = time.Now().Add(w.Observer.Config.Policy.Interval)
-	w.sight.Observation, w.sight.Faults = nil, nil
+	w.sight.Observation, w.sight.Faults, w.awaitsFetch = nil, nil, false
 	err := w.round(ctx)
 	if ctx.Err() != nil {
 		err = nil
@@ -257,9 +259,12 @@ func (w *watcher) prepare(ctx context.Context) error {
 	} else {
 		w.Observer.Etcd, w.keeper.client = client, client
 	}
+	lent := w.borrowed == nil
 	if err := w.borrow(ctx); err != nil {
 		return err
 	}
+	// A person's command may have been too brief to be seen at work.
+	w.displaced = w.displaced || lent && w.folder.Stamp() != w.loaded
 	return w.reload()
 }
 
@@ -356,7 +361,7 @@ func (w *watcher) rest(ctx context.Context) {
 			}
 		case <-poll.C:
 			w.remind()
-			if w.folderChanged() {
+			if w.folderChanged() || w.hasCaughtUp() {
 				return
 			}
 		}

@@ -48,7 +48,7 @@ func (w *watcher) cast(ctx context.Context, obs *observe.Observation, res planne
 	ctx, cancel := context.WithTimeout(ctx, electionTimeout)
 	defer cancel()
 	leads := w.campaign(ctx, obs, res)
-	w.sight.Role, w.sight.Why = w.role(obs, res, leads)
+	w.sight.Role, w.sight.Why = w.onceCaughtUp(w.role(obs, res, leads))
 
 	control := obs.Control
 	// Recorded before any step, so that no watcher goes back to an older commit, here or elsewhere.
@@ -87,6 +87,12 @@ func (w *watcher) saveRoll() error {
 	roll := memory.Roll{Self: w.self, Others: w.others}
 	if commit := w.sight.Files.Commit; commit != nil && commit.ID == w.self.Commit {
 		roll.Author, roll.Files = commit.Author, w.digest
+		if files := w.sight.Files; files.Branch != "" {
+			roll.Branch = files.Branch
+			if !files.Behind {
+				roll.Follows = w.anchor
+			}
+		}
 	}
 	return w.folder.SaveRoll(roll)
 }
@@ -108,9 +114,8 @@ func (w *watcher) standAside(ctx context.Context) {
 
 // outdone reports whether another watcher has no trouble while this one has, of a kind that the other may not share.
 func (w *watcher) outdone() bool {
-	problem := w.sight.Files.Problem
 	return slices.ContainsFunc(w.others, func(other memory.Presence) bool {
-		newer := problem != nil && problem.Code == world.SourceUnreachable && other.Commit != w.self.Commit
+		newer := w.sight.Files.Unfetched && other.Commit != w.self.Commit
 		return other.Trouble == nil && (w.failure != nil || newer)
 	})
 }
@@ -171,7 +176,7 @@ func (w *watcher) campaign(ctx context.Context, obs *observe.Observation, res pl
 		w.leader = &leader
 	}
 	if !res.Writable {
-		return fit && w.leader == nil
+		return w.leadsUnderAlarm(ctx, obs.Mirror, fit)
 	}
 	if !w.enrol(ctx, obs) {
 		return false
@@ -186,6 +191,22 @@ func (w *watcher) campaign(ctx context.Context, obs *observe.Observation, res pl
 	leads, err := obs.Mirror.Lead(ctx, w.self.Holder, w.lease)
 	w.mention(err)
 	return leads
+}
+
+// leadsUnderAlarm does without an election, since etcd refuses its writes. A lease can still end, and nobody can get a
+// new one, so all watchers agree on who is left: the leader, or else the first that is listed. If none is, each acts.
+func (w *watcher) leadsUnderAlarm(ctx context.Context, mirror *memory.Mirror, fit bool) bool {
+	if !fit {
+		w.leave(ctx)
+		return false
+	}
+	if w.leader == nil && !mirror.Leads(w.lease) {
+		listed := mirror.Lists(w.self, w.lease)
+		if i := slices.IndexFunc(w.others, func(other memory.Presence) bool { return !listed || other.FolderID < w.self.FolderID }); i >= 0 {
+			w.leader = &w.others[i].Holder
+		}
+	}
+	return w.leader == nil
 }
 
 // enrol reports whether the watcher has a lease that etcd knows.

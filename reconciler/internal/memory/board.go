@@ -124,6 +124,11 @@ func (b *Board) Lists(self Presence, lease *Lease) bool {
 	return lease != nil && b.pairs[self.key()].GetLease() == lease.id
 }
 
+// Leads reports whether the lease is that of the watcher that acts.
+func (b *Board) Leads(lease *Lease) bool {
+	return lease != nil && b.pairs[leaderKey].GetLease() == lease.id
+}
+
 // Announce writes the watcher's key, if it says anything else.
 func (b *Board) Announce(ctx context.Context, self Presence, lease *Lease) error {
 	value, err := json.Marshal(self)
@@ -137,7 +142,7 @@ func (b *Board) Announce(ctx context.Context, self Presence, lease *Lease) error
 // Lead makes the lease's watcher the one that acts, unless another was quicker. The caller has checked that there is no OtherLeader.
 func (b *Board) Lead(ctx context.Context, self Holder, lease *Lease) (leads bool, err error) {
 	pair := b.pairs[leaderKey]
-	if pair.GetLease() == lease.id {
+	if b.Leads(lease) {
 		return true, nil
 	}
 	value, err := json.Marshal(self)
@@ -189,6 +194,9 @@ type Roll struct {
 	// Author is that of its commit, and Files the DigestOf that commit's files. They let a person's command on the same files name the commit.
 	Author string `json:"author,omitempty"`
 	Files  string `json:"files,omitempty"`
+	// Branch is the one that it follows, if any, and Follows the last applied commit that its own was found to be or descend from.
+	Branch  string `json:"branch,omitempty"`
+	Follows string `json:"follows,omitempty"`
 }
 
 // DigestOf identifies the content of files.

@@ -80,6 +80,7 @@ func (b *branch) judge(parent context.Context) {
 			s.Config, s.Commit, s.LoadedAt = v.config, v.commit, time.Now()
 		}
 		s.Problem, s.Doubtful, s.Held, s.Behind = both(v.problem, b.outage), doubtful, v.held, v.behind
+		s.Unfetched = b.outage != nil
 		if now := b.anchor.commit; now != anchor.commit {
 			s.Behind = now != "" && !names(now, s.Commit.ID)
 		}

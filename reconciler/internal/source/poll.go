@@ -9,6 +9,7 @@ import (
 
 // poll fetches and judges the tip, and reports whether it got to the end.
 func (b *branch) poll(ctx context.Context) bool {
+	began := time.Now()
 	// Damage that only the judging brings to light is mended in a second pass.
 	for range 2 {
 		if !b.fetchUnlessCut(ctx) {
@@ -18,6 +19,7 @@ func (b *branch) poll(ctx context.Context) bool {
 			break
 		}
 	}
+	b.post(func(s *State) { s.PolledAt = began })
 	return true
 }
 
@@ -35,9 +37,10 @@ func (b *branch) fetchUnlessCut(ctx context.Context) bool {
 			case <-graceOver:
 				refresh = b.refresh
 				continue
+			// Each is put back for Run to act on, since the fetch may have just ended by itself.
 			case <-refresh:
+				b.refresh.raise()
 			case <-b.reanchored:
-				// It is put back for Run to act on.
 				b.reanchored.raise()
 			}
 			cut()

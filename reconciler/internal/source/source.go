@@ -30,6 +30,9 @@ type State struct {
 	Commit *Commit
 	// LoadedAt is when Config came into force, and CheckedAt the last successful read or fetch.
 	LoadedAt, CheckedAt time.Time
+	// PolledAt is when the last fetch that has come to an end began, and Unfetched is set if that failed. Both are for git only.
+	PolledAt  time.Time
+	Unfetched bool
 	// Problem says why newer files are not in force.
 	Problem *world.Problem
 	// Doubtful is set while the newest content cannot be used or is still being written. Nothing may be pruned meanwhile.
@@ -47,7 +50,7 @@ type Source interface {
 	Run(ctx context.Context)
 	// State never waits for I/O.
 	State() State
-	// Changed is signalled when anything in the state but CheckedAt has changed.
+	// Changed is signalled when anything in the state but CheckedAt and PolledAt has changed.
 	Changed() <-chan struct{}
 	// Refresh looks or fetches at once, and cuts short a fetch that hangs.
 	Refresh()
@@ -101,7 +104,7 @@ func (b *board) post(edit func(*State)) {
 	edit(&b.state)
 	b.state.Problem = keepEqual(old.Problem, b.state.Problem)
 	b.state.Commit = keepEqual(old.Commit, b.state.Commit)
-	old.CheckedAt = b.state.CheckedAt
+	old.CheckedAt, old.PolledAt = b.state.CheckedAt, b.state.PolledAt
 	if old != b.state {
 		b.changed.raise()
 	}
