@@ -19,7 +19,13 @@ const patience = time.Minute
 // Eventually waits until done returns true, and fails the test if that takes a minute.
 func Eventually(tb testing.TB, what string, done func() bool) {
 	tb.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Millisecond) {
+	Within(tb, patience, what, done)
+}
+
+// Within is Eventually for work that takes seconds of CPU time, and so far longer on a busy machine.
+func Within(tb testing.TB, limit time.Duration, what string, done func() bool) {
+	tb.Helper()
+	for deadline := time.Now().Add(limit); !done(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			tb.Fatalf("gave up waiting for %s", what)
 		}

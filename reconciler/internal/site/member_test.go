@@ -114,7 +114,8 @@ func (m *member) driver() site.Driver {
 func (m *member) atRest() world.Host {
 	m.t.Helper()
 	var found world.Host
-	etcdtest.Eventually(m.t, "the log to be read", func() bool {
+	// That is as long as the driver gives a scan.
+	etcdtest.Within(m.t, 5*time.Minute, "the log to be read", func() bool {
 		found = m.look()
 		return !found.Disk.Unscanned
 	})
