@@ -18,6 +18,7 @@ const (
 	SubnetImmutable   Code = "subnet-immutable"
 	SubnetTerminating Code = "subnet-terminating"
 	NodeUnregistered  Code = "node-unregistered"
+	NodeUndeclared    Code = "node-undeclared"
 )
 
 // SubnetsThroughAPI reports whether the files' subnet store is reached through the API server.

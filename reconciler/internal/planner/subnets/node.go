@@ -30,6 +30,27 @@ func (p *planner) findNodes() {
 		p.warn(world.NodeUnregistered, h.name, message,
 			fmt.Sprintf("Start or restart its kubelet, which must register as %s. If it is no Kubernetes node, set %s to [].", h.name, field(h, "subnets")))
 	}
+	p.warnOfUndeclared()
+}
+
+// warnOfUndeclared names the Nodes that can run no pod, since the files leave Quorate the only allocator and do not have them.
+func (p *planner) warnOfUndeclared() {
+	const maxNamed = 10
+	declared := p.holders[:len(p.Nodes)]
+	var names []string
+	for _, r := range p.Store.Vacant {
+		if _, found := slices.BinarySearchFunc(declared, r.Node, func(h *holder, name string) int { return strings.Compare(h.name, name) }); !found {
+			names = append(names, r.Node)
+		}
+	}
+	if len(names) == 0 {
+		return
+	}
+	text := strings.Join(names[:min(len(names), maxNamed)], ", ")
+	if len(names) > maxNamed {
+		text += fmt.Sprintf(" and %d more", len(names)-maxNamed)
+	}
+	p.warn(world.NodeUndeclared, "", "these Nodes get no podCIDRs, since they are not in the files: "+text, "Declare each. If one needs no subnet, give it `subnets: []`.")
 }
 
 // incomplete reports whether a new Node's remembered subnets lack a family, which could not be added to them later.

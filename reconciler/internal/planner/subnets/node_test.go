@@ -48,8 +48,9 @@ func TestPodCIDRsAreGivenInAddressOrderAndNeedNoAddress(t *testing.T) {
 	l.declare("a", "b", "c")
 	l.node("b").Address = "unresolved.example"
 	l.register("a", "b", "z")
-	l.expect("allocate a 10.128.0.0/23", "allocate b 10.128.2.0/23", "warning node-unregistered c")
-	l.node("a").Address, l.node("c").NoSubnet = "192.0.2.99", true
+	l.expect("allocate a 10.128.0.0/23", "allocate b 10.128.2.0/23", "warning node-undeclared", "warning node-unregistered c")
+	l.declare("z")
+	l.node("a").Address, l.node("c").NoSubnet, l.node("z").NoSubnet = "192.0.2.99", true, true
 	l.expect()
 }
 
