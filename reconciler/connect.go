@@ -19,5 +19,5 @@ func (r *Reconciler) connect() (observer observe.Observer, disconnect func(), er
 	pool, link := shell.NewPool(), &kube.Link{}
 	life, end := context.WithCancel(context.Background())
 	observer = observe.Observer{Config: r.config, StateDir: r.stateDir, Etcd: client, Shell: pool, Link: link, Meters: observe.NewMeters(life), Sites: site.New(r.stateDir, r.builtinEtcd, pool)}
-	return observer, func() { end(); pool.Close(); link.Close() }, nil
+	return observer, func() { end(); pool.Close(); link.Close(); observer.Meters.Wait() }, nil
 }

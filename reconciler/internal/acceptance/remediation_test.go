@@ -1,12 +1,14 @@
 package acceptance
 
 import (
+	"net/http"
 	"os"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/etcdtest"
+	"github.com/quorate/quorate/reconciler/internal/power/powertest"
 	"github.com/quorate/quorate/reconciler/report"
 )
 
@@ -190,4 +192,21 @@ func TestWhateverLeavesAMachineOffSaysSo(t *testing.T) {
 	l.mentions(out.stderr, "may have left w1 switched off", "quorate apply")
 	l.mentions(l.run(0, "pause").stdout, "held until resume", "the machine may be off")
 	l.mentions(l.run(0, "stop", "--yes").stdout, "waits for the next apply", "the machine may be off")
+}
+
+func TestOneLookWaitsForASlowBMCAndLeavesNoSessionOpen(t *testing.T) {
+	t.Parallel()
+	l, w := silenced(t, true)
+	l.applyUntil(report.Waiting, "machine.await w1").end(os.Interrupt)
+	w.bmc = powertest.Redfish(l, w, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(reply http.ResponseWriter, request *http.Request) {
+			time.Sleep(100 * time.Millisecond)
+			next.ServeHTTP(reply, request)
+		})
+	})
+	l.nodes["w1"].more = "bmc: " + w.bmc.CUE()
+	l.mentions(l.run(0, "observe").stdout, `"on"`)
+	if open := w.bmc.Sessions(); open > 0 {
+		t.Fatalf("%d sessions are open", open)
+	}
 }

@@ -37,6 +37,24 @@ type Meters struct {
 	unfit gauges[map[string]string]
 
 	subnets apiSubnets
+	// metered is true after the first observation, which for some commands is the only one.
+	metered bool
+}
+
+// logoutPatience outlasts what a reading of a BMC takes to log out once it is cut short.
+const logoutPatience = time.Second
+
+// Wait is for after the end of their life. A BMC has few sessions, and one that a command leaves open lasts long.
+func (m *Meters) Wait() {
+	ended := make(chan struct{})
+	go func() {
+		m.power.working.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+	case <-time.After(logoutPatience):
+	}
 }
 
 type listedNodes struct {
@@ -161,6 +179,7 @@ func (o Observer) readPower(ctx context.Context, machines *world.Machines, remem
 		})
 	}
 	reading.Wait()
+	o.Meters.metered = true
 	o.Meters.nodes.tidy()
 	o.Meters.ports.tidy()
 	o.Meters.power.tidy()
@@ -170,7 +189,7 @@ func (o Observer) readPower(ctx context.Context, machines *world.Machines, remem
 // readBMC takes a new reading for each phase, since one from before says nothing of it.
 func (o Observer) readBMC(ctx context.Context, bmc schema.BMC, record world.Remediation) world.PowerReading {
 	patience := o.patience()
-	if record.Phase.UnderWay() {
+	if record.Phase.UnderWay() && o.Meters.metered {
 		patience = glance
 	}
 	fresh := time.Now().Add(-world.Pace(o.Config.Remediation.PhaseTimeout))

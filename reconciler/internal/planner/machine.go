@@ -71,6 +71,30 @@ func (m *model) judgeMachines() {
 		m.noteRest(x)
 		m.machines = append(m.machines, x)
 	}
+	// When a fault that many share is over, they come back one by one, and the last is no more at fault than the first.
+	if m.overBudget() {
+		for _, x := range m.machines {
+			if x.ailing() && x.BMC != nil && x.record.Phase != world.PhaseQueued {
+				m.rests = with(m.rests, x.Name, world.Rest{})
+			}
+		}
+	}
+	m.noteBlindness()
+}
+
+// longBlindness is less than an outage of the API server takes to make Nodes Unknown. Shorter ones
+// must not count, or an API server that is slow now and then would put every remediation off for ever.
+const longBlindness = 30 * time.Second
+
+// noteBlindness keeps the time in which no kubelet could report from counting against its machine.
+func (m *model) noteBlindness() {
+	was := m.obs.Memory.Marks
+	switch m.sighted = was.Sighted; {
+	case m.nodesUnknown() != "":
+		m.blindSince = cmp.Or(was.BlindSince, m.obs.At)
+	case !was.BlindSince.IsZero() && m.obs.At.Sub(was.BlindSince) >= longBlindness:
+		m.sighted = m.obs.At
+	}
 }
 
 // noteRest keeps the time for which a machine was meant to be down from counting against it. It may be booting now.

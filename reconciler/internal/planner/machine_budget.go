@@ -25,6 +25,7 @@ func (m *model) candidates() (ready []firstSteps) {
 	}
 	m.warnOfUnknownMachines()
 	m.warnOfUnfitBMCs()
+	m.warnOfTaints()
 	waiting := filter(m.machines, func(x *machine) bool {
 		return x.ailing() && !x.record.Phase.UnderWay() && x.record.Phase != world.PhaseFailed &&
 			!slices.ContainsFunc(m.steps, func(s world.Step) bool { return s.Node == x.Name })
@@ -83,6 +84,17 @@ func (m *model) warnOfUnknownMachines() {
 	}
 }
 
+// warnOfTaints names the Ready Nodes that run no pods, and whose taint no remediation will take off.
+func (m *model) warnOfTaints() {
+	tainted := filter(m.machines, func(x *machine) bool {
+		return x.health == Healthy && x.kube != nil && x.kube.OutOfService && !unfinished(x.record)
+	})
+	for _, x := range tainted[:min(len(tainted), maxNamed)] {
+		m.warn(world.MachineOff, x.Name, "its Node is Ready, but tainted as out of service, so it runs no pods",
+			fmt.Sprintf("Take the taint off with `kubectl taint node %s node.kubernetes.io/out-of-service-`, or set its state to \"maintenance\".", world.ShellWord(x.Name)))
+	}
+}
+
 // warnOfUnfitBMCs speaks while the machines are healthy, since their BMCs are first used in an outage.
 func (m *model) warnOfUnfitBMCs() {
 	if m.obs.Machines == nil {
@@ -108,16 +120,21 @@ func (m *model) machineHold(x *machine) *world.Problem {
 		return &world.Problem{Code: code, Message: message, Remedy: remedy}
 	}
 	// A port counts as silent only up to the last time that it was tried.
-	due, seen := later(x.since, m.rests[x.Name].Ended).Add(limits.UnhealthyFor), cmp.Or(x.checked, m.obs.At)
+	since, seen := later(m.rests[x.Name].Ended, m.sighted), cmp.Or(x.checked, m.obs.At)
+	// A person's retry overrides all that follows, but for the time that a machine is given to boot.
+	queued := r.Phase == world.PhaseQueued
+	if !queued {
+		since = later(since, x.since)
+	}
+	due := since.Add(limits.UnhealthyFor)
 	switch cool := r.Since.Add(limits.Cooldown); {
 	case x.BMC == nil:
 		return problem(world.MachineUnhealthy, "it has no bmc, so it is not power-cycled", "See to the machine, or give it a `bmc`. "+leaveAlone)
 	case m.isOwn(x.Name):
 		return problem(world.RemediationHeld, "it is the management host, which could not switch itself on again", "See to the machine, or run Quorate from another. "+leaveAlone)
-	case r.Phase == world.PhaseQueued:
-	case x.power.Power == world.PowerOff && !r.OwesPower:
+	case !queued && x.power.Power == world.PowerOff && !r.OwesPower:
 		return problem(world.MachineOff, "it is switched off, and not by Quorate, so it is left alone", `Switch it on, or set its state to "maintenance" or "absent".`)
-	case x.kube != nil && x.kube.OutOfService:
+	case !queued && x.kube != nil && x.kube.OutOfService:
 		return problem(world.MachineOff, "someone else has tainted it as out of service, so it is left alone", `Take the taint off, or set its state to "maintenance" or "absent".`)
 	case seen.Before(due):
 		m.wakeAt(later(due, m.obs.At.Add(world.Pace(limits.UnhealthyFor))))

@@ -79,7 +79,9 @@ func (m *model) advance(x *machine) {
 		r.Held = r.Phase.UnderWay()
 		return
 	case r.Held:
-		r.Held, r.Since = false, m.obs.At
+		if r.Held, r.Since = false, m.obs.At; r.Phase == world.PhaseOff {
+			m.letBoot(x)
+		}
 	}
 	if try := m.try(x); try != nil && try.Flying {
 		return
@@ -94,6 +96,18 @@ func (m *model) advance(x *machine) {
 	}
 	m.settlePower(x)
 	if r.Phase == world.PhaseEnded && !r.OwesPower && !m.obs.At.Before(r.Since.Add(m.cfg.Remediation.Cooldown)) {
+		*r = world.Remediation{}
+	}
+}
+
+// letBoot is for a machine whose maintenance has ended before its power was cut. Someone may have just mended it.
+func (m *model) letBoot(x *machine) {
+	switch r := &x.record; {
+	case r.OwesPower:
+		m.enter(x, world.PhaseOn)
+	case r.Released:
+		m.enter(x, world.PhaseAwait)
+	default:
 		*r = world.Remediation{}
 	}
 }
@@ -141,14 +155,17 @@ func (m *model) confirmOff(x *machine) {
 	}
 }
 
-// begin keeps what was recorded before a retry, since the Node may be gone by now, or be a bare new one.
+// begin keeps the traits that were recorded before a retry if the Node is gone by now, or is a bare new one.
 func (m *model) begin(x *machine, node *world.KubeNode) {
 	r := &x.record
 	if !r.Released {
 		r.Release, r.UID, r.Traits = "", "", nil
-		if node != nil {
-			r.Release, r.UID, r.Traits, r.Heartbeat = m.cfg.Remediation.Release, node.UID, lasting(node.Traits), node.Heartbeat
-		}
+	}
+	if node != nil && (!r.Released || node.UID == r.UID) {
+		r.UID, r.Traits, r.Heartbeat = node.UID, lasting(node.Traits), node.Heartbeat
+	}
+	if node != nil || r.Released {
+		r.Release = m.cfg.Remediation.Release
 	}
 	r.Attempt, r.FailedIn, r.Cause = 1, "", ""
 	m.enter(x, world.PhaseOff)
@@ -200,6 +217,9 @@ func (m *model) followMachine(x *machine) {
 			m.enter(x, world.PhaseAwait)
 		case !m.quorum && len(m.aboard(x)) > 0:
 			// The quorum may need its member, and the API server needs the quorum.
+			m.enter(x, world.PhaseOn)
+		case !m.blindSince.IsZero() && m.obs.At.Sub(later(m.blindSince, r.Since)) >= min(m.cfg.Remediation.PhaseTimeout/2, time.Minute):
+			// The API server may be on this very machine.
 			m.enter(x, world.PhaseOn)
 		}
 	case world.PhaseQueued, world.PhaseFailed:

@@ -19,8 +19,9 @@ const (
 // phasesAhead lists what is left of an undisturbed remediation, from its present phase on.
 func (m *model) phasesAhead(x *machine, release schema.Release) []world.Phase {
 	all := []world.Phase{world.PhaseOff, world.PhaseRelease, world.PhaseOn, world.PhaseAwait, world.PhaseRestore, world.PhaseClear}
+	replaced := x.record.Released && m.nodesUnknown() == "" && (x.kube == nil || x.kube.UID != x.record.UID)
 	return filter(all[max(0, slices.Index(all, x.record.Phase)):], func(p world.Phase) bool {
-		return p == x.record.Phase || (p != world.PhaseRelease || release != "") && (p != world.PhaseRestore || release == schema.ReleaseDeleteNode)
+		return p == x.record.Phase || (p != world.PhaseRelease || release != "") && (p != world.PhaseRestore || release == schema.ReleaseDeleteNode || replaced)
 	})
 }
 
@@ -67,7 +68,9 @@ func (m *model) phaseStep(x *machine, phase world.Phase, release schema.Release)
 		return m.machineStep(x, world.NodeRestore, "the labels, annotations and taints that its new Node lacks")
 	}
 	s := m.machineStep(x, world.MachineClear, "end the remediation")
-	if tainted := release == schema.ReleaseTaint && (x.record.Released || x.record.Phase != world.PhaseClear); tainted {
+	tainted := release == schema.ReleaseTaint && (x.record.Released || x.record.Phase != world.PhaseClear)
+	// An attempt from before a retry may have had the other kind of release.
+	if tainted || x.record.Released && x.record.Phase == world.PhaseClear && x.kube != nil && x.kube.OutOfService {
 		s.Reason = "take the taint off, and end the remediation"
 	} else {
 		s.Machine.UID = ""
@@ -166,12 +169,12 @@ func (m *model) restorePower(x *machine) {
 
 // newRemediation returns all the steps of one.
 func (m *model) newRemediation(x *machine) []world.Step {
-	reason, release := fmt.Sprintf("%s, since %s", x.detail, x.since.UTC().Format(time.RFC3339)), x.record.Release
-	if !x.record.Released {
-		if release = ""; x.kube != nil {
-			release = m.cfg.Remediation.Release
-			reason += "; keep the Node's identity, labels and annotations"
-		}
+	reason, release := fmt.Sprintf("%s, since %s", x.detail, x.since.UTC().Format(time.RFC3339)), schema.Release("")
+	if x.kube != nil || x.record.Released {
+		release = m.cfg.Remediation.Release
+	}
+	if x.kube != nil && (!x.record.Released || x.kube.UID == x.record.UID) {
+		reason += "; keep the Node's identity, labels and annotations"
 	}
 	record := m.machineStep(x, world.MachineRecord, reason)
 	record.Due = true

@@ -43,6 +43,8 @@ type model struct {
 	machines []*machine
 	silences map[string]world.Silence
 	rests    map[string]world.Rest
+	// blindSince and sighted are the next world.Marks'.
+	blindSince, sighted time.Time
 	// fenced is the member's machine that is being remediated, if there is one. It has the one disruption that is allowed at a time.
 	fenced *machine
 	// expired are the steps whose phases have just run out, and held what stands in the way of remediations.

@@ -53,6 +53,7 @@ func (m *model) followRemediations(res *Result) []firstSteps {
 	}
 	res.Memory.Machines, res.Expired = records, m.expired
 	res.Memory.Marks.Silent, res.Memory.Marks.Rested = m.silences, m.rests
+	res.Memory.Marks.BlindSince, res.Memory.Marks.Sighted = m.blindSince, m.sighted
 	return m.candidates()
 }
 

@@ -289,16 +289,37 @@ func TestARequestToCutThePowerThatTakesEffectLateIsUndone(t *testing.T) {
 	}
 }
 
-func TestAMachineThatWasMeantToBeDownGetsItsTimeToBoot(t *testing.T) {
+func TestAMachineThatWasDownForAnotherCauseGetsItsTimeToBoot(t *testing.T) {
+	maintain := func(r *rack, down bool) { r.resting = map[bool]string{true: "w1"}[down] }
+	// stall has a remediation begin, and wait for a BMC that a person then mends in maintenance.
+	stall := func(then func(*rack)) func(*rack, bool) {
+		return func(r *rack, down bool) {
+			if r.hardware["w1"].mute = down; down {
+				r.ticks += 3600
+				r.until("machine.record w1")
+				then(r)
+			}
+			maintain(r, down)
+		}
+	}
 	for name, set := range map[string]func(r *rack, down bool){
 		"switched off":   func(r *rack, down bool) { r.hardware["w1"].off = down },
-		"in maintenance": func(r *rack, down bool) { r.resting = map[bool]string{true: "w1"}[down] },
+		"in maintenance": maintain,
+		"in maintenance before its power was cut": stall(func(r *rack) { r.round() }),
+		"in maintenance after a retry":            stall(func(r *rack) { r.rest(); r.suffer(event{verb: "retry"}) }),
+		"without an API server":                   func(r *rack, down bool) { r.apiDown = down },
+		"with too many others": func(r *rack, down bool) {
+			if r.boot("w2"); down {
+				r.hang("w2")
+			}
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRack(t, 1, 1, schema.ReleaseTaint)
+			r := newRack(t, 1, 2, schema.ReleaseTaint)
 			r.limits.UnhealthyFor = time.Hour
 			r.hang("w1")
 			set(r, true)
+			r.round()
 			r.ticks += 3600
 			r.rest()
 			set(r, false)
@@ -310,6 +331,52 @@ func TestAMachineThatWasMeantToBeDownGetsItsTimeToBoot(t *testing.T) {
 			r.until("machine.clear w1")
 		})
 	}
+}
+
+func TestAnAPIServerThatMissesAnAnswerNowAndThenPutsNothingOff(t *testing.T) {
+	r := newRack(t, 1, 1, schema.ReleaseTaint)
+	r.limits.UnhealthyFor = time.Minute
+	r.hang("w1")
+	for round := range 100 {
+		r.apiDown = round%5 == 0
+		r.round()
+	}
+	if r.hardware["w1"].cycles != 1 {
+		t.Fatalf("it was cycled %d times", r.hardware["w1"].cycles)
+	}
+}
+
+func TestAMachineThatTakesTheAPIServerAlongIsSoonSwitchedOnAgain(t *testing.T) {
+	r := newRack(t, 1, 1, schema.ReleaseTaint)
+	r.limits.PhaseTimeout = time.Hour
+	r.hang("w1")
+	r.until("machine.poweroff w1")
+	r.apiDown = true
+	r.round()
+	r.ticks += 60
+	r.until("machine.poweron w1")
+	r.apiDown = false
+	r.until("machine.clear w1")
+}
+
+func TestARetryGoesByTheFilesAndTheNodeAsTheyAreNow(t *testing.T) {
+	r := leftOff(t)
+	h := r.hardware["w1"]
+	h.mute, h.broken = false, true
+	r.rest()
+	h.node.Traits = &world.NodeTraits{Labels: map[string]string{"added": "since"}}
+	r.limits.Release, h.broken = schema.ReleaseDeleteNode, false
+	r.suffer(event{verb: "retry"})
+	if _, done := r.rest(); !slices.Contains(done, "node.delete w1") || h.node.Traits.Labels["added"] != "since" || h.node.OutOfService {
+		t.Fatalf("did %q, and the Node is %+v", done, h.node)
+	}
+}
+
+func TestATaintThatNoRemediationWillTakeOffIsNamed(t *testing.T) {
+	r := newRack(t, 1, 1, schema.ReleaseTaint)
+	r.hardware["w1"].node.OutOfService = true
+	res, _ := r.round()
+	expect(t, res.Steps, res.Warnings, nil, world.MachineOff)
 }
 
 func TestAMachineThatLostItsPowerUnnoticedGetsItBackWithoutAQuorum(t *testing.T) {

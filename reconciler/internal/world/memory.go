@@ -52,8 +52,11 @@ type Marks struct {
 	Fell *Fall `json:"fell,omitempty"`
 	// Silent are the machines whose port this management host has tried in vain, by node. They are here since they move as often.
 	Silent map[string]Silence `json:"silent,omitempty"`
-	// Rested are the machines that it has seen switched off by someone else, or not present, and not healthy since.
+	// Rested are the machines that it has seen switched off by someone else, not present, or down with too many others, and not healthy since.
 	Rested map[string]Rest `json:"rested,omitempty"`
+	// BlindSince is from when the Nodes could not be listed, and zero while they can. Sighted is when the last long such spell ended.
+	BlindSince time.Time `json:"blindSince,omitzero"`
+	Sighted    time.Time `json:"sighted,omitzero"`
 }
 
 // Fall is a revision that was below its mark, and when that was first seen.
