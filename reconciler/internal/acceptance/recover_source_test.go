@@ -1,10 +1,12 @@
 package acceptance
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -53,21 +55,49 @@ func TestAResumedRecoveryStopsForAFresherLogThatHasComeBack(t *testing.T) {
 	}
 }
 
+// usePassword has Quorate and the test log in as root, and returns the file that has the password.
+func (l *lab) usePassword(password string) string {
+	l.Helper()
+	file := l.root + "/password"
+	must(l, os.WriteFile(file, []byte(password), 0o600))
+	l.hosts += fmt.Sprintf("\netcd: auth: {user: \"root\", passwordFile: %q}", file)
+	var err error
+	l.client, err = etcd.NewClient(schema.Client{Auth: &schema.Auth{User: "root", PasswordFile: file}}, l.root)
+	must(l, err)
+	return file
+}
+
+const cheapLogins = "\netcd: settings: \"bcrypt-cost\": 4"
+
 func TestRecoveryStopsNoMemberThatHasTheLastCopyInItsOpenFiles(t *testing.T) {
 	t.Parallel()
-	l := running(t, 3)
-	old := l.clusterID("cp1")
-	l.saveSnapshot()
-	l.writeKey()
-	l.checkKeys()
-	for _, name := range l.wanted() {
-		must(t, os.RemoveAll(filepath.Join(l.dataDir(name), "member")))
+	if runtime.GOOS != "linux" {
+		t.Skip("open files are read through /proc")
 	}
-	l.kill("cp2", "cp3")
-	problem := l.refusedRecovery("data-only-in-memory", "cp1")
-	l.mentions(problem.Remedy, l.nodes["cp1"].clientURL(), "etcdctl snapshot save", "--from-snapshot")
-	l.change(0, "recover", "--from-snapshot", l.saveByHand())
-	l.recovered(old)
+	onEachEtcd(t, 3, []string{"3.4", "3.7"}, func(t *testing.T, l *lab, version string) {
+		l.hosts += cheapLogins + "\n" + `etcd: settings: "snapshot-count": 5`
+		l.bootstrap()
+		old := l.clusterID("cp1")
+		if version == "3.7" {
+			l.enableAuthentication("secret")
+			l.usePassword("secret")
+		}
+		l.saveSnapshot()
+		l.writeKey()
+		l.checkKeys()
+		l.kill("cp2", "cp3")
+		l.wipe("cp2", "cp3")
+		// Its folders stay, or it could exit before the test has come to the remedy.
+		files, err := filepath.Glob(filepath.Join(l.dataDir("cp1"), "member", "*", "*"))
+		for _, file := range files {
+			err = errors.Join(err, os.Remove(file))
+		}
+		must(t, err)
+		l.problem(l.status(report.Unavailable).Warnings, "data-only-in-memory", "cp1")
+		l.obey(l.refusedRecovery("data-only-in-memory", "cp1"), "mkdir")
+		l.change(0, "recover")
+		l.recovered(old)
+	})
 }
 
 func TestRecoveryTakesDataThatEtcdFoundCorruptOnlyByName(t *testing.T) {
@@ -120,15 +150,11 @@ func TestAResumedRecoveryHeedsANewBumpAndANewFile(t *testing.T) {
 func TestRecoveryFromBeforeAChangeOfPasswordSaysSo(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, 1)
-	l.hosts += "\netcd: settings: \"bcrypt-cost\": 4"
+	l.hosts += cheapLogins
 	l.bootstrap()
-	old, password := l.clusterID("cp1"), l.root+"/password"
+	old := l.clusterID("cp1")
 	l.enableAuthentication("old")
-	must(t, os.WriteFile(password, []byte("old"), 0o600))
-	l.extra = fmt.Sprintf(`etcd: auth: {user: "root", passwordFile: %q}`, password)
-	var err error
-	l.client, err = etcd.NewClient(schema.Client{Auth: &schema.Auth{User: "root", PasswordFile: password}}, l.root)
-	must(t, err)
+	password := l.usePassword("old")
 	l.saveSnapshot()
 	l.kill("cp1")
 	l.wipe("cp1")
@@ -137,5 +163,25 @@ func TestRecoveryFromBeforeAChangeOfPasswordSaysSo(t *testing.T) {
 	l.mentions(l.run(3, "recover", "--yes").stdout, "login-refused", "as the recovered data has them")
 	must(t, os.WriteFile(password, []byte("old"), 0o600))
 	l.change(0, "recover")
+	l.recovered(old)
+}
+
+func TestARecoveryThatHasServedHeedsANewFileAndSaysThatABumpIsTooLate(t *testing.T) {
+	t.Parallel()
+	l := running(t, 1)
+	old, older := l.clusterID("cp1"), l.saveSnapshot().Path
+	l.writeKey()
+	newer, file := l.saveSnapshot().Path, filepath.Join(l.root, "named.db")
+	// It stays unfinished for as long as this node cannot join.
+	l.member("cp2").etcd = missingBinary
+	l.copyDir(older, file)
+	l.change(3, "recover", "--from-snapshot", file)
+	first := l.clusterID("cp1")
+	l.mentions(l.run(3, "recover", "--yes", "--from-snapshot", file, "--bump-revision", fmt.Sprint(5*billion)).String(), "--bump-revision has no effect")
+	l.same("cluster", []string{l.clusterID("cp1")}, []string{first})
+
+	l.copyDir(newer, file)
+	l.nodes["cp2"].etcd = ""
+	l.change(0, "recover", "--from-snapshot", file)
 	l.recovered(old)
 }

@@ -10,10 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/etcdtest"
 	"github.com/quorate/quorate/reconciler/report"
-	"github.com/quorate/quorate/schema"
 )
 
 func TestRecoveryKeepsEveryWriteThatReachedTheSurvivor(t *testing.T) {
@@ -277,16 +275,12 @@ func TestRecoveryWhenEveryAddressChangesAndTheStateFolderIsLost(t *testing.T) {
 func TestRecoveryOnNewHostsFromASnapshotWithALogin(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, 1)
-	l.hosts += "\netcd: settings: \"bcrypt-cost\": 4\nbackup: dir: " + fmt.Sprintf("%q", l.root+"/backups")
+	l.hosts += cheapLogins + "\nbackup: dir: " + fmt.Sprintf("%q", l.root+"/backups")
 	l.bootstrap()
 	old := l.clusterID("cp1")
 	l.enableAuthentication("secret")
 	l.refusedRecovery("quorum-alive", "")
-	must(t, os.WriteFile(l.root+"/password", []byte("secret"), 0o600))
-	l.extra = fmt.Sprintf(`etcd: auth: {user: "root", passwordFile: %q}`, l.root+"/password")
-	var err error
-	l.client, err = etcd.NewClient(schema.Client{Auth: &schema.Auth{User: "root", PasswordFile: l.root + "/password"}}, l.root)
-	must(t, err)
+	l.usePassword("secret")
 	l.run(0, "snapshot")
 	l.kill("cp1")
 	must(t, os.RemoveAll(l.state))

@@ -37,6 +37,9 @@ func (m *model) explainMembers() {
 			m.warnings = append(m.warnings, m.peerProblem(x))
 		}
 	}
+	if x := m.furthestWithoutData(); x != nil && !m.quorum {
+		m.warnings = append(m.warnings, x.rescue())
+	}
 }
 
 func notServingRemedy(x *member) string {

@@ -75,7 +75,9 @@ func Recover(req Request) Goal {
 		if err := r.checkFenced(); err != nil {
 			return Result{}, err
 		}
-		r.recall()
+		if r.recall(); r.sources.Unverified != "" {
+			return Result{Sources: r.sources}, nil
+		}
 		if len(r.frozen) == 0 && r.founded() {
 			return r.regrow()
 		}
@@ -108,24 +110,37 @@ func (r *recovery) recall() {
 			r.record.Roster = r.entries()
 		}
 	}
-	if r.req.Snapshot != "" && r.req.Snapshot != r.record.Snapshot {
-		r.record.Snapshot, r.record.Source = r.req.Snapshot, nil
-	}
-	// Another snapshot may have been put at the same path.
-	if read, verified := r.req.Verified[r.req.Snapshot]; verified && read.Fault == "" && r.record.Source != nil &&
-		(read.Revision != r.record.Source.Revision || read.Index != r.record.Source.Index) {
-		r.record.Source = nil
+	if r.req.Snapshot != "" {
+		if r.record.Snapshot = r.req.Snapshot; r.namesAnother(stored) {
+			r.record.Source = nil
+		}
 	}
 	r.record.Fenced = slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.record.Fenced, r.req.Fenced))))
 	r.record.Bump = cmp.Or(r.req.Bump, r.record.Bump, defaultBump)
 	r.sources.Bump = r.record.Bump
 }
 
+// namesAnother reports whether a snapshot is named that the recovery was not made from. Another may have been put at the same path.
+func (r *recovery) namesAnother(stored *world.Recovery) bool {
+	named := r.req.Snapshot
+	switch {
+	case named == "":
+		return false
+	case stored == nil || stored.Source == nil || named != stored.Snapshot:
+		return true
+	}
+	read, verified := r.req.Verified[named]
+	if !verified {
+		r.sources.Unverified = named
+	}
+	return verified && read.Fault == "" && (read.Revision != stored.Source.Revision || read.Index != stored.Source.Index)
+}
+
 // founded reports whether a recovery has brought a quorum back, and is not asked to begin again.
 // That quorum may be out of sight for now: only the loss of its members calls for another recovery.
 func (r *recovery) founded() bool {
 	stored := r.obs.Memory.Recovery
-	if r.req.Regrowing || stored == nil || r.identity.ID == stored.From || r.req.Snapshot != "" && r.req.Snapshot != stored.Snapshot {
+	if r.req.Regrowing || stored == nil || r.identity.ID == stored.From || r.namesAnother(stored) {
 		return r.req.Regrowing
 	}
 	voters := r.voters()

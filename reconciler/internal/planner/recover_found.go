@@ -101,7 +101,8 @@ func (r *recovery) prepare(memory world.Memory, s *seat, source *Candidate) (wor
 	old, id := r.identity, clusterID([]world.MemberID{founder.ID})
 	memory.Cluster = &world.Identity{Name: old.Name, UID: old.UID, ID: id, Predecessors: without(append(slices.Clone(old.Predecessors), old.ID), id)}
 	memory.Operation = &world.Operation{Kind: world.Recovering, Token: token, Founders: []world.Member{founder}}
-	memory.Roster, memory.Marks = []world.Member{founder}, world.Marks{}
+	// The Nodes come back as the source has them, and no kubelet has been able to report since.
+	memory.Roster, memory.Marks = []world.Member{founder}, world.Marks{BlindSince: r.obs.At.Add(-longBlindness)}
 
 	// Cleanup is owed wherever an old member was, also if that is known only from this observation.
 	memory.Sites = map[world.SiteKey]world.SiteRecord{}

@@ -126,24 +126,18 @@ func (r *recovery) explainFences() {
 }
 
 // explainDataInMemory blocks if stopping a member would end the last copy of some writes, and reports whether it does.
-// An etcd whose files were deleted keeps them open, and still gives a snapshot of them.
 func (r *recovery) explainDataInMemory(source *Candidate) bool {
-	if r.record.Snapshot != "" {
+	x := r.furthestWithoutData()
+	if x == nil || r.record.Snapshot != "" {
 		return false
 	}
-	var last *member
-	for _, x := range r.members {
-		if x.answer != nil && x.home != nil && !r.holds(x.home, x) && r.runsWithoutData(x) && (last == nil || x.applied() > last.applied()) {
-			last = x
-		}
-	}
-	if last == nil || source != nil && source.Cluster == r.identity.ID && source.Index >= last.applied() {
+	// A member that asks for a login does not tell how far it is, since that takes a quorum.
+	if source != nil && source.Cluster == r.identity.ID && x.answer != nil && source.Index >= x.applied() {
 		return false
 	}
-	r.block(world.DataOnlyInMemory, last.node,
-		fmt.Sprintf("its data dir is gone, but its etcd still runs with the data up to entry %d, which no data dir or snapshot has; stopping it would lose that for good", last.applied()),
-		fmt.Sprintf("Do not stop it. Point etcdctl at %s, run `etcdctl snapshot save FILE`, and then %s. To give those writes up, stop it yourself, or name an older snapshot.",
-			last.answer.URL, r.command("recover", "--from-snapshot", "FILE")))
+	problem := x.rescue()
+	problem.Remedy += " To give those writes up, stop it yourself, or name an older snapshot."
+	r.report(problem)
 	return true
 }
 

@@ -64,6 +64,12 @@ func (r *recovery) regrow() (Result, error) {
 		}
 	}
 	res, err := r.converge(&obs)
+	if stored := obs.Memory.Recovery; stored != nil && r.req.Bump > stored.Bump {
+		res.Warnings = append(res.Warnings, world.Problem{
+			Code: world.RevisionUnknown, Message: fmt.Sprintf("--bump-revision has no effect: the new cluster has served, with its revision raised by %d", stored.Bump),
+			Remedy: fmt.Sprintf("To raise it further, stop the clients, run %s, and recover from that file with the flag.", r.command("snapshot")),
+		})
+	}
 	// It ends with the run, which would otherwise take the cluster for one that needs no recovery.
 	res.Memory.Recovery, res.Sources = obs.Memory.Recovery, &Sources{Regrowing: true}
 	return res, err

@@ -58,9 +58,6 @@ func (r *recovery) freshest(disks, snapshots []*Candidate) *Candidate {
 	usable := func(c *Candidate) bool { return c.Usable }
 	taken := r.record.Source
 	if r.seedIsGood() {
-		if named := r.req.Snapshot; named != "" && r.onceVerified(&Candidate{Origin: world.Origin{Path: named}}) == nil {
-			return nil
-		}
 		if c := find(snapshots, func(c *Candidate) bool { return c.Path == taken.Path }); c != nil {
 			c.Origin, c.Usable, c.Detail = *taken, true, "taken already"
 			return c
