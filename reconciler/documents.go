@@ -59,7 +59,7 @@ func (r *Reconciler) planOf(obs *observe.Observation, res planner.Result) report
 // outdated warns if these are the files of this folder's watcher, and another has applied a commit that they are not known to follow.
 func (r *Reconciler) outdated(obs *observe.Observation) []report.Problem {
 	applied := obs.Control.Applied.Commit
-	if applied == "" {
+	if applied == "" || !r.recalled {
 		return nil
 	}
 	roll, err := memory.Folder(r.stateDir).LoadRoll()
@@ -74,7 +74,7 @@ func (r *Reconciler) outdated(obs *observe.Observation) []report.Problem {
 }
 
 // leaveOutdated is the remedy for a step that only older files may call for.
-const leaveOutdated = "Do not apply these files: they may be older than the last commit applied, and the step may come of that alone."
+const leaveOutdated = "These files may be older than the last commit applied. Apply them only if the step does not come of that; a newer checkout would tell."
 
 func stepOf(s world.Step) report.Step {
 	return report.Step{Action: string(s.Action), Node: s.Node, Reason: s.Reason, Disruptive: s.Disruptive, Downtime: s.Downtime}

@@ -36,6 +36,8 @@ type Reconciler struct {
 	stateDir, builtinEtcd string
 	// target is the shell words that name this cluster in a remedy's commands.
 	target string
+	// recalled is true if the files are those kept in the state folder, which no person has chosen.
+	recalled bool
 }
 
 // New returns the Reconciler for a configuration that package schema has loaded.
@@ -70,7 +72,9 @@ func Recall(name string, opts Options) (*Reconciler, error) {
 	if config.Cluster.Name != name {
 		return nil, fmt.Errorf("the files kept in %s are those of cluster %q, not %q. Correct --cluster or --state-dir", stateDir, config.Cluster.Name, name)
 	}
-	return newReconciler(config, opts, stateDir, "--cluster "+name), nil
+	r := newReconciler(config, opts, stateDir, "--cluster "+name)
+	r.recalled = true
+	return r, nil
 }
 
 // RecallDir is Recall for a folder whose files do not load now. It finds the state folder that has their last
@@ -100,7 +104,7 @@ func RecallDir(dir string, opts Options) (*Reconciler, error) {
 		if found != nil {
 			return nil, fmt.Errorf("both %s and %s keep files of %s. Name one with --state-dir", found.stateDir, stateDir, dir)
 		}
-		if found = r; whichever {
+		if found, r.recalled = r, true; whichever {
 			r.target = r.keptTarget()
 		}
 	}

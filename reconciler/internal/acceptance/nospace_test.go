@@ -1,9 +1,13 @@
 package acceptance
 
 import (
+	"context"
 	"slices"
 	"testing"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/report"
 )
 
@@ -37,9 +41,12 @@ func TestAQuotaThatTheDatabaseHasOutgrownIsRefused(t *testing.T) {
 	l.extra = smallQuota
 	l.mentions(l.blocked("setting-refused", "cp1").Message, "would fall to 2.0 MiB")
 
-	t.Log("a stopped member is started as it ran before")
+	t.Log("stopped members are started as they ran before")
 	l.kill("cp3")
 	l.blocked("setting-refused", "cp3", "etcd.start cp3")
+	l.change(0, "stop")
+	done, _ := l.change(3, "apply")
+	l.same("steps", done, each("etcd.start", l.wanted()...))
 	l.putBallast(1)
 	l.extra = largeQuota
 	l.change(0, "apply")
@@ -65,4 +72,42 @@ func TestOneWatcherActsUnderNoSpace(t *testing.T) {
 	second.until("the roll to be over", func(s report.WatchStatus) bool { return len(second.reported(report.Done)) == 3 && len(s.Steps) == 0 })
 	l.same("what the second did", slices.Sorted(slices.Values(second.reported(report.Done))), each("etcd.restart", l.wanted()...))
 	first.began()
+}
+
+func TestAReplacementThatNoSpaceHasOvertakenIsPutOff(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 3)
+	l.extra = smallQuota
+	l.bootstrap()
+	l.fillQuota()
+	l.retire("cp3")
+	l.member("cp4")
+	l.extra = largeQuota
+	l.mentions(l.alarmIn(l.plan().Blocked).Remedy, "declare cp3 as present")
+	l.nodes["cp3"].state = ""
+	done, _ := l.change(3, "apply")
+	l.same("steps", slices.Sorted(slices.Values(done)), each("etcd.restart", "cp1", "cp2", "cp3"))
+	l.disarm()
+	l.retire("cp3")
+	l.converge(slices.Concat(joins("cp4"), leavesAlive("cp3"))...)
+}
+
+func TestARestartedWatcherKeepsTheLeadUnderCorrupt(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 3)
+	l.policy(often)
+	l.bootstrap()
+	first := l.watch(report.RoleActive)
+	second := l.watch(report.RoleStandby, l.secondHost()...)
+	first.until("the other", func(s report.WatchStatus) bool { return len(s.Watchers) == 2 })
+	blamed := l.statusOf("cp3").GetHeader().GetMemberId()
+	l.call("cp1", func(ctx context.Context, e etcd.Endpoint) error {
+		_, err := e.Maintenance.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, MemberID: blamed, Alarm: pb.AlarmType_CORRUPT})
+		return err
+	})
+	first.stop()
+	l.retire("cp3")
+	l.mentions(l.problem(l.status(report.Degraded).Problems, "alarm", "").Remedy, "First run `quorate apply")
+	l.watch(report.RoleActive).await(report.Done, "member.remove cp3")
+	second.began()
 }

@@ -167,10 +167,10 @@ func TestAWatcherWithAnOlderCommitNeverActs(t *testing.T) {
 	}
 
 	t.Log("nor does it have a person go back")
-	r.mentions(second.awaitProblem("step-pending", "cp1").Remedy, "Do not apply")
+	r.mentions(second.awaitProblem("step-pending", "cp1").Remedy, "may be older")
 	kept := append([]string{"--cluster", "lab", "-o", "json"}, r.secondHost()...)
 	status := decode[report.Status](r.lab, r.quorate(3, append([]string{"status"}, kept...)...).stdout)
-	r.mentions(r.problem(status.Problems, "step-pending", "cp1").Remedy, "Do not apply")
+	r.mentions(r.problem(status.Problems, "step-pending", "cp1").Remedy, "may be older")
 	warnings := func() []report.Problem {
 		return decode[report.Plan](r.lab, r.quorate(0, append([]string{"plan"}, kept...)...).stdout).Warnings
 	}

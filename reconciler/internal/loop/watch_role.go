@@ -138,6 +138,9 @@ func (w *watcher) role(obs *observe.Observation, res planner.Result, leads bool)
 		return report.RoleStandby, "a person must first settle which cluster this is"
 	case w.sight.Files.Behind:
 		return report.RoleStandby, "its files are not known to follow the last commit that was applied"
+	case !leads && w.leader != nil && obs.Mirror != nil && !res.Writable:
+		// Under CORRUPT, etcd lets no lease end.
+		return report.RoleStandby, fmt.Sprintf("%s acts, or did when the alarm was raised; if it has gone, run %s", w.leader, world.Command("apply", w.Options.Target))
 	case !leads && w.leader != nil:
 		return report.RoleStandby, fmt.Sprintf("%s acts", w.leader)
 	case !leads && w.outdone():
@@ -193,14 +196,14 @@ func (w *watcher) campaign(ctx context.Context, obs *observe.Observation, res pl
 	return leads
 }
 
-// leadsUnderAlarm does without an election, since etcd refuses its writes. A lease can still end, and nobody can get a
-// new one, so all watchers agree on who is left: the leader, or else the first that is listed. If none is, each acts.
+// leadsUnderAlarm does without an election, since etcd refuses its writes. Nobody can get a new lease, so all
+// watchers agree on who is left: that of the leader's state folder, or else the first that is listed. If none is, each acts.
 func (w *watcher) leadsUnderAlarm(ctx context.Context, mirror *memory.Mirror, fit bool) bool {
 	if !fit {
 		w.leave(ctx)
 		return false
 	}
-	if w.leader == nil && !mirror.Leads(w.lease) {
+	if !mirror.HasLeader() {
 		listed := mirror.Lists(w.self, w.lease)
 		if i := slices.IndexFunc(w.others, func(other memory.Presence) bool { return !listed || other.FolderID < w.self.FolderID }); i >= 0 {
 			w.leader = &w.others[i].Holder

@@ -124,10 +124,8 @@ func (b *Board) Lists(self Presence, lease *Lease) bool {
 	return lease != nil && b.pairs[self.key()].GetLease() == lease.id
 }
 
-// Leads reports whether the lease is that of the watcher that acts.
-func (b *Board) Leads(lease *Lease) bool {
-	return lease != nil && b.pairs[leaderKey].GetLease() == lease.id
-}
+// HasLeader reports whether any watcher is recorded as the one that acts.
+func (b *Board) HasLeader() bool { return b.pairs[leaderKey] != nil }
 
 // Announce writes the watcher's key, if it says anything else.
 func (b *Board) Announce(ctx context.Context, self Presence, lease *Lease) error {
@@ -142,7 +140,7 @@ func (b *Board) Announce(ctx context.Context, self Presence, lease *Lease) error
 // Lead makes the lease's watcher the one that acts, unless another was quicker. The caller has checked that there is no OtherLeader.
 func (b *Board) Lead(ctx context.Context, self Holder, lease *Lease) (leads bool, err error) {
 	pair := b.pairs[leaderKey]
-	if b.Leads(lease) {
+	if pair.GetLease() == lease.id {
 		return true, nil
 	}
 	value, err := json.Marshal(self)

@@ -15,6 +15,8 @@ const gaugeLasts = 2 * time.Minute
 type gauges[V any] struct {
 	mu    sync.Mutex
 	byKey map[string]*gauge[V]
+	// working counts the readings that are being taken.
+	working sync.WaitGroup
 }
 
 type gauge[V any] struct {
@@ -45,10 +47,10 @@ func (g *gauges[V]) read(ctx, life context.Context, key string, fresh time.Time,
 	if state.next == nil && (state.last == nil || state.taken.Before(fresh)) {
 		next := &look[V]{done: make(chan struct{})}
 		state.next, state.began = next, time.Now()
-		go func() {
+		g.working.Go(func() {
 			next.result = find(life)
 			close(next.done)
-		}()
+		})
 		if state.last != nil {
 			patience = glance
 		}

@@ -129,6 +129,11 @@ func (m *model) explainAlarms() {
 		switch {
 		case kind == noSpace:
 			message, remedy = message+m.usage(x), m.noSpaceRemedy()
+			if leaving := filter(m.members, func(o *member) bool { return o.fate != kept && o.serving }); len(leaving) > 0 {
+				remedy = fmt.Sprintf("Until the alarm is gone, declare %s as present, since only such members are defragmented or given a larger quota. %s", nodes(leaving), remedy)
+			}
+		case kind == corrupt && x == nil && slices.Contains(world.IDs(m.roster()), id):
+			remedy = fmt.Sprintf("First run %s, which removes that member. If %s then finds that the others agree, run `etcdctl alarm disarm`.", m.command("apply"), m.command("status", "--deep"))
 		case kind == corrupt && x == nil && id != 0:
 			remedy = fmt.Sprintf("That member has left the cluster. If %s finds that the others agree, run `etcdctl alarm disarm`.", m.command("status", "--deep"))
 		case kind == corrupt:

@@ -127,7 +127,9 @@ func (m *model) untried(x *member) []world.MemberConfig {
 			former.Setback = &world.Setback{From: from}
 			configs = slices.Insert(configs, 0, *former)
 		// An upgrade waits for a snapshot and for its turn, and a repair must not. Nor does it risk what has failed on another member.
+		// And only a member that runs tells whether the database fits a smaller quota.
 		case former.Version != declared.Version && m.changesVersion(x),
+			!m.quorum && quotaIn(declared.Settings) < quotaIn(former.Settings),
 			slices.ContainsFunc(m.members, func(o *member) bool { return o != x && m.failedTrial(o) != "" }):
 			configs = slices.Insert(configs, 0, *former)
 		default:
