@@ -320,13 +320,13 @@ func peakMemory(state *os.ProcessState) int64 {
 func TestTheSnapshotBeforeARemovalIsNotOfTheMemberThatGoes(t *testing.T) {
 	t.Parallel()
 	l := running(t, 2)
-	l.put("/balance", "1000 crowns")
-	l.falsify("cp1", "1000 crowns", "9000 crowns")
+	l.put("/balance", trueBalance)
+	l.falsify("cp1")
 	l.lead("cp2")
 	l.retire("cp1")
 	l.converge(leavesAlive("cp1")...)
 	saved, err := os.ReadFile(l.status(report.Healthy).Backup.Newest.Path)
-	if must(t, err); strings.Contains(string(saved), "9000 crowns") {
+	if must(t, err); strings.Contains(string(saved), falseBalance) {
 		t.Fatal("it has the wrong data")
 	}
 }

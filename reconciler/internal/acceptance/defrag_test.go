@@ -204,8 +204,10 @@ func TestDefragmentationWithALostReplyAKillOrNoEffect(t *testing.T) {
 	}
 }
 
-// falsify changes a value in a member's database, as a bad disk or a bug in etcd would, and starts the member again.
-func (l *lab) falsify(name, was, is string) {
+const trueBalance, falseBalance = "1000 crowns", "9000 crowns"
+
+// falsify changes the balance in a member's database, as a bad disk or a bug in etcd would, and starts the member again.
+func (l *lab) falsify(name string) {
 	l.Helper()
 	l.get(name, "/")
 	l.outOfLead(name)
@@ -218,10 +220,10 @@ func (l *lab) falsify(name, was, is string) {
 		keys := tx.Bucket([]byte("key"))
 		cursor := keys.Cursor()
 		key, value := cursor.Last()
-		for key != nil && !strings.Contains(string(value), was) {
+		for key != nil && !strings.Contains(string(value), trueBalance) {
 			key, value = cursor.Prev()
 		}
-		return keys.Put(slices.Clone(key), []byte(strings.Replace(string(value), was, is, 1)))
+		return keys.Put(slices.Clone(key), []byte(strings.Replace(string(value), trueBalance, falseBalance, 1)))
 	}))
 	must(l, db.Close())
 	l.finish(l.command("apply", "--yes"))
@@ -242,11 +244,11 @@ func TestDeepStatusFindsSilentDivergence(t *testing.T) {
 				t.Fatalf("want agreement:\n%s", s)
 			}
 		}
-		l.put("/balance", "1000 crowns")
+		l.put("/balance", trueBalance)
 		l.compactAt(l.checkKeys())
 		agree()
 
-		l.falsify("cp3", "1000 crowns", "9000 crowns")
+		l.falsify("cp3")
 		l.status(report.Healthy)
 		s := l.deepStatus(3)
 		if l.mentions(l.problem(s.Problems, "data-diverged", "cp3").Message, "cp1, cp2"); len(s.Problems) != 1 || s.Comparison.Agree {
@@ -290,9 +292,9 @@ func TestACorruptMemberIsReplacedByItsRemedy(t *testing.T) {
 		flag := map[string]string{"3.5": "experimental-corrupt-check-time", "3.7": "corrupt-check-time"}[version]
 		l.hosts += fmt.Sprintf("\netcd: settings: %q: \"1s\"\nbackup: keep: 1", flag)
 		l.bootstrap()
-		l.put("/balance", "1000 crowns")
+		l.put("/balance", trueBalance)
 		before := l.saveSnapshot()
-		l.falsify("cp3", "1000 crowns", "9000 crowns")
+		l.falsify("cp3")
 		l.awaitAlarm("CORRUPT")
 		pids := l.pids()
 		// The periodic check of 3.5 names no member.

@@ -106,8 +106,8 @@ func TestRecoveryTakesDataThatEtcdFoundCorruptOnlyByName(t *testing.T) {
 	l.hosts += "\n" + `etcd: settings: "corrupt-check-time": "1s"`
 	l.bootstrap()
 	old := l.clusterID("cp1")
-	l.put("/balance", "1000 crowns")
-	l.falsify("cp3", "1000 crowns", "9000 crowns")
+	l.put("/balance", trueBalance)
+	l.falsify("cp3")
 	l.awaitAlarm("CORRUPT")
 	l.awaitApplied("cp3", l.statusOf("cp1").RaftIndex)
 	l.kill("cp1", "cp2")
@@ -122,7 +122,7 @@ func TestRecoveryTakesDataThatEtcdFoundCorruptOnlyByName(t *testing.T) {
 		t.Fatal(events)
 	}
 	l.obey(report.Problem{Remedy: "`quorate recover files " + named[1] + "`"}, "recover")
-	if found, _ := l.get("cp1", "/balance"); found["/balance"] != "9000 crowns" {
+	if found, _ := l.get("cp1", "/balance"); found["/balance"] != falseBalance {
 		t.Fatalf("got %v", found)
 	}
 	l.recovered(old)
