@@ -74,6 +74,7 @@ func TestSoak(t *testing.T) {
 	s := newSoak(t, seeded(t, rand.Uint64()))
 	began, rounds, slowest := time.Now(), 0, time.Duration(0)
 	for ; time.Since(began) < length; rounds++ {
+		s.emptyQuarantines()
 		for range 1 + s.random.IntN(5) {
 			event, pick := soakEvents[s.random.IntN(len(soakEvents))], s.random.IntN(1<<30)
 			if did := event.do(s, pick); did != "" {
@@ -308,6 +309,14 @@ func (s *soak) killWatcher(int) string {
 	return fmt.Sprint("process ", pid)
 }
 
+// emptyQuarantines spares the disk their preallocated logs. The watcher then forgets
+// the retired sites, which is a write, so this must not follow the last round.
+func (s *soak) emptyQuarantines() {
+	for name := range s.nodes {
+		must(s, os.RemoveAll(s.dataDir(name)+"/quarantine"))
+	}
+}
+
 // endRound ends the faults that last, and returns how long the watcher then takes.
 func (s *soak) endRound() time.Duration {
 	for _, process := range s.frozen {
@@ -332,8 +341,6 @@ func (s *soak) endRound() time.Duration {
 		} else if n.client != 0 && (s.processOf(name) != nil || exists(s.dataDir(name)+"/member")) {
 			s.Fatalf("%s is retired, and keeps its etcd or its data", name)
 		}
-		// Each of these has a preallocated log, and they would fill the disk.
-		must(s, os.RemoveAll(s.dataDir(name)+"/quarantine"))
 	}
 	s.load.checkNew()
 	s.same("the nodes with subnets", s.subnets.replay(), s.wantedWorkers())
