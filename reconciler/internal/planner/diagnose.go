@@ -181,6 +181,8 @@ func (m *model) state(x *member) string {
 		return "not answering, and " + m.detail(x.home)
 	case x.condition == lost || x.condition == stuck && !x.alive:
 		return "down: " + x.trouble
+	case !x.alive && x.condition == running && !x.foreseen && len(m.obs.Clients) > 0 && !m.askedWhereItListens(x):
+		return fmt.Sprintf("set up for %s, which the files do not name, so it may serve there unseen", urls(x.home.host.Config.ClientURLs))
 	case x.alive || x.condition == running:
 		return "running, but does not answer clients" + m.silence(x)
 	case x.condition == fresh:

@@ -111,6 +111,15 @@ func TestRareHistories(t *testing.T) {
 			history: []event{apply, {"wipe running", 1, 0}, {"damage", 2, 0}, {"crash", 0, 3}, {"change dir", 1, 6}, {"change dir", 2, 2}},
 			blocked: []world.Code{world.DataDirChanged, world.DataDirMismatch},
 		},
+		"a member is still known by its old data dir once another cluster's data is there": {
+			nodes: numbered(3), history: []event{apply, {"retire", 1, 1}, {"rename", 1, 6}, {"retire", 5, 0}, {"add", 3, 3}, {"foreign data", 4, 0}},
+			blocked: []world.Code{world.QuorumAtRisk, world.DataDirMismatch},
+		},
+		"a watcher does not set back a member that serves where nobody looks": {
+			nodes:   numbered(1),
+			history: []event{{"network", 0, 0}, apply, {"move", 1, 2}, {"kill all", 3, 2}, {"watch", 0, 0}, {"lose memory", 3, 2}, {"move", 1, 6}, {"watch", 0, 0}},
+			blocked: []world.Code{world.QuorumLost},
+		},
 		"founders start in the order printed although one waits for a cleanup": {
 			nodes: numbered(3), history: []event{firstFounderOnly, {"foreign data", 1, 0}, {"release", 1, 0}},
 			steps: []string{"datadir.quarantine n2", "etcd.start n2", "etcd.start n3"},

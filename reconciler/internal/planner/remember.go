@@ -75,7 +75,7 @@ func (m *model) siteRecords() map[world.SiteKey]world.SiteRecord {
 		case x != nil && x.problem != nil && x.problem.Code == world.MemberAmbiguous:
 		case x != nil:
 			record = m.recordOf(x)
-		case content == Empty && m.waitsForItsHome(record.Member):
+		case (content == Empty || content == Foreign) && m.waitsForItsHome(record.Member):
 		case content == Removed:
 			// A node that has inherited the data dir keeps it once that is clean.
 			if record.Member = p.host.Disk.Member; p.seat != nil {

@@ -208,7 +208,8 @@ func (m *model) setBackHung() bool {
 	voters := m.voters()
 	if !m.quorum {
 		// Nothing is restarted for lack of a quorum, unless only the trials can explain that.
-		if len(m.settledVoters()) >= world.Quorum(len(voters)) || slices.ContainsFunc(voters, func(x *member) bool { return x.condition != running || x.frozen() }) {
+		otherCause := func(x *member) bool { return x.condition != running || x.frozen() || !m.askedWhereItListens(x) }
+		if len(m.settledVoters()) >= world.Quorum(len(voters)) || slices.ContainsFunc(voters, otherCause) {
 			return false
 		}
 	}
@@ -218,6 +219,13 @@ func (m *model) setBackHung() bool {
 		}
 	}
 	return false
+}
+
+// askedWhereItListens is false for a member at an address that neither the files nor the memory have. That may serve unseen.
+func (m *model) askedWhereItListens(x *member) bool {
+	return !x.home.configuredFor(x) || slices.ContainsFunc(m.obs.Clients, func(a world.ClientAnswer) bool {
+		return slices.Contains(x.home.host.Config.ClientURLs, a.URL)
+	})
 }
 
 func (m *model) settledVoters() []*member {
