@@ -369,5 +369,15 @@ func (s *soak) awaitConvergence(since time.Time) {
 			s.obey(status.Problems[i], "quorate apply")
 			s.struck, since = false, time.Now()
 		}
+		// A watcher that saw it happen also goes on when the files change.
+		i = slices.IndexFunc(status.Problems, func(p report.Problem) bool {
+			return p.Code == "step-failed" && strings.Contains(p.Remedy, "It serves as it ran before")
+		})
+		if i >= 0 && s.struck {
+			s.Logf("a person follows the remedy of %s", status.Problems[i])
+			s.counts["remedy: step-failed"]++
+			s.changeSetting(0)
+			s.struck, since = false, time.Now()
+		}
 	}
 }

@@ -31,6 +31,27 @@ func TestAChangeThatFailsReachesOneMemberWhereverTheRunsAreKilled(t *testing.T) 
 	})
 }
 
+func TestAWatcherRollsOnOnceTheSuccessorOfAFailedMemberServes(t *testing.T) {
+	s := newSim(t, numbered(3)...)
+	s.converge()
+	s.files.tuning = 1
+	restart := s.apply(1).done[0]
+	s.unattended = true
+	planned := func() planner.Result {
+		cfg, opts := s.files.config(), s.options()
+		opts.Failed = []planner.Failure{{Step: restart, Cause: "etcd exited", Retry: s.now().Add(time.Hour)}}
+		return s.plan(cfg, s.observe(cfg), opts)
+	}
+	res := planned()
+	expect(t, res.Steps, res.Blocked, nil, world.StepFailed)
+
+	s.unattended = false
+	s.goThrough([]event{{"wipe", 1, 0}, {"crash", 0, 5}})
+	s.unattended = true
+	res = planned()
+	expect(t, res.Steps, res.Blocked, []string{"etcd.restart n3", "etcd.restart n1"})
+}
+
 func TestRolls(t *testing.T) {
 	tune, apply := event{"tune", 0, 1}, event{verb: "apply"}
 	for name, tc := range map[string]struct {

@@ -52,7 +52,10 @@ func (m *model) setbackOf(x *member) *world.Setback {
 
 // rollStopped reports whether a member has failed to come back. What did that to one may well do it to the next.
 func (m *model) rollStopped() bool {
-	if f := m.failure(func(s world.Step) bool { return s.Action == world.EtcdRestart && !s.Join || triedNew(s) }); f != nil {
+	stops := func(s world.Step) bool {
+		return (s.Action == world.EtcdRestart && !s.Join || triedNew(s)) && !m.disproved(s)
+	}
+	if f := m.failure(stops); f != nil {
 		problem := m.failed(f)
 		if x := m.memberByID(f.Step.Member); x != nil && x.serving && m.setbackOf(x) != nil && !x.foreseen {
 			problem.Remedy = "It serves as it ran before, and no other member is restarted. " + problem.Remedy
@@ -88,6 +91,17 @@ func (m *model) rollStopped() bool {
 		}
 	}
 	return false
+}
+
+// disproved reports whether a watcher has replaced the member that failed in this launch,
+// and sees its successor serve with the very same configuration, which was therefore not the cause.
+func (m *model) disproved(s world.Step) bool {
+	if m.opts.Unattended == nil || s.Host == nil || s.Host.Launch == nil || m.memberByID(s.Member) != nil {
+		return false
+	}
+	return slices.ContainsFunc(m.members, func(x *member) bool {
+		return x.node == s.Node && x.serving && !x.foreseen && x.home != nil && x.home.configuredFor(x) && x.home.host.Config.StartsLike(s.Host.Launch.Config)
+	})
 }
 
 // warnOfSetbacks tells a person that the roll in this plan has failed before. It must run before any prediction.
