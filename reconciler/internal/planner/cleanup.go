@@ -102,7 +102,10 @@ func (m *model) clearIfStale(p *place, resident *member) {
 			m.clear(p, "its first start failed before it wrote any data")
 		}
 	case ours && m.memberByID(config.Member) != nil && config.Cluster == m.identity.ID:
-		m.clear(p, fmt.Sprintf("the data of member %s is no longer in %s", config.Member, p.site.DataDir))
+		// Only a quorum's word that a member has run is remembered. Until then, the configuration is the one lasting sign of that.
+		if m.quorum || !m.memberByID(config.Member).Started() {
+			m.clear(p, fmt.Sprintf("the data of member %s is no longer in %s", config.Member, p.site.DataDir))
+		}
 	case ours && m.quorum:
 		m.clear(p, fmt.Sprintf("the host is still set up for removed member %s", config.Member))
 	case m.quorum && m.owed(p) && m.stillSetUp(p):

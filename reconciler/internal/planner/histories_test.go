@@ -120,6 +120,14 @@ func TestRareHistories(t *testing.T) {
 			history: []event{{"network", 0, 0}, apply, {"move", 1, 2}, {"kill all", 3, 2}, {"watch", 0, 0}, {"lose memory", 3, 2}, {"move", 1, 6}, {"watch", 0, 0}},
 			blocked: []world.Code{world.QuorumLost},
 		},
+		"a cleanup without a quorum does not erase the only lasting sign that a founder ran": {
+			nodes: numbered(5),
+			history: []event{
+				{"default dirs", 0, 0}, firstFounderOnly, {"change dir", 0, 5}, {"crash", 0, 2},
+				{"wipe", 3, 4}, {"change dir", 2, 4}, {"unmount", 2, 6}, {"crash", 0, 2}, {"damage", 3, 6},
+			},
+			blocked: []world.Code{world.QuorumLost, world.DataDirChanged},
+		},
 		"founders start in the order printed although one waits for a cleanup": {
 			nodes: numbered(3), history: []event{firstFounderOnly, {"foreign data", 1, 0}, {"release", 1, 0}},
 			steps: []string{"datadir.quarantine n2", "etcd.start n2", "etcd.start n3"},
