@@ -117,9 +117,11 @@ linters:
             - pkg: github.com/quorate/quorate/reconciler/internal/execute
               desc: only the loop acts
         test-support:
-          files: ["!$test", "!**/kubetest/**", "!**/waltest/**", "!**/sshtest/**", "!**/powertest/**", "!**/browsertest/**"]
+          files: ["!$test", "!**/kubetest/**", "!**/waltest/**", "!**/sshtest/**", "!**/powertest/**", "!**/browsertest/**", "!**/s3test/**"]
           deny:
             - pkg: github.com/quorate/quorate/reconciler/internal/host/datadir/waltest
+              desc: it is for tests
+            - pkg: github.com/quorate/quorate/reconciler/internal/backup/store/s3test
               desc: it is for tests
             - pkg: github.com/quorate/quorate/reconciler/internal/kube/kubetest
               desc: it is for tests

@@ -3,6 +3,7 @@ BIN := $(CURDIR)/.bin
 # .ci/run takes this version from conda-forge, so it must be one that conda-forge has.
 GOLANGCI_LINT_VERSION := 2.12.2
 KUBERNETES_VERSION := 1.34.3
+SEAWEEDFS_VERSION := 4.18
 # The tests name these versions too. Only make test-long runs them.
 FLANNELDS = $(if $(QUORATE_TEST_LONG),.bin/flanneld-v0.28.11 .bin/flanneld-v0.28.4)
 # The oldest Quorate whose clusters and stored data this one must take over.
@@ -116,7 +117,7 @@ lint: .bin/golangci-lint-v$(GOLANGCI_LINT_VERSION)
 BENCH ?= .
 ROUNDS ?= 5
 # With AGAINST=COMMIT, each benchmark also runs on that commit, and the figures are compared.
-bench: build older-etcds .bin/cue .bin/etcdctl
+bench: build older-etcds .bin/cue .bin/etcdctl .bin/etcdutl
 ifdef AGAINST
 	rm -rf .bin/against && mkdir .bin/against
 	git archive --output .bin/against/source.tar $(AGAINST)
@@ -133,9 +134,16 @@ older-etcds: .bin/etcd-3.5 .bin/etcd-3.6
 	go build -C testdata/etcd-$* -o "$(BIN)/etcd-$*" go.etcd.io/etcd/server/v3
 	touch $@
 
-.bin/etcdctl: testdata/etcdctl/go.mod
-	go build -C testdata/etcdctl -o "$(BIN)/etcdctl" go.etcd.io/etcd/etcdctl/v3
+.bin/etcdctl .bin/etcdutl: .bin/%: testdata/etcdctl/go.mod
+	go build -C testdata/etcdctl -o "$(BIN)/$*" go.etcd.io/etcd/$*/v3
 	touch $@
+
+# The S3 server of the tests. It needs micromamba.
+.bin/weed:
+	micromamba create --quiet --yes --no-deps --override-channels --channel conda-forge \
+		--root-prefix "$(CURDIR)/$@.mamba" --prefix "$(CURDIR)/$@.mamba/env" seaweedfs=$(SEAWEEDFS_VERSION)
+	install $@.mamba/env/bin/weed $@
+	rm -rf $@.mamba
 
 .bin/patroni.tar: testdata/patroni/pack
 	$< $@

@@ -135,6 +135,7 @@ func (r *Reconciler) run(ctx context.Context, job guardedJob) (report.Outcome, e
 		return report.Outcome{}, err
 	}
 	defer disconnect()
+	observer.Destroys = job.Command == "destroy"
 	journal, progress := r.journal(job.Command), job.Progress
 	commit := sync.OnceValue(func() *source.Commit { return r.commit(context.WithoutCancel(ctx)) })
 	job.By = journal.by

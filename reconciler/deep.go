@@ -27,6 +27,7 @@ func (r *Reconciler) DeepStatus(ctx context.Context) (report.Status, error) {
 		return report.Status{}, err
 	}
 	status := r.statusWithWatchers(ctx, obs, res)
+	r.readStores(ctx)(&status, obs)
 	hashes := snapshot.Hashes(ctx, observer.Etcd, obs.Serving(res.View.Cluster))
 	if ctx.Err() != nil {
 		return report.Status{}, context.Cause(ctx)

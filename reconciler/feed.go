@@ -34,6 +34,7 @@ type feed struct {
 	files   source.Source
 	dryRun  bool
 	journal *journal
+	backups backupKeeper
 	// ready is closed once the watcher's first round has reported.
 	ready chan struct{}
 
@@ -74,6 +75,7 @@ func newFeed(r *Reconciler, files source.Source, opts WatchOptions) *feed {
 	f.posted.Store(&posting{watcher: watcher, r: r, status: report.WatchStatus{
 		Status: r.statusOf(&observe.Observation{}, draft.Result{}, ""), Steps: []report.Step{},
 	}})
+	f.backups.feed = f
 	f.beat()
 	return f
 }
@@ -92,6 +94,7 @@ func (f *feed) publish(watcher engine.Status) {
 	}
 	f.posted.Store(&p)
 	f.announce(&p)
+	f.backups.follow(&p)
 	select {
 	case <-f.ready:
 	default:
@@ -146,6 +149,7 @@ func (p *posting) judged() report.WatchStatus {
 func (f *feed) Status() report.WatchStatus {
 	p := f.posted.Load()
 	status := p.judged()
+	f.backups.addTo(&status.Status, p)
 	status.Source.CheckedAt = f.files.State().CheckedAt.UTC()
 	limit := 2*p.r.config.Policy.Interval + staleSlack
 	status.StaleAfterSeconds = limit.Seconds()

@@ -71,11 +71,13 @@ func PlanObserved(ctx context.Context, config *schema.Config, source string, opt
 
 // Status judges the cluster against the files, within five seconds. It takes no lock and writes nothing.
 func (r *Reconciler) Status(ctx context.Context) (report.Status, error) {
+	addStores := r.readStores(ctx)
 	obs, res, err := r.forecast(ctx, statusBudget, false)
 	if err != nil {
 		return report.Status{}, err
 	}
 	status := r.statusWithWatchers(ctx, obs, res)
+	addStores(&status, obs)
 	for i, p := range status.Problems {
 		if p.Code == string(world.HostUnreachable) && strings.HasSuffix(p.Message, "timed out") {
 			status.Problems[i].Remedy = fmt.Sprintf("The host may only be slow: status waits %s, and %s waits longer. %s", statusBudget, world.Command("plan", r.target), p.Remedy)

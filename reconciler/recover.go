@@ -3,18 +3,19 @@ package reconciler
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/quorate/quorate/reconciler/internal/backup/archive"
 	"github.com/quorate/quorate/reconciler/internal/backup/salvage"
 	"github.com/quorate/quorate/reconciler/internal/backup/snapshot"
-	"github.com/quorate/quorate/reconciler/internal/engine"
 	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/host/localfs"
+	"github.com/quorate/quorate/reconciler/internal/observe"
 	"github.com/quorate/quorate/reconciler/internal/planner"
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
 	"github.com/quorate/quorate/reconciler/internal/planner/draft"
@@ -23,18 +24,16 @@ import (
 	"github.com/quorate/quorate/reconciler/report"
 )
 
-const (
-	// maxBump leaves room for thousands of recoveries below the largest revision.
-	maxBump = 1_000_000_000_000_000
-	// verifyReminder is how often a snapshot that is being read is reported on.
-	verifyReminder = 2 * time.Second
-)
+// maxBump leaves room for thousands of recoveries below the largest revision.
+const maxBump = 1_000_000_000_000_000
 
 // RecoverOptions are the options of Recover. A recovery that is resumed keeps those that it was begun with, unless others are given.
 type RecoverOptions struct {
 	RunOptions
-	// FromSnapshot, if set, is the file to recover from, even if there is fresher data or a quorum.
+	// FromSnapshot, if set, is the file or the s3:// URL to recover from, even if there is fresher data or a quorum.
 	FromSnapshot string
+	// At, if set, is the moment to recover from the backups, likewise.
+	At *Moment
 	// Fenced are the nodes that cannot be inspected, and whose etcd the caller knows to be down or cut off from all clients.
 	Fenced []string
 	// AcceptLoss names what may be lost: nodes whose fresher data cannot be used, and "v2-data" for the content of etcd's v2 store.
@@ -44,13 +43,16 @@ type RecoverOptions struct {
 }
 
 // Recover rebuilds a cluster that has lost its quorum, under a new ID, from the freshest data dir or
-// snapshot, and regrows it to what the files declare. The old members' data is quarantined.
+// backup, and regrows it to what the files declare. The old members' data is quarantined.
 func (r *Reconciler) Recover(ctx context.Context, opts RecoverOptions) (report.Outcome, error) {
 	if opts.BumpRevision < 0 || opts.BumpRevision > maxBump {
 		return report.Outcome{}, fmt.Errorf("the revision cannot be raised by %d. Give a number from 1 to %d", opts.BumpRevision, int64(maxBump))
 	}
 	req := recovery.Request{Fenced: opts.Fenced, AcceptedLoss: opts.AcceptLoss, Bump: opts.BumpRevision, Verified: map[string]recovery.Verified{}}
-	if opts.FromSnapshot != "" {
+	if opts.At != nil && opts.FromSnapshot != "" {
+		return report.Outcome{}, errors.New("--at and --from-snapshot both name what to recover. Give one of them")
+	}
+	if req.Snapshot = opts.FromSnapshot; req.Snapshot != "" && !world.InBucket(req.Snapshot) {
 		var err error
 		if req.Snapshot, err = filepath.Abs(opts.FromSnapshot); err != nil {
 			return report.Outcome{}, err
@@ -59,21 +61,32 @@ func (r *Reconciler) Recover(ctx context.Context, opts RecoverOptions) (report.O
 	opts.Prune = false
 	job := r.job(world.RecoverCommand, nil, opts.RunOptions)
 	job.Recovers = true
-	progress := job.Progress
-	// A snapshot is read before it is proposed, so that no plan rests on a damaged one.
+	sources := &recoverySources{r: r, archive: archive.Of(r.config, r.stateDir), req: &req, at: opts.At, progress: job.Progress}
+	confirm := job.Confirm
+	job.Confirm = func(obs *observe.Observation, res draft.Result) error {
+		if err := confirm(obs, res); err != nil {
+			return err
+		}
+		return sources.writeKey(r.journal(job.Command).recording(opts.Progress))
+	}
+	// A backup is read before it is proposed, so that no plan rests on a damaged one.
 	job.Goal = func(ctx context.Context, obs *world.Observed, options cluster.Options) (draft.Result, error) {
-		surveyWork(&req, obs)
+		if err := sources.addTo(ctx, obs); err != nil {
+			return draft.Result{}, err
+		}
 		for {
+			surveyWork(&req, obs)
 			res, err := planner.Recover(req)(r.config, obs, options)
 			if err != nil {
 				return res, err
 			}
 			switch req.Regrowing = req.Regrowing || res.Sources.Regrowing; {
 			case res.Sources.Unverified != "":
-				req.Verified[res.Sources.Unverified] = r.verify(ctx, res.Sources.Unverified, reminder(progress))
+				sources.verify(ctx, res.Sources.Unverified)
 			case res.Sources.Unmeasured != "":
-				req.Measured = new(r.measure(ctx, res.Sources.Unmeasured, reminder(progress)))
+				req.Measured = new(r.measure(ctx, res.Sources.Unmeasured, reminder(world.SnapshotVerify, sources.progress)))
 			default:
+				res.Warnings = append(res.Warnings, sources.keyWarnings()...)
 				return res, nil
 			}
 			if ctx.Err() != nil {
@@ -109,18 +122,6 @@ func faultOfFolder(path string) string {
 	return ""
 }
 
-// reminder reports on a snapshot that takes long to read.
-func reminder(progress func(report.Record)) func(string) {
-	began := time.Now()
-	reported := began
-	return func(text string) {
-		if now := time.Now(); now.Sub(reported) >= verifyReminder {
-			reported = now
-			progress(engine.RecordOf(world.Step{Action: world.SnapshotVerify}, began, now, report.Waiting, text))
-		}
-	}
-}
-
 // measure returns the size of a member's keys without their history, from a snapshot, which takes no quorum. It returns 0 if the member gives
 // none, since a recovery must not depend on an old member. The checks after the salvage then remain.
 func (r *Reconciler) measure(ctx context.Context, url string, tell func(string)) (size int64) {
@@ -129,42 +130,15 @@ func (r *Reconciler) measure(ctx context.Context, url string, tell func(string))
 	if observer, disconnect, err := r.connect(); err == nil {
 		defer disconnect()
 		_ = observer.Etcd.With(url, func(e etcd.Endpoint) error {
-			saved, err := snapshot.Folder{Dir: scratch}.SaveFrom(ctx, e, snapshot.Stream{}, 0, tell)
+			saved, err := snapshot.Folder{Dir: scratch}.SaveFrom(ctx, e, snapshot.Stream{}, tell)
 			if err == nil {
-				size = r.verify(ctx, saved.Path, tell).RestoredSize
+				held, _ := salvage.Describe(ctx, saved.Path, tell)
+				size = held.RestoredSize
 			}
 			return err
 		})
 	}
 	return size
-}
-
-func (r *Reconciler) verify(ctx context.Context, path string, tell func(string)) recovery.Verified {
-	var read recovery.Verified
-	var err error
-	if read.Snapshot, err = snapshot.Verify(ctx, path, tell); err == nil {
-		err = r.examine(ctx, path, &read, tell)
-	}
-	if err != nil {
-		return recovery.Verified{Fault: err.Error()}
-	}
-	read.Path = path
-	return read
-}
-
-// examine makes the checks that a restore would, and finds what the planner must know before it stops a member.
-func (r *Reconciler) examine(ctx context.Context, path string, read *recovery.Verified, progress func(string)) error {
-	held, err := salvage.Describe(ctx, path, progress)
-	if err != nil {
-		return err
-	}
-	client, err := etcd.NewClient(r.config.Client, r.stateDir)
-	if err != nil {
-		return err
-	}
-	read.Index, read.RestoredSize, read.CarriesV2 = held.Index, held.RestoredSize, held.V2 == world.V2Present
-	read.RefusesLogin, read.Users = held.NeedsLogin() && !client.LoginPasses(held.Admits), held.Users()
-	return nil
 }
 
 func recoveryOf(res draft.Result) *report.Recovery {

@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"sync"
+	"slices"
 	"time"
 
-	"github.com/quorate/quorate/reconciler/internal/engine"
+	"github.com/quorate/quorate/reconciler/internal/backup/snapshot"
 	"github.com/quorate/quorate/reconciler/internal/execute"
 	"github.com/quorate/quorate/reconciler/internal/observe"
-	"github.com/quorate/quorate/reconciler/internal/planner"
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
 	"github.com/quorate/quorate/reconciler/internal/planner/upkeep"
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -20,83 +19,80 @@ import (
 const (
 	// snapshotLook bounds the observation before a snapshot, so that a silent host cannot delay the snapshot for long.
 	snapshotLook = 20 * time.Second
-	// snapshotStall ends a snapshot that has stopped advancing, and snapshotRemind is the time between two lines of progress.
-	snapshotStall  = 2 * time.Minute
-	snapshotRemind = 2 * time.Second
+	// snapshotStall ends a snapshot that has stopped advancing.
+	snapshotStall = 2 * time.Minute
 )
 
-// Snapshot takes a snapshot, verifies it, and deletes the oldest beyond backup.keep. Of opts it uses Timeout and Progress.
+// Snapshot takes a snapshot, verifies it, copies it to the bucket, and deletes the backups that are no longer kept. Of opts it uses Timeout and Progress.
 //
 // It only reads from the cluster, so it takes no lock and runs beside a watcher or any other command.
-func (r *Reconciler) Snapshot(ctx context.Context, opts RunOptions) (report.SnapshotOutcome, error) {
-	if opts.Timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, opts.Timeout, fmt.Errorf("the time allowed, %s, ran out", opts.Timeout))
-		defer cancel()
-	}
-	observer, disconnect, err := r.connect()
-	if err != nil {
-		return report.SnapshotOutcome{}, err
-	}
-	defer disconnect()
-	obs, err := r.observeWith(ctx, observer, snapshotLook)
-	if err != nil {
-		return report.SnapshotOutcome{}, err
-	}
-	res, err := planner.Snapshot(r.config, &obs.Observed, r.plannerOptions(false))
-	outcome := report.SnapshotOutcome{Summary: r.summaryOf(obs, res.View), Blocked: convert(res.Blocked, problemOf), Warnings: r.warningsOf(res)}
-	if err != nil || len(res.Steps) == 0 {
-		return outcome, err
-	}
-	journal := r.journal("snapshot")
-	saved, err := takeSnapshot(ctx, observer, res.Steps[0], func(record report.Record) {
-		if record.Result != report.Waiting {
-			journal.add(record, nil)
+func (r *Reconciler) Snapshot(ctx context.Context, opts RunOptions) (outcome report.SnapshotOutcome, err error) {
+	err = r.onBackups(ctx, opts.Timeout, func(ctx context.Context, v backupView) error {
+		outcome = report.SnapshotOutcome{Summary: r.summaryOf(v.obs, v.plan.View), Blocked: convert(v.plan.Blocked, problemOf), Warnings: r.warningsOf(v.plan)}
+		if v.live == nil {
+			return nil
 		}
-		if opts.Progress != nil {
-			opts.Progress(record.Event)
+		journal := r.journal("snapshot")
+		defer func() { outcome.Warnings = append(outcome.Warnings, journal.warnings()...) }()
+		saved, err := takeSnapshot(ctx, v, v.plan.Steps[0], journal.recording(opts.Progress))
+		if err != nil {
+			return err
 		}
-	})
-	if outcome.Warnings = append(outcome.Warnings, journal.warnings()...); err == nil {
 		outcome.Snapshot = snapshotFileOf(saved, time.Now())
-		outcome.Warnings = append(outcome.Warnings, convert(upkeep.SnapshotWarnings(saved, res.View, r.target), problemOf)...)
-	}
+		outcome.Warnings = append(outcome.Warnings, convert(upkeep.SnapshotWarnings(saved, v.plan.View, r.target), problemOf)...)
+		if v.Bucket != nil {
+			outcome.Snapshot.Uploaded, err = upload(ctx, v, saved, journal.recording(opts.Progress))
+		}
+		return err
+	})
 	return outcome, err
 }
 
 // takeSnapshot carries the step out with a deadline and reports of progress, as the engine would.
-func takeSnapshot(ctx context.Context, observer observe.Observer, step world.Step, progress func(report.Record)) (world.Snapshot, error) {
+func takeSnapshot(ctx context.Context, v backupView, step world.Step, progress func(report.Record)) (world.Snapshot, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stall := time.AfterFunc(snapshotStall, func() { cancel(fmt.Errorf("no progress for %s", snapshotStall)) })
 	defer stall.Stop()
-
-	var mu sync.Mutex
-	began, told, over := time.Now(), time.Now(), false
-	tell := func(result report.Result, message string) {
-		mu.Lock()
-		defer mu.Unlock()
-		if over || result == report.Waiting && time.Since(told) < snapshotRemind {
-			return
-		}
-		told, over = time.Now(), result == report.Done || result == report.Failed
-		progress(engine.RecordOf(world.Step{Action: step.Action, Reason: step.Reason}, began, told, result, message))
-	}
-	tell(report.Started, step.Reason)
-	saved, err := execute.Executor{Etcd: observer.Etcd, Advance: func(text string) {
+	t := beginTask(step.Action, step.Reason, progress)
+	saved, err := execute.Executor{Etcd: v.live.Client, Archive: v.Archive, Advance: func(text string) {
 		stall.Reset(snapshotStall)
-		tell(report.Waiting, text)
+		t.advance(text)
 	}}.SaveSnapshot(ctx, step)
 	switch {
 	case err == nil:
-		tell(report.Done, "")
+		t.end(nil, "")
 		return saved, nil
 	case ctx.Err() != nil:
-		tell(report.Failed, context.Cause(ctx).Error())
-		return saved, fmt.Errorf("no snapshot was saved to %s, and none was deleted: %w", world.PayloadOf[world.SnapshotRequest](step).Dir, context.Cause(ctx))
+		t.end(context.Cause(ctx), "")
+		return saved, fmt.Errorf("no snapshot was saved to %s, and none was deleted: %w", v.Dir, context.Cause(ctx))
 	}
-	tell(report.Failed, err.Error())
+	t.end(err, "")
 	return saved, fmt.Errorf("no snapshot was saved, and none was deleted: %w. %s", err, upkeep.SnapshotRemedy(err.Error()))
+}
+
+// upload returns the location that the saved snapshot has in the bucket.
+func upload(ctx context.Context, v backupView, saved world.Snapshot, progress func(report.Record)) (location string, err error) {
+	bucket := v.Bucket.Locate("")
+	t := beginTask(world.BackupUpload, "copy the snapshot to "+bucket, progress)
+	has, err := snapshot.Read(ctx, v.Bucket, v.Name)
+	var copies []snapshot.Entry
+	if err == nil {
+		copies, err = v.Upload(ctx, has, saved.Cluster, v.request().Keep, t.advance)
+	}
+	if err == nil {
+		err = v.KeepIssuerKey(ctx, v.Bucket)
+	}
+	if t.end(err, ""); err != nil {
+		return "", fmt.Errorf("the snapshot is saved as %s, but it is not in the bucket: %w. %s The next snapshot, or a watcher, then copies it", saved.Path, err, cluster.MendStore(bucket))
+	}
+	// A watcher may have been quicker.
+	for _, e := range slices.Concat(copies, has.Entries) {
+		if e.TakenAt.Equal(saved.TakenAt) {
+			return e.Path, nil
+		}
+	}
+	return "", nil
 }
 
 func snapshotFileOf(s world.Snapshot, now time.Time) *report.SnapshotFile {

@@ -82,6 +82,7 @@ func Watch(ctx context.Context, opts WatchOptions) (err error) {
 	serving.Go(func() { systemd.Supervise(ctx, f.ready, f) })
 	serving.Go(func() { forward(ctx, opts.Refresh, files.Refresh) })
 	defer f.journal.flush()
+	defer f.backups.close()
 	return job.Run(ctx)
 }
 
@@ -169,6 +170,11 @@ func (o WatchOptions) prepare(files source.Source) (f *feed, job engine.Watch, d
 	observer, disconnect, err := r.connect()
 	if err != nil {
 		return nil, job, nil, err
+	}
+	if certificates := observer.Etcd.Certificates; certificates != nil && certificates.Lacking != nil {
+		disconnect()
+		return nil, job, nil, source.ExplainMissing(r.config, fmt.Errorf("the members would turn this watcher away, since it has no certificate, and %w. Put the key there, or run %s",
+			certificates.Lacking, world.Command("backup issuer-key", r.target)))
 	}
 	f = newFeed(r, files, o)
 	return f, engine.Watch{

@@ -13,12 +13,15 @@ import (
 )
 
 // vagueNames are fields that are more likely a guess at another name, such as clientPort, than written in the wrong place.
-var vagueNames = []string{"port", "dir", "members"}
+var vagueNames = []string{"port", "dir", "members", "prefix", "endpoint"}
 
 // adviseOnField gives the remedy for a field that the struct with this rule must not have.
 func (d *decoder) adviseOnField(name string, rule *rules.Rule) string {
 	if strings.EqualFold(name, "password") {
 		return passwordRemedy
+	}
+	if credentialField.MatchString(name) {
+		return credentialsRemedy
 	}
 	near := spelling.Nearest(name, rule.Names)
 	if places := strings.Join(placesOf(name, d.schema), ", or "); places != "" && !slices.Contains(vagueNames, name) {

@@ -213,15 +213,6 @@ type MaxPrune struct {
 	Subnets int
 }
 
-// Backup says where snapshots are kept, and how many.
-type Backup struct {
-	// Dir is an absolute folder on the management host, or empty for "snapshots" in the state folder.
-	Dir string
-	// Every is how often a watcher takes a snapshot, or 0 for never.
-	Every time.Duration
-	Keep  int
-}
-
 // Defrag says when a member's database is defragmented: once it has reached both limits.
 type Defrag struct {
 	// MinWastePercent is the share of the database that is not in use.

@@ -1,7 +1,6 @@
 package schema
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
 )
@@ -16,24 +15,6 @@ func policyOf(f field) Policy {
 		PruneAfter:  f.get("pruneAfter").duration(),
 		RepairAfter: f.get("repairAfter").duration(),
 	}
-}
-
-// backup also keeps the snapshots out of the data dirs, since a snapshot must survive the loss of those.
-func (d *decoder) backup(f field, nodes []*node) Backup {
-	backup := Backup{Dir: d.path(f.get("dir")), Every: f.get("every").duration(), Keep: f.get("keep").integer()}
-	for _, n := range nodes {
-		if backup.Dir == "" || n.Etcd == nil || n.Etcd.Access != AccessLocal {
-			continue
-		}
-		for _, own := range []string{n.Etcd.DataDir, n.Etcd.WALDir} {
-			if own != "" && within(backup.Dir, own) {
-				d.fail(f.get("dir").at, "overlapping-dirs", fmt.Sprintf("%s is inside %s, which holds the data of %s and nothing else", backup.Dir, own, n.Name),
-					"Put it outside dataDir and walDir, and best on another disk.")
-				return backup
-			}
-		}
-	}
-	return backup
 }
 
 func (d *decoder) defrag(f field) *Defrag {

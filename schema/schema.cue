@@ -110,19 +110,58 @@ import (
 		repairAfter?: #Quorate.Delay @default("10m")
 	}
 
-	// Snapshots. One is taken before a live member is removed or upgraded, even without `backup`.
+	// Snapshots and the change log. A snapshot is taken before a live member is removed or upgraded, even without `backup`.
 	backup?: {
 		// A folder on the management host, outside every data dir.
 		// Default: "snapshots" in the state folder.
 		dir?: #Quorate.Path
-
-		// How often `watch` takes one. Without it, none is scheduled.
+		// A bucket of an object store that speaks S3. It needs `encrypt`, or `unencrypted`.
+		s3?: {
+			// The store's address. Without a scheme it is https.
+			endpoint!: #Quorate.Line @example("https://s3.example.com")
+			// The bucket, which must exist.
+			bucket!: =~"^[A-Za-z0-9][A-Za-z0-9._-]{1,61}[A-Za-z0-9]$" @example("backups") @invalid("is not the name of a bucket", "Write only the name: 3 to 63 letters, digits, dots and dashes. A folder in the bucket goes in `prefix`.")
+			// The folder in the bucket. Default: its top.
+			prefix?: !~#"\p{Cc}|//|(^|/)\.\.?(/|$)"# @invalid("is not a folder in a bucket", #"Write one such as "etcd/prod", without "." or ".."."#)
+			// Default: the store is asked for the bucket's region.
+			region?: #Quorate.Line
+			// The authorities to trust. Default: those of the management host.
+			caFile?: #Quorate.Path
+			// A file on the management host, in the form of ~/.aws/credentials.
+			// Default: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or else that file.
+			credentialsFile?: #Quorate.Path
+			// Get the credentials of the management host's role from the cloud's metadata service.
+			instanceCredentials?: bool @default(false)
+			// Allows backups to go to the bucket without encryption.
+			unencrypted?: bool @default(false)
+		}
+		// Encrypts every new backup with age, in the folder and in the bucket.
+		encrypt?: {
+			// The public keys. Each one's identity can read the backups.
+			recipients!: [string, ...string] @example(["age1..."]) @invalid("must hold at least one public key", "Add the key that `age-keygen -y FILE` prints.")
+			// The private key, on the management host. Only reading a backup needs it.
+			identityFile?: #Quorate.Path
+		}
+		// `watch` keeps a log of every change, from which any moment can be restored.
+		continuous?: bool @default(false)
+		// How often `watch` takes a snapshot. Without it, none is scheduled.
 		every?: #Quorate.Schedule @atLeast("1s", "is too short: the whole database is copied that often", #"Write at least "1s". A common choice is "1h"."#)
-
-		// How many are kept.
+		// How many of the newest snapshots are kept.
 		keep?: int & >=1 & <=10000 @default(24)
+		// What is kept besides.
+		retain?: {
+			// The last snapshot of each of so many hours.
+			hourly?: int & >=0 & <=10000 @default(0)
+			// The last snapshot of each of so many days.
+			daily?: int & >=0 & <=10000 @default(0)
+			// The last snapshot of each of so many weeks.
+			weekly?: int & >=0 & <=10000 @default(0)
+			// How far back every moment can be restored.
+			changes?: #Quorate.Period @default("72h") @atLeast("1s", "is too short to restore anything from", #"Write at least "1s". The default is "72h"."#)
+		}
+		// How often `watch` restores the backups on trial. With "0s", it never does.
+		verifyEvery?: #Quorate.Delay @default("24h")
 	}
-
 	// A member is defragmented once it has reached both limits. Without `defrag`, none is.
 	defrag?: {
 		// The share of its database that is not in use.

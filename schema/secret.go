@@ -9,12 +9,17 @@ import (
 
 var (
 	// secretField matches the paths of fields where a secret gets written by mistake.
-	secretField = regexp.MustCompile(`(^|\.)((auth|bmc\.command)([.\[]|$)|bmc$|(?i:password\w*|passphrase|keyFile|identityFile)$)`)
+	secretField = regexp.MustCompile(`(^|\.)((auth|bmc\.command)([.\[]|$)|bmc$|(?i:password\w*|passphrase|keyFile|identityFile|credentialsFile)$)`)
 	// secretText matches a private key, and the user:password@ of a URL.
-	secretText = regexp.MustCompile(`PRIVATE KEY|^([A-Za-z][A-Za-z0-9+-]*://)?[^/:]*:([^/].*)?@`)
+	secretText = regexp.MustCompile(`PRIVATE KEY|(?i:AGE-SECRET-KEY)|^([A-Za-z][A-Za-z0-9+-]*://)?[^/:]*:([^/].*)?@`)
 )
 
 const passwordRemedy = "Remove it: secrets are never written in the files. Put the password in a file and name that in etcd.auth.passwordFile, or in a bmc's passwordFile. SSH uses keys."
+
+const credentialsRemedy = "Remove it: secrets are never written in the files. Put the store's credentials in a file and name that in backup.s3.credentialsFile, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+
+// credentialField matches the names that other programs have for the credentials of an object store.
+var credentialField = regexp.MustCompile(`(?i)(access|secret)_?key`)
 
 // isSecret reports whether a message must not show v.
 func isSecret(v *eval.Value) bool {

@@ -7,10 +7,12 @@ import (
 
 func TestUpkeepAndItsDefaults(t *testing.T) {
 	plain := mustLoad(t, oneMember)
-	expectEqual(t, plain.Backup, Backup{Keep: 24})
+	defaults := Backup{Keep: 24, Retain: Retain{Changes: 72 * time.Hour}, VerifyEvery: 24 * time.Hour}
+	expectEqual(t, plain.Backup, defaults)
+	defaults.Dir, defaults.Every, defaults.Keep = "/var/backups/etcd", time.Hour, 3
 	expectEqual(t, plain.Defrag, nil)
 	expectEqual(t, mustLoad(t, oneMember+"defrag: {}").Defrag, &Defrag{MinWastePercent: 45, MinSize: 100 << 20})
-	expectEqual(t, mustLoad(t, oneMember+`backup: {dir: "/var/backups/etcd/", every: "1h", keep: 3}`).Backup, Backup{Dir: "/var/backups/etcd", Every: time.Hour, Keep: 3})
+	expectEqual(t, mustLoad(t, oneMember+`backup: {dir: "/var/backups/etcd/", every: "1h", keep: 3}`).Backup, defaults)
 	for text, want := range map[string]int64{`"1.5Gi"`: 3 << 29, `"100 MB"`: 1e8, `"2KiB"`: 2048, `"512"`: 512, "100Mi": 100 << 20} {
 		expectEqual(t, mustLoad(t, oneMember+"defrag: minSize: "+text).Defrag.MinSize, want)
 	}

@@ -154,7 +154,7 @@ func (c *cli) conclude(command string, outcome report.Outcome) error {
 			c.tell("")
 		}
 		// A recovery that is blocked from the start has shown no plan yet. Show it now, because a person needs its list of sources to decide.
-		if outcome.Done == 0 && outcome.Remaining.Recovery != nil {
+		if outcome.Done == 0 && (outcome.Remaining.Recovery != nil || outcome.Remaining.Restore != nil) {
 			return c.print(outcome.Remaining)
 		}
 		return c.print(outcome)

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -30,9 +29,21 @@ func manualCommand() *cobra.Command {
 	}
 }
 
-// listed are the subcommands that a manual describes.
-func listed(cmd *cobra.Command) []*cobra.Command {
-	return slices.DeleteFunc(slices.Clone(cmd.Commands()), func(sub *cobra.Command) bool { return !sub.IsAvailableCommand() })
+// listed are the subcommands that a manual describes. Those of the shell completion are left to its own help.
+func listed(cmd *cobra.Command) (all []*cobra.Command) {
+	for _, sub := range cmd.Commands() {
+		if sub.IsAvailableCommand() {
+			if all = append(all, sub); sub.Name() != "completion" {
+				all = append(all, listed(sub)...)
+			}
+		}
+	}
+	return all
+}
+
+// nameBelow is the words that lead from a command to one of its subcommands.
+func nameBelow(cmd, sub *cobra.Command) string {
+	return strings.TrimPrefix(sub.CommandPath(), cmd.CommandPath()+" ")
 }
 
 // option is a flag as a manual shows it.
@@ -72,7 +83,7 @@ func manPage(cmd *cobra.Command) string {
 		if i == 0 {
 			page.WriteString(".SH COMMANDS\n")
 		}
-		fmt.Fprintf(&page, ".TP\n.B %s\n%s\n", roff(sub.Name()), roff(sub.Short))
+		fmt.Fprintf(&page, ".TP\n.B %s\n%s\n", roff(nameBelow(cmd, sub)), roff(sub.Short))
 	}
 	for i, o := range optionsOf(cmd) {
 		if i == 0 {

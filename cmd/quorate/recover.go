@@ -12,13 +12,14 @@ import (
 
 func (c *cli) recoverCommand() *cobra.Command {
 	var asked reconciler.RecoverOptions
-	cmd := c.changeCommand("recover [DIR]", "Rebuild a cluster that has lost its quorum, from the freshest data dir or snapshot",
+	cmd := c.changeCommand("recover [DIR]", "Rebuild a cluster that has lost its quorum, from the freshest data dir or backup",
 		func(r *reconciler.Reconciler, ctx context.Context, opts reconciler.RunOptions) (report.Outcome, error) {
 			asked.RunOptions = opts
 			return r.Recover(ctx, asked)
 		})
 	flags := cmd.Flags()
 	flags.StringVar(&asked.FromSnapshot, "from-snapshot", "", "use this snapshot `FILE`, even if there is fresher data or a quorum")
+	atFlag(cmd, func(m reconciler.Moment) { asked.At = &m }, "rebuild the cluster from the backups as it was at this `moment`, even if it has a quorum")
 	flags.StringSliceVar(&asked.Fenced, "fenced", nil, "`NODES` that cannot be reached, and whose etcd you know to be down or cut off")
 	flags.StringSliceVar(&asked.AcceptLoss, "accept-loss", nil, "`NAMES` of what may be lost: nodes whose data cannot be used, v2-data, or backups")
 	flags.Int64Var(&asked.BumpRevision, "bump-revision", 0, "raise the revision by `N` (default a billion)")

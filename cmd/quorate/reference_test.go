@@ -75,7 +75,7 @@ func commandReference(root *cobra.Command) string {
 	page.WriteString("\n## Common flags\n" + flagTable(common))
 	for _, cmd := range listed(root) {
 		var own []option
-		usage := cmd.Use
+		usage := strings.TrimSuffix(nameBelow(root, cmd), cmd.Name()) + cmd.Use
 		for _, o := range optionsOf(cmd) {
 			if slices.Contains(common, o) {
 				usage += " [--" + o.name + "]"
@@ -84,7 +84,7 @@ func commandReference(root *cobra.Command) string {
 			}
 		}
 		about := strings.Join(strings.Fields(cmp.Or(cmd.Long, cmd.Short+".")), " ")
-		fmt.Fprintf(&page, "\n## %s\n\n`quorate %s`\n\n%s\n%s", cmd.Name(), usage, markdownEscapes.Replace(about), flagTable(own))
+		fmt.Fprintf(&page, "\n## %s\n\n`quorate %s`\n\n%s\n%s", nameBelow(root, cmd), usage, markdownEscapes.Replace(about), flagTable(own))
 	}
 	return page.String() + "\n"
 }

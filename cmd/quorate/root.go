@@ -18,7 +18,7 @@ To try it:  quorate init --local lab && quorate apply lab`,
 	root.AddCommand(c.initCommand(), c.validateCommand(), c.schemaCommand())
 	root.AddCommand(c.planCommand(), c.statusCommand(), c.observeCommand(), c.historyCommand())
 	root.AddCommand(c.changeCommands()...)
-	root.AddCommand(c.snapshotCommand(), c.watchCommand())
+	root.AddCommand(c.restoreCommand(), c.snapshotCommand(), c.backupCommand(), c.watchCommand())
 	root.AddCommand(c.switchCommands()...)
 	root.AddCommand(c.importCommand(), c.probeCommand(), c.versionCommand(), manualCommand())
 	return root

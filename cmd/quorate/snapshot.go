@@ -7,22 +7,21 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quorate/quorate/reconciler"
-	"github.com/quorate/quorate/reconciler/report"
 )
 
 func (c *cli) snapshotCommand() *cobra.Command {
 	var timeout time.Duration
 	cmd := c.onCluster(&cobra.Command{
 		Use:   "snapshot [DIR]",
-		Short: "Save a verified snapshot, and delete the oldest beyond backup.keep",
-		Long: "Save a verified snapshot, and delete the oldest beyond backup.keep.\n\n" +
+		Short: "Save a verified snapshot, and delete the backups that are no longer kept",
+		Long: "Save a verified snapshot, and delete the backups that are no longer kept.\n\n" +
 			"Asks nothing and takes no lock. Exits 3 if no member is known to be current and of this cluster.",
 	}, func(cmd *cobra.Command, r *reconciler.Reconciler) error {
 		if timeout < 0 {
 			return usageError(cmd, errors.New("--timeout is negative"))
 		}
 		surviveClosedPipe()
-		outcome, err := r.Snapshot(cmd.Context(), reconciler.RunOptions{Timeout: timeout, Progress: func(event report.Event) { c.tell(event.String()) }})
+		outcome, err := r.Snapshot(cmd.Context(), reconciler.RunOptions{Timeout: timeout, Progress: c.tellEvent})
 		if err != nil {
 			return err
 		}

@@ -162,3 +162,26 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the subnets of {{ $labels.etcd_cluster }} are in use."
           remedy: Retire or prune departed nodes, or add a range to the network.
+
+      - alert: QuorateChangeLogStalled
+        expr: max by (etcd_cluster, store) (quorate_change_log_stalled) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The change log of {{ $labels.etcd_cluster }} in {{ $labels.store }} lacks the latest writes."
+          remedy: Read the watcher's status or log for the cause. Run `quorate snapshot` to save the data meanwhile.
+
+      - alert: QuorateBackupStoreUnreachable
+        expr: min by (etcd_cluster, store) (quorate_backup_store_reachable) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The backups of {{ $labels.etcd_cluster }} do not reach {{ $labels.store }}."
+          remedy: Read the watcher's status or log for the cause. Check the store, its credentials and its free space.
+
+      - alert: QuorateBackupDrillFailed
+        expr: max by (etcd_cluster, store) (quorate_backup_drill_failed) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The backups of {{ $labels.etcd_cluster }} in {{ $labels.store }} could not be restored on trial."
+          remedy: Run `quorate status`, follow its remedy, and then run `quorate backup verify`.

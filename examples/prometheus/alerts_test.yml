@@ -159,3 +159,19 @@ tests:
             exp_annotations:
               summary: 95% of the subnets of prod are in use.
               remedy: Retire or prune departed nodes, or add a range to the network.
+
+  - name: the bucket goes down, and a drill fails
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'quorate_backup_store_reachable{etcd_cluster="prod", instance="a", store="s3://backups"}', values: 1x9 0 1x9 0x20}
+      - {series: 'quorate_change_log_stalled{etcd_cluster="prod", instance="a", store="s3://backups"}', values: 0x9 1 0x9 1x20}
+      - {series: 'quorate_backup_drill_failed{etcd_cluster="prod", instance="a", store="s3://backups"}', values: 0x25 1x15}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 11m, exp_samples: []}
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="QuorateBackupStoreUnreachable"}', value: 1}
+          - {labels: '{alertname="QuorateChangeLogStalled"}', value: 1}
+          - {labels: '{alertname="QuorateBackupDrillFailed"}', value: 1}

@@ -19,12 +19,16 @@ type Backup struct {
 	Newest *SnapshotFile `json:"newest,omitempty"`
 	// OverdueSeconds is the age at which the newest is overdue, or 0 without a schedule.
 	OverdueSeconds float64 `json:"overdueSeconds"`
+	// Stores say what a total loss would cost. A watcher has them only while it keeps the backups.
+	Stores []Store `json:"stores,omitempty"`
 }
 
 // SnapshotFile is one snapshot.
 type SnapshotFile struct {
-	Path    string    `json:"path"`
-	TakenAt time.Time `json:"takenAt"`
+	Path string `json:"path"`
+	// Uploaded is the URL of its copy in the bucket. Only the snapshot command sets it.
+	Uploaded string    `json:"uploaded,omitempty"`
+	TakenAt  time.Time `json:"takenAt"`
 	// AgeSeconds is as of the observation. It is negative if the clock has been set back since.
 	AgeSeconds float64 `json:"ageSeconds"`
 	// Version is that of the member that it was taken from.
@@ -77,6 +81,9 @@ func (o SnapshotOutcome) String() string {
 	out.problems("Warnings", o.Warnings)
 	if s := o.Snapshot; s != nil {
 		out.paragraph(fmt.Sprintf("Saved and verified %s (revision %d, %s).", s.Path, s.Revision, world.Bytes(s.Size)))
+		if s.Uploaded != "" {
+			out.paragraph("The bucket has it as " + s.Uploaded + ".")
+		}
 		if s.LacksV2Data {
 			out.paragraph("It has the v3 data only, and is not a whole backup of this cluster.")
 		}
@@ -90,8 +97,11 @@ func (o SnapshotOutcome) String() string {
 }
 
 func (b *Backup) render(out *page) {
+	if b == nil {
+		return
+	}
+	defer renderStores(out, b.Stores)
 	switch {
-	case b == nil:
 	case b.Newest == nil && b.Earlier > 0:
 		out.paragraph(fmt.Sprintf("Snapshots: none since the cluster was recovered or restored; %d from before that in %s", b.Earlier, b.Dir))
 	case b.Newest == nil:

@@ -41,6 +41,8 @@ type Plan struct {
 	Adopts bool `json:"adopts"`
 	// Recovery is set in the plan of a recovery.
 	Recovery *Recovery `json:"recovery,omitempty"`
+	// Restore is set in the plan of a restore.
+	Restore  *Restore  `json:"restore,omitempty"`
 	Steps    []Step    `json:"steps"`
 	Blocked  []Problem `json:"blocked"`
 	Warnings []Problem `json:"warnings"`

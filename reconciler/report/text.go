@@ -89,6 +89,7 @@ func (p Plan) String() string {
 		out.paragraph("This cluster is not remembered here yet. Apply adopts it as it is.")
 	}
 	p.Recovery.render(&out)
+	p.Restore.render(&out)
 	rows := make([][]string, len(p.Steps))
 	width := len(strconv.Itoa(len(p.Steps)))
 	for i, s := range p.Steps {

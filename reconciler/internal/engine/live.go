@@ -58,7 +58,7 @@ func (l live) Observe(ctx context.Context, local world.Memory, writeTests []worl
 }
 
 func (l live) executor() execute.Executor {
-	return execute.Executor{Etcd: l.via.Etcd, Hosts: l.via.Hosts, Kube: l.via.Kube(), Guards: l.writer.lease.Load().Guards()}
+	return execute.Executor{Etcd: l.via.Etcd, Hosts: l.via.Hosts, Archive: l.via.Archive(), Kube: l.via.Kube(), Guards: l.writer.lease.Load().Guards()}
 }
 
 func (l live) Start(ctx context.Context, b *Batch) {

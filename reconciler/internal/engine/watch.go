@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/errs"
+	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/observe"
 	"github.com/quorate/quorate/reconciler/internal/planner"
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
@@ -51,6 +52,10 @@ type Status struct {
 	Role        report.Role
 	// Why says what keeps the role from being active.
 	Why string
+	// Leads is true if this watcher has won the election, whatever holds it back from acting. Led is true if another watcher has.
+	Leads, Led bool
+	// Etcd is the way to the members that the Observation was made with.
+	Etcd *etcd.Client
 	// Busy is true while the watcher has steps to do or to follow, or a person's command has its state folder.
 	Busy     bool
 	Watchers []memory.Presence
@@ -183,7 +188,7 @@ func (w *watcher) fault(err error) { w.status.Faults = append(w.status.Faults, f
 
 func (w *watcher) publish() {
 	status := w.status
-	status.Faults = slices.Clone(status.Faults)
+	status.Faults, status.Led, status.Etcd = slices.Clone(status.Faults), w.leader != nil, w.via.Etcd
 	status.Busy = len(w.tracker.open)+len(w.running) > 0 || w.person != nil || status.Role == report.RoleActive && len(status.Result.Steps) > 0 && w.failure == nil
 	if status.Failure = w.failure; w.failure != nil {
 		status.Faults = append(status.Faults, faultOf(w.failure))

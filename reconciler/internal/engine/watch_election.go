@@ -50,6 +50,7 @@ func (w *watcher) settleRole(ctx context.Context, obs *observe.Observation, res 
 	ctx, cancel := context.WithTimeout(ctx, electionTimeout)
 	defer cancel()
 	leads := w.campaign(ctx, obs, res)
+	w.status.Leads = leads
 	w.status.Role, w.status.Why = w.onceCaughtUp(w.role(obs, res, leads))
 
 	control := obs.Control

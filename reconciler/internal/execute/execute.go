@@ -10,6 +10,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/quorate/quorate/reconciler/internal/backup/archive"
 	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/host"
 	"github.com/quorate/quorate/reconciler/internal/kube"
@@ -21,6 +22,8 @@ import (
 type Executor struct {
 	Etcd  *etcd.Client
 	Hosts host.Driver
+	// Archive has the backups.
+	Archive archive.Archive
 	// Kube is nil if the files name no API server.
 	Kube *kube.Client
 	// Guards hold while the run has the lock in etcd. There are none where no lock can be had.

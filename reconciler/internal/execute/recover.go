@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 
 	"github.com/quorate/quorate/reconciler/internal/backup/salvage"
-	"github.com/quorate/quorate/reconciler/internal/backup/snapshot"
 	"github.com/quorate/quorate/reconciler/internal/errs"
 	"github.com/quorate/quorate/reconciler/internal/host"
 	"github.com/quorate/quorate/reconciler/internal/host/localfs"
@@ -24,8 +23,7 @@ func (x Executor) recover(ctx context.Context, step world.Step) error {
 	case world.RecoveryPrepare:
 		return inScratch(step.Salvage().Work, func(scratch string) error { return x.prepare(ctx, step, scratch) })
 	case world.SnapshotDismiss:
-		dismissal := world.PayloadOf[world.Dismissal](step)
-		return snapshot.Folder{Dir: dismissal.Dir, Name: dismissal.Name}.Dismiss(dismissal.Paths)
+		return x.Archive.Dismiss(ctx, world.PayloadOf[world.Dismissal](step).Paths)
 	case world.DataDirInstall:
 		return x.onHost(ctx, step.Host(), func(s host.Session) error {
 			// Marked first, so that no host ever has data without saying whose it is.
@@ -64,8 +62,9 @@ func inScratch(folder world.WorkFolder, work func(scratch string) error) error {
 
 func (x Executor) prepare(ctx context.Context, step world.Step, scratch string) error {
 	s, want := step.Salvage(), step.Memory().Cluster.ID
-	source, floor := s.Snapshot, s.Floor
-	if source == "" {
+	// This run has fetched the backup already, to verify it.
+	source, floor := s.Work.Plain(s.Snapshot), s.Floor
+	if s.Snapshot == "" {
 		source = s.Work.Database()
 		held, err := salvage.Describe(ctx, source, x.Advance)
 		if err != nil {

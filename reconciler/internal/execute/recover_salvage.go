@@ -110,11 +110,12 @@ func (s salvaging) replayOnto(ctx context.Context, base string) (salvage.Flat, e
 // prepareBase returns the path of a database that has only committed entries of the log's cluster.
 func (s salvaging) prepareBase(ctx context.Context, b world.Base) (string, error) {
 	if b.Host == nil {
-		found, err := snapshot.Verify(ctx, b.Path, s.Advance)
+		work := s.step.Salvage().Work
+		found, err := s.Archive.Fetch(ctx, b.Path, work, s.Advance)
 		if err == nil && found.Cluster != s.step.Host().Holds.Cluster {
 			err = fmt.Errorf("it is a snapshot of cluster %s", found.Cluster)
 		}
-		return b.Path, err
+		return work.Plain(b.Path), err
 	}
 	copied, db := filepath.Join(s.scratch, "base"), filepath.Join(s.scratch, "base.db")
 	if err := s.fetch(ctx, b.Host, copied); err != nil {

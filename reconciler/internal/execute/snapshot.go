@@ -39,7 +39,7 @@ func (x Executor) SaveSnapshot(ctx context.Context, step world.Step) (world.Snap
 	case r := <-done:
 		return r.saved, r.err
 	case <-time.After(tidyTime):
-		return world.Snapshot{}, fmt.Errorf("%s does not answer", world.PayloadOf[world.SnapshotRequest](step).Dir)
+		return world.Snapshot{}, fmt.Errorf("%s does not answer", x.Archive.Dir)
 	}
 }
 
@@ -68,7 +68,7 @@ func (x Executor) saveFromAny(ctx context.Context, step world.Step) (world.Snaps
 			}
 			return world.SnapshotSource{}, errors.New("a majority's hashes did not confirm its data")
 		}
-		var saved world.Snapshot
+		var saved snapshot.Entry
 		err := x.Etcd.With(source.URL, func(e etcd.Endpoint) error {
 			status, revision, err := current(ctx, e, step.Cluster, source.ID)
 			if err != nil {
@@ -76,13 +76,16 @@ func (x Executor) saveFromAny(ctx context.Context, step world.Step) (world.Snaps
 				return err
 			}
 			begun = true
-			saved, err = snapshot.Folder{Dir: request.Dir, Name: request.Name}.SaveFrom(ctx, e, snapshot.Stream{
+			saved, err = x.Archive.Folder().SaveFrom(ctx, e, snapshot.Stream{
 				Cluster: step.Cluster, Judge: judge, BeforeChange: request.BeforeChange, V2Data: request.V2Data, Version: status.Version, Revision: revision,
-			}, request.Keep, x.tell)
+			}, x.tell)
 			return err
 		})
-		if _, local := errors.AsType[*snapshot.FolderError](err); err == nil || local || ctx.Err() != nil {
-			return saved, err
+		if err == nil {
+			return saved.Snapshot, x.Archive.Settle(ctx, saved, request.Keep)
+		}
+		if _, local := errors.AsType[*snapshot.FolderError](err); local || ctx.Err() != nil {
+			return world.Snapshot{}, err
 		}
 		causes = append(causes, source.URL+": "+etcd.Explain(err))
 	}

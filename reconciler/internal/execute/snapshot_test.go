@@ -41,7 +41,8 @@ func TestDataThatGoesWrongJustBeforeItIsSentIsNotSavedAsAgreed(t *testing.T) {
 			at = -1
 		}
 	}
-	request := &world.SnapshotRequest{Dir: t.TempDir(), Name: "lab", Poll: world.Poll{Majority: 2}}
+	c.Archive.Dir, c.Archive.Name = t.TempDir(), "lab"
+	request := &world.SnapshotRequest{Poll: world.Poll{Majority: 2}}
 	for _, w := range c.witnesses {
 		request.Poll.Voters = append(request.Poll.Voters, world.ClientAnswer{URL: w.URL, Member: w.ID, Cluster: c.id})
 	}

@@ -23,6 +23,7 @@ type Background struct {
 	clients clientReads
 	// backups allows one listing of a folder at a time, because nothing can end a listing that hangs on a dead mount.
 	backups slowCalls[world.Backups]
+	bucket  slowCalls[listedBucket]
 	// v2Files keeps whether a member's files hold v2 keys. Finding out means reading its log, and an apply observes ten times a second.
 	v2Files cachedAnswer[world.ClusterID, world.V2Data]
 
@@ -36,6 +37,7 @@ func NewBackground(life context.Context) *Background {
 	b.nodes.failed = func(l listedNodes) bool { return l.err != nil }
 	b.subnets.reads.failed = func(s world.SubnetStore) bool { return s.Unknown != "" }
 	b.backups.patience, b.backups.failed = hostPatience, func(l world.Backups) bool { return l.Unknown != "" }
+	b.bucket.patience, b.bucket.failed = readTimeout, func(l listedBucket) bool { return l.err != nil }
 	return b
 }
 

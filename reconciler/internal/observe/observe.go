@@ -44,6 +44,8 @@ type Observer struct {
 	// AllConnections has the connections read although the files drop no endpoint, for a plan that is made from other files.
 	AllConnections bool
 
+	// Destroys has the bucket listed although a cluster is known.
+	Destroys bool
 	// repeated is true once Observe has started over because a member ended meanwhile. Observe starts over only once for that reason.
 	repeated bool
 }
@@ -132,6 +134,7 @@ func (o Observer) Observe(ctx context.Context, local world.Memory) (*Observation
 	aside.Wait()
 	obs.Subnets = subnets
 	obs.Resolved, obs.Heard, obs.Backups, obs.Machines = resolved, heard, backups, machines
+	o.addBucket(ctx, obs)
 	obs.Auth = o.askAuth(ctx, obs)
 	o.checkAPIServer(ctx, obs)
 	obs.ClientFolders = clientFolders

@@ -30,6 +30,8 @@ type Client struct {
 	Issuer *Issuer
 	// Config trusts the members' authorities, and presents Quorate's certificate.
 	Config *tls.Config
+	// Lacking is set if Quorate has no certificate, and no key to issue one with. The members then turn Quorate away, and all else can still be read.
+	Lacking error
 
 	roots *x509.CertPool
 	// hostnames has each member's list of the names that it accepts in a client's certificate.
@@ -61,13 +63,15 @@ func LoadClient(settings schema.Client, stateDir string) (*Client, error) {
 		return c, nil
 	}
 	pair, err := c.keyPair(time.Now())
-	if err != nil {
+	if errors.Is(err, ErrNoIssuerKey) {
+		c.Lacking = err
+	} else if err != nil {
 		return nil, err
 	}
 	// The certificate is sent even if the member names other authorities, so that the member says why it refuses it.
 	c.Config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 		// A watcher's connections outlive the certificate that they were first made with.
-		if now := time.Now(); now.Add(time.Minute).After(pair.Leaf.NotAfter) {
+		if now := time.Now(); pair.Leaf == nil || now.Add(time.Minute).After(pair.Leaf.NotAfter) {
 			if renewed, err := c.keyPair(now); err == nil {
 				return &renewed, nil
 			}
@@ -97,7 +101,11 @@ func (c *Client) keyPair(now time.Time) (tls.Certificate, error) {
 		return pair, nil
 	}
 	request.Names = append(request.Names, lacking...)
+	stored := err == nil
 	certificate, key, err := c.Issuer.sign(request, now, standInLife)
+	if stored && errors.Is(err, ErrNoIssuerKey) {
+		return pair, nil
+	}
 	if err != nil {
 		return tls.Certificate{}, err
 	}

@@ -4,11 +4,15 @@ package pki
 import (
 	"crypto"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
+	"os"
 	"slices"
 	"time"
 
@@ -25,23 +29,34 @@ const (
 // Issuer is a certificate authority with its key.
 type Issuer struct {
 	certificate *x509.Certificate
-	key         crypto.Signer
+	// key is nil if the file of the key did not exist when the Issuer was loaded.
+	key   crypto.Signer
+	files schema.Issuer
 	// pem is the authority's certificate, and any that its file has after it.
 	pem      []byte
 	validFor time.Duration
 }
 
-// LoadIssuer reads the authority. Its errors never quote the key.
+// ErrNoIssuerKey is matched by the error of an Issuer that is to sign, and whose key does not exist.
+var ErrNoIssuerKey = errors.New("the issuer's key is missing")
+
+// LoadIssuer reads the authority. Its errors never quote the key. A key that does not exist is no error, since only signing needs it.
 func LoadIssuer(files schema.Issuer) (*Issuer, error) {
 	pair, err := LoadKeyPair(files.CertFile, files.KeyFile)
+	if chain := parse(read(files.CertFile).PEM); errors.Is(err, fs.ErrNotExist) && len(chain) > 0 {
+		pair, err = tls.Certificate{Leaf: chain[0]}, nil
+		for _, link := range chain {
+			pair.Certificate = append(pair.Certificate, link.Raw)
+		}
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot use etcd.tls.issuer (%s, %s): %w. Name a CA's certificate and its unencrypted key, both in PEM", files.CertFile, files.KeyFile, err)
 	}
-	key, signs := pair.PrivateKey.(crypto.Signer)
-	if !signs || !pair.Leaf.IsCA {
+	key, _ := pair.PrivateKey.(crypto.Signer)
+	if !pair.Leaf.IsCA {
 		return nil, fmt.Errorf("cannot use etcd.tls.issuer: %s is not a certificate authority's. Name the CA's certificate, not one that it issued", files.CertFile)
 	}
-	issuer := &Issuer{certificate: pair.Leaf, key: key, validFor: files.ValidFor}
+	issuer := &Issuer{certificate: pair.Leaf, key: key, files: files, validFor: files.ValidFor}
 	for _, der := range pair.Certificate {
 		issuer.pem = append(issuer.pem, encodeCertificate(der)...)
 	}
@@ -76,7 +91,21 @@ func (i *Issuer) Issue(request world.CertificateRequest, now time.Time) ([]world
 		world.File{Path: request.Files.CertFile, Content: certificate}), nil
 }
 
+// withKey looks for a missing key again, since a recovery may have put it back.
+func (i *Issuer) withKey() (*Issuer, error) {
+	if i.key != nil {
+		return i, nil
+	}
+	if _, err := os.Stat(i.files.KeyFile); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNoIssuerKey, err)
+	}
+	return LoadIssuer(i.files)
+}
+
 func (i *Issuer) sign(request world.CertificateRequest, now time.Time, validFor time.Duration) (certificate, key []byte, err error) {
+	if i, err = i.withKey(); err != nil {
+		return nil, nil, err
+	}
 	if end := i.certificate.NotAfter; now.After(end) {
 		return nil, nil, fmt.Errorf("the certificate of etcd.tls.issuer expired on %s. Renew it, with the same key", end.Format(time.DateOnly))
 	}

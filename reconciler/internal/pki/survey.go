@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"encoding/hex"
 	"encoding/pem"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -26,6 +27,8 @@ func Survey(client *Client, hostSpecs map[world.DataDirKey]world.HostSpec, hosts
 		}
 		out.Client = s.describe(client.Files, world.Host{TLSFiles: files})
 		if client.Issuer != nil {
+			_, err := client.Issuer.withKey()
+			out.IssuerKeyMissing = errors.Is(err, ErrNoIssuerKey)
 			issuer := authorityOf(client.Issuer.certificate)
 			out.Issuer, s.authorities = &issuer, append(s.authorities, client.Issuer.certificate)
 		}

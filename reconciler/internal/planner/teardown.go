@@ -31,25 +31,26 @@ func dismissBackups(plan *draft.Plan, all bool) {
 		}
 	}
 	again := fmt.Sprintf("run %s again.", plan.Command("destroy"))
+	unlisted, cause := b.Unlisted()
 	switch f := plan.Failure(func(s world.Step) bool { return s.Action == world.SnapshotDismiss }); {
 	case b == nil:
-	case b.Unknown != "":
-		plan.Warn(world.SnapshotsUnknown, "", fmt.Sprintf("the snapshots in %s will keep apply from creating a new cluster, since that folder cannot be listed: %s", b.Dir, b.Unknown),
-			"Mend that folder or its mount, and "+again)
+	case cause != "":
+		plan.Warn(world.SnapshotsUnknown, "", fmt.Sprintf("the snapshots in %s will keep apply from creating a new cluster, since they cannot be listed: %s", unlisted, cause),
+			cluster.MendStore(unlisted)+" Then "+again)
 	// A folder that cannot be written must not leave the cluster half destroyed.
 	case f != nil && plan.Identity != nil:
 		plan.Warn(world.BackupsExist, "", "the cluster's snapshots will keep apply from creating a new cluster: "+f.Cause, "Mend the cause, and "+again)
 	default:
 		if others := len(b.Standing) - len(paths); others > 0 {
-			plan.Warn(world.BackupsExist, "", fmt.Sprintf("%s has %s not known to be of this cluster, which will keep apply from creating a new one", b.Dir, world.Count(others, "snapshot")),
+			plan.Warn(world.BackupsExist, "", fmt.Sprintf("%s has %s not known to be of this cluster, which will keep apply from creating a new one", b.StoresOf(b.Standing), world.Count(others, "snapshot")),
 				fmt.Sprintf("To bring their cluster back, run %s. To give that up too, %s", plan.Command("recover"), again))
 		}
 		if len(paths) > 0 {
 			plan.Predicted = len(plan.Steps) > 0
 			plan.Add(world.Step{
 				Action:  world.SnapshotDismiss,
-				Reason:  fmt.Sprintf("mark %s in %s as of a destroyed cluster, so that apply may create an empty one; none is deleted", world.Count(len(paths), "snapshot"), b.Dir),
-				Payload: &world.Dismissal{Dir: b.Dir, Name: plan.Config.Cluster.Name, Paths: paths},
+				Reason:  fmt.Sprintf("mark %s in %s as of a destroyed cluster, so that apply may create an empty one; none is deleted", world.Count(len(paths), "snapshot"), b.StoresOf(paths)),
+				Payload: &world.Dismissal{Paths: paths},
 			})
 		}
 	}

@@ -211,6 +211,9 @@ func (all samples) backup(b *report.Backup) {
 	if b == nil {
 		return
 	}
+	for _, s := range b.Stores {
+		all.store(s)
+	}
 	all.add(snapshots, float64(b.Count))
 	if b.Newest != nil {
 		all.add(snapshotAge, b.Newest.AgeSeconds)

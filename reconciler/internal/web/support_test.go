@@ -81,6 +81,10 @@ func healthy(f *facts) {
 			Backup: &report.Backup{
 				Dir: "/var/backups/etcd", Count: 24, OverdueSeconds: 7200,
 				Newest: &report.SnapshotFile{TakenAt: now.Add(-20 * time.Minute), AgeSeconds: 1200, Revision: 9041, Size: 1 << 20},
+				Stores: []report.Store{{
+					Location: "s3://backups/prod", OffHost: true, Reachable: true, Revision: 9100, At: now, RevisionsAtRisk: new(int64(0)), Continuous: true,
+					Drill: &report.Drill{At: now.Add(-time.Hour), Outcome: "passed"},
+				}},
 			},
 		},
 		AgeSeconds: 1.5, StaleAfterSeconds: 15, Role: report.RoleActive,

@@ -35,6 +35,9 @@ type Backups struct {
 	Dir string `json:"dir"`
 	// Unknown is why the folder could not be listed.
 	Unknown string `json:"unknown,omitempty"`
+	// Bucket is set only if the bucket was looked at too, which is where no cluster serves or the cluster is to end. BucketUnknown is why that failed.
+	Bucket        string `json:"bucket,omitempty"`
+	BucketUnknown string `json:"bucketUnknown,omitempty"`
 	// Snapshots are sorted, the newest first. They are all the snapshots under the cluster's name, which another cluster may have had too.
 	Snapshots []Snapshot `json:"snapshots,omitempty"`
 	// Unusable says what is wrong with each file that is left out.
@@ -48,7 +51,29 @@ type Backups struct {
 	DefragsUnknown string              `json:"defragsUnknown,omitempty"`
 }
 
-// Snapshot is one file, as it was described when it was taken.
+// Unlisted returns a store that could not be listed, and the cause. Both are empty if every store was listed.
+func (b *Backups) Unlisted() (location, cause string) {
+	switch {
+	case b == nil || b.Unknown+b.BucketUnknown == "":
+		return "", ""
+	case b.Unknown != "":
+		return b.Dir, b.Unknown
+	}
+	return b.Bucket, b.BucketUnknown
+}
+
+// StoresOf names the stores that the snapshots at those locations are in.
+func (b *Backups) StoresOf(locations []string) string {
+	switch remote := len(Filter(locations, InBucket)); remote {
+	case 0:
+		return b.Dir
+	case len(locations):
+		return b.Bucket
+	}
+	return b.Dir + " with " + b.Bucket
+}
+
+// Snapshot is one file, as it was described when it was taken. In a recovery it may also be a moment in a change log.
 type Snapshot struct {
 	Path    string    `json:"path"`
 	TakenAt time.Time `json:"takenAt"`
@@ -58,6 +83,10 @@ type Snapshot struct {
 	Version  string    `json:"version,omitempty"`
 	Revision int64     `json:"revision"`
 	Size     int64     `json:"size"`
+	// Index is the last raft entry, which is known without reading the data only for the end of a change log.
+	Index uint64 `json:"index,omitempty"`
+	// AuthRevision rises with each change to etcd's users and roles.
+	AuthRevision uint64 `json:"authRevision,omitempty"`
 	// Verdict is the result of comparing the snapshot's keys with the voters' keys, and Finding says why if that is not SnapshotAgreed.
 	Verdict Verdict `json:"verdict,omitempty"`
 	Finding string  `json:"finding,omitempty"`
@@ -111,8 +140,6 @@ const DefragLimit = 15 * time.Minute
 
 // SnapshotRequest is what a snapshot is taken from, and where it goes.
 type SnapshotRequest struct {
-	// Dir is the folder of the snapshots, and Name is the cluster's name.
-	Dir, Name string
 	// Keep is how many newer snapshots must replace an older one before that is deleted. With 0, none is deleted.
 	Keep int
 	// BeforeChange and V2Data are as in Snapshot.
@@ -124,9 +151,7 @@ type SnapshotRequest struct {
 
 // Dismissal names the snapshots of a destroyed cluster.
 type Dismissal struct {
-	// Dir is the folder of the snapshots, and Name is the cluster's name.
-	Dir, Name string
-	Paths     []string
+	Paths []string
 }
 
 // Defragmentation names the member to defragment.

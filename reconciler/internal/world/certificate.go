@@ -113,6 +113,8 @@ type Certificates struct {
 	Client  *Certificate                      `json:"client,omitempty"`
 	Issuer  *Authority                        `json:"issuer,omitempty"`
 	Members map[DataDirKey]MemberCertificates `json:"sites,omitempty"`
+	// IssuerKeyMissing is true if the management host lacks the key of the Issuer, so that nothing can be issued.
+	IssuerKeyMissing bool `json:"issuerKeyMissing,omitempty"`
 }
 
 // ClientSubject is the name in the client certificate that Quorate issues for itself.

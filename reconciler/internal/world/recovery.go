@@ -1,6 +1,8 @@
 package world
 
 import (
+	"crypto/sha1"
+	"encoding/binary"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -60,7 +62,7 @@ type Recovery struct {
 // LossOfV2 is the name by which a person gives up the content of the v2 store.
 const LossOfV2 = "v2-data"
 
-// LossOfBackups is the name by which a person gives up the snapshots in a folder that cannot be listed.
+// LossOfBackups is the name by which a person gives up the backups that cannot be listed or read.
 const LossOfBackups = "backups"
 
 // Remains is what can still be read of a damaged data dir.
@@ -156,6 +158,17 @@ func (w WorkFolder) Suspect(id MemberID) string {
 	return filepath.Join(string(w), "suspect-"+id.String())
 }
 
+// Plain is the path at which the backup at that location can be read. That is a copy in the work folder, unless the backup is a plain file itself.
+func (w WorkFolder) Plain(location string) string {
+	if IsPlainSnapshot(location) {
+		return location
+	}
+	sum := sha1.Sum([]byte(location)) //nolint:gosec // It only shortens a name.
+	return filepath.Join(string(w), fetchedPrefix+MemberID(binary.BigEndian.Uint64(sum[:])).String())
+}
+
+const fetchedPrefix = "fetched-"
+
 // Member is the data dir that was prepared for the first member of that cluster.
 func (w WorkFolder) Member(id ClusterID) string {
 	return filepath.Join(string(w), "member-"+id.String())
@@ -165,7 +178,8 @@ func (w WorkFolder) Member(id ClusterID) string {
 func (w WorkFolder) Owns(path string) bool {
 	var id ClusterID
 	_, hex, _ := strings.Cut(filepath.Base(path), "-")
-	return path == w.Scratch() || path == w.Database() || id.UnmarshalText([]byte(hex)) == nil && (path == w.Member(id) || path == w.Suspect(MemberID(id)))
+	return path == w.Scratch() || path == w.Database() || strings.HasPrefix(filepath.Base(path), fetchedPrefix) ||
+		id.UnmarshalText([]byte(hex)) == nil && (path == w.Member(id) || path == w.Suspect(MemberID(id)))
 }
 
 // Succeeds reports whether this marker, found in the cluster with that ID, shows that its cluster has replaced the other cluster. Only Quorate

@@ -39,6 +39,8 @@ type Founding struct {
 	Drop []string
 	// DropV2 leaves out the content of the v2 store.
 	DropV2 bool
+	// ForDrill makes a cluster that the builtin etcd starts whichever etcd wrote the data, and that asks for no login.
+	ForDrill bool
 }
 
 // Restored is the new cluster.
@@ -156,8 +158,12 @@ func (f Founding) fill(m *meter, from source, to *store, cluster *membership.Raf
 	to.empty(schema.MembersRemoved)
 	schema.NewMembershipBackend(quiet, to).MustSaveMemberToBackend(cluster.Members()[0])
 	to.setNumber(schema.MetaConsistentIndexKeyName, foundingIndex)
+	if f.ForDrill {
+		to.UnsafeDelete(schema.Auth, schema.AuthEnabledKeyName)
+		to.UnsafeDelete(schema.Cluster, schema.ClusterClusterVersionKeyName)
+	}
 	// These two keys are how later versions recognise the storage of 3.5.
-	if get(to.tx, schema.Meta, schema.MetaTermKeyName) != nil || minor(clusterVersion(to.tx)) >= 5 {
+	if f.ForDrill || get(to.tx, schema.Meta, schema.MetaTermKeyName) != nil || minor(clusterVersion(to.tx)) >= 5 {
 		to.setNumber(schema.MetaTermKeyName, foundingTerm)
 		schema.MustUnsafeSaveConfStateToBackend(quiet, to, votersOf(cluster))
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -42,16 +43,8 @@ func read(m *meter, path string, work func(source) error) error {
 	if err != nil {
 		return err
 	}
-	if err := checkSum(m, file, info.Size()); err != nil {
+	if err := checkOnce(m, file, info.Size()); err != nil {
 		return err
-	}
-	// Check the pages first, because bbolt would follow a loop of pages until the memory runs out.
-	problem, err := datadir.CheckPages(path, func(done int64) error { return m.at("checking the database", done, info.Size()) })
-	switch {
-	case err != nil:
-		return err
-	case problem != "":
-		return damaged(path, problem)
 	}
 	return guard(path, func() error {
 		db, err := bolt.Open(path, 0o600, &bolt.Options{ReadOnly: true, Timeout: time.Second})
@@ -64,6 +57,29 @@ func read(m *meter, path string, work func(source) error) error {
 		defer func() { _ = db.Close() }()
 		return db.View(func(tx *bolt.Tx) error { return work(source{path: path, tx: tx, size: info.Size()}) })
 	})
+}
+
+// checked is the last file that has passed checkOnce. A recovery reads its source several times, and the checks take as long as a reading.
+var checked atomic.Pointer[localfs.Stamp]
+
+func checkOnce(m *meter, file *os.File, size int64) error {
+	began := time.Now()
+	stamp, err := localfs.StampOf(file.Name())
+	if last := checked.Load(); err != nil || last != nil && *last == stamp {
+		return err
+	}
+	if err := checkSum(m, file, size); err != nil {
+		return err
+	}
+	// The pages are checked before bbolt sees them, because bbolt would follow a loop of pages until the memory runs out.
+	problem, err := datadir.CheckPages(file.Name(), func(done int64) error { return m.at("checking the database", done, size) })
+	switch {
+	case problem != "":
+		return damaged(file.Name(), problem)
+	case err == nil && stamp.Settled(began):
+		checked.Store(&stamp)
+	}
+	return err
 }
 
 // checkSum verifies the SHA-256 at the end of a snapshot. A plain database has none, and etcd

@@ -26,7 +26,7 @@ type store struct {
 
 const syncBytes = 64 << 20
 
-// create makes a database at path, which must not exist, and syncs it once work has filled it.
+// create makes a database at path, or opens the one that is there, and syncs it once work has filled it.
 func create(path string, work func(*store) error) (err error) {
 	// etcd keeps no list of free pages in the file either. A large map saves copying at each growth.
 	db, err := bolt.Open(path, 0o600, &bolt.Options{NoSync: true, NoFreelistSync: true, FreelistType: bolt.FreelistMapType, InitialMmapSize: 1 << 30})

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"github.com/quorate/quorate/reconciler/internal/backup/store"
 )
 
 func TestASnapshotStandsUntilItIsDismissed(t *testing.T) {
@@ -20,14 +22,14 @@ func TestASnapshotStandsUntilItIsDismissed(t *testing.T) {
 		}
 	}
 	want := []string{filepath.Join(f.Dir, "prod-20260102T000000Z-bbbbbb.db"), filepath.Join(f.Dir, "prod-20260103T000000Z-cccccc.db")}
-	if got, err := f.Standing(); err != nil || !slices.Equal(got, want) {
-		t.Fatalf("got %q, %v", got, err)
+	if got := f.List().Standing; !slices.Equal(got, want) {
+		t.Fatalf("got %q", got)
 	}
-	if err := f.Dismiss(want[:1]); err != nil {
+	if err := Dismiss(t.Context(), store.Dir{Path: f.Dir}, want[:1]); err != nil {
 		t.Fatal(err)
 	}
-	if got, err := f.Standing(); err != nil || !slices.Equal(got, want[1:]) {
-		t.Fatalf("after the first was dismissed, got %q, %v", got, err)
+	if got := f.List().Standing; !slices.Equal(got, want[1:]) {
+		t.Fatalf("after the first was dismissed, got %q", got)
 	}
 	if _, err := os.Stat(want[0]); err != nil {
 		t.Fatal(err)

@@ -29,7 +29,7 @@ func TestASnapshotPushesOutNoBetterOne(t *testing.T) {
 		for name := range strings.FieldsSeq(taken) {
 			stream := streamOf(sample(t, "3.7.4"), 1)
 			stream.Judge, stream.BeforeChange = judged(verdicts[name[0]]), name[0] == 'c'
-			saved, err := f.Save(t.Context(), stream, 2, func(string) {})
+			saved, err := f.saveAndRetain(t, stream, 2)
 			must(t, err)
 			names[saved.Path] = name
 		}

@@ -1,9 +1,9 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +15,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/quorate/quorate/reconciler/internal/backup/pack"
+	"github.com/quorate/quorate/reconciler/internal/backup/store"
 	"github.com/quorate/quorate/reconciler/internal/errs"
 	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/host/localfs"
@@ -68,12 +70,12 @@ func (f Folder) fault(err error) error {
 }
 
 // SaveFrom is Save of what the member sends. It sets the stream's Next.
-func (f Folder) SaveFrom(ctx context.Context, e etcd.Endpoint, stream Stream, keep int, progress func(string)) (world.Snapshot, error) {
+func (f Folder) SaveFrom(ctx context.Context, e etcd.Endpoint, stream Stream, progress func(string)) (Entry, error) {
 	streaming, cancel := context.WithCancel(ctx)
 	defer cancel()
 	parts, err := e.Maintenance.Snapshot(streaming, &pb.SnapshotRequest{})
 	if err != nil {
-		return world.Snapshot{}, err
+		return Entry{}, err
 	}
 	stream.Next = func() ([]byte, int64, error) {
 		silence := time.AfterFunc(streamSilence, cancel)
@@ -83,61 +85,106 @@ func (f Folder) SaveFrom(ctx context.Context, e etcd.Endpoint, stream Stream, ke
 		}
 		return part.GetBlob(), int64(part.GetRemainingBytes()), err
 	}
-	return f.Save(ctx, stream, keep, progress)
+	return f.Save(ctx, stream, progress)
 }
 
-// Save writes the stream, verifies it, and only then gives the file a snapshot's name. It then deletes each older
-// snapshot of the cluster that at least keep newer snapshots replace. If keep is 0, it deletes none.
-func (f Folder) Save(ctx context.Context, stream Stream, keep int, progress func(string)) (world.Snapshot, error) {
+// Save writes the stream, verifies it, and only then gives the file a snapshot's name.
+func (f Folder) Save(ctx context.Context, stream Stream, progress func(string)) (Entry, error) {
 	takenAt := time.Now().UTC()
 	if err := os.MkdirAll(f.Dir, 0o700); err != nil {
-		return world.Snapshot{}, f.fault(err)
+		return Entry{}, f.fault(err)
 	}
 	f.sweep()
 	file, final, err := f.create(takenAt)
 	if err != nil {
-		return world.Snapshot{}, f.fault(err)
+		return Entry{}, f.fault(err)
 	}
 	defer func() {
 		_ = os.Remove(file.Name())
 		_ = file.Close()
 		dropOrphan(final)
 	}()
-	if err := f.receive(file, stream, progress); err != nil {
-		return world.Snapshot{}, err
+	plain, staging := file, f
+	if f.Keys.Encrypts() {
+		staging.Dir = f.Staging
+		if plain, err = namelessFile(f.Staging); err != nil {
+			return Entry{}, staging.fault(err)
+		}
+		defer func() { _ = plain.Close() }()
 	}
-	found, sum, err := examine(ctx, file.Name(), progress)
+	if err := staging.receive(plain, stream, progress); err != nil {
+		return Entry{}, err
+	}
+	found, sum, err := examine(ctx, plain, progress)
 	if err != nil {
-		return world.Snapshot{}, fmt.Errorf("what it sent did not pass verification: %w", err)
+		return Entry{}, fmt.Errorf("what it sent did not pass verification: %w", err)
 	}
 	if found.Revision < stream.Revision {
-		return world.Snapshot{}, fmt.Errorf("what it sent ends at revision %d, and it had served revision %d", found.Revision, stream.Revision)
+		return Entry{}, fmt.Errorf("what it sent ends at revision %d, and it had served revision %d", found.Revision, stream.Revision)
 	}
 	var source world.SnapshotSource
 	if stream.Judge != nil {
 		if source, err = stream.Judge(); err != nil {
-			return world.Snapshot{}, err
+			return Entry{}, err
 		}
 	}
-	saved := entry{path: final, description: description{
+	saved := description{
 		Header: versioned.Version(formatVersion), TakenAt: takenAt, Name: f.Name, Cluster: stream.Cluster, UID: found.UID,
 		Member: source.ID, Version: stream.Version, Revision: found.Revision, Size: found.Size, SHA256: sum,
 		Verdict: source.Verdict, Finding: source.Finding, Agreed: source.Agreed, Diverged: source.Diverged,
-		BeforeChange: stream.BeforeChange, V2Data: stream.V2Data, AutoCompaction: found.AutoCompaction,
-	}}
-	if err := f.publish(file.Name(), &saved); err != nil {
-		return world.Snapshot{}, f.fault(err)
+		BeforeChange: stream.BeforeChange, V2Data: stream.V2Data, AutoCompaction: found.AutoCompaction, AuthRevision: found.AuthRevision,
 	}
-	if keep > 0 {
-		f.retain(saved, keep)
+	if plain != file {
+		packed := newTally(&flusher{folder: f, file: file})
+		content := io.NewSectionReader(&meteredFile{plain, meter{ctx: ctx, size: found.Size, doing: "encrypting the snapshot", progress: progress}}, 0, found.Size)
+		if err := cmp.Or(f.Keys.Pack(packed, content), file.Sync()); err != nil {
+			return Entry{}, f.fault(err)
+		}
+		saved.PackedSize, saved.PackedSHA256 = packed.size, packed.sum()
 	}
-	return saved.snapshot(final), nil
+	if err := f.publish(file.Name(), final, &saved); err != nil {
+		return Entry{}, f.fault(err)
+	}
+	return newEntry(store.Dir{Path: f.Dir}, filepath.Base(final), saved), nil
+}
+
+// namelessFile leaves nothing behind, even if the run is killed.
+func namelessFile(dir string) (*os.File, error) {
+	if err := localfs.MakeDir(dir); err != nil {
+		return nil, err
+	}
+	file, err := os.CreateTemp(dir, "snapshot")
+	if err != nil {
+		return nil, err
+	}
+	return file, os.Remove(file.Name())
+}
+
+// flusher syncs its file every syncStep, and stops before the disk is full.
+type flusher struct {
+	folder   Folder
+	file     *os.File
+	unsynced int
+}
+
+func (w *flusher) Write(p []byte) (int, error) {
+	if w.unsynced >= syncStep {
+		if err := cmp.Or(w.file.Sync(), w.folder.checkRoom(syncStep)); err != nil {
+			return 0, err
+		}
+		w.unsynced = 0
+	}
+	w.unsynced += len(p)
+	return w.file.Write(p)
 }
 
 // create returns a new unfinished file, which stays locked for as long as it is open.
 func (f Folder) create(at time.Time) (file *os.File, final string, err error) {
 	for range 3 {
 		final = filepath.Join(f.Dir, fmt.Sprintf("%s-%s-%s.db", f.Name, at.Format("20060102T150405Z"), strings.ToLower(rand.Text()[:6])))
+		if f.Keys.Encrypts() {
+			final += pack.Encrypted
+		}
 		if file, err = os.OpenFile(final+"."+hostTag()+".partial", os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
 			return nil, "", err
 		}
@@ -153,7 +200,8 @@ func (f Folder) create(at time.Time) (file *os.File, final string, err error) {
 }
 
 func (f Folder) receive(file *os.File, stream Stream, progress func(string)) error {
-	for written, told, synced := int64(0), int64(0), int64(0); ; {
+	out := &flusher{folder: f, file: file}
+	for written, told := int64(0), int64(0); ; {
 		data, remaining, err := stream.Next()
 		if errors.Is(err, io.EOF) {
 			return f.fault(file.Sync())
@@ -166,16 +214,10 @@ func (f Folder) receive(file *os.File, stream Stream, progress func(string)) err
 				return f.fault(err)
 			}
 		}
-		if _, err := file.Write(data); err != nil {
+		if _, err := out.Write(data); err != nil {
 			return f.fault(err)
 		}
-		if written += int64(len(data)); written-synced >= syncStep {
-			if err := file.Sync(); err != nil {
-				return f.fault(err)
-			}
-			synced = written
-		}
-		if told == 0 || written-told >= progressStep {
+		if written += int64(len(data)); told == 0 || written-told >= progressStep {
 			told = written
 			progress(share("receiving the snapshot", written, written+remaining))
 		}
@@ -184,40 +226,34 @@ func (f Folder) receive(file *os.File, stream Stream, progress func(string)) err
 
 // checkRoom keeps a snapshot from filling a disk that the state folder, or a member, may be on too.
 func (f Folder) checkRoom(size int64) error {
-	var disk syscall.Statfs_t
-	// Some network file systems tell no sizes.
-	if syscall.Statfs(f.Dir, &disk) != nil || disk.Blocks == 0 {
-		return nil
-	}
-	free, need := int64(float64(disk.Bavail)*float64(disk.Bsize)), size+min(size, reserve)
-	if free >= 0 && free < need {
+	if free, need := localfs.Free(f.Dir), size+min(size, reserve); free != 0 && free < need {
 		return fmt.Errorf("%w: %s are free, and a snapshot of %s needs %s", syscall.ENOSPC, world.Bytes(free), world.Bytes(size), world.Bytes(need))
 	}
 	return nil
 }
 
 // publish writes the description first, so that no snapshot is ever without one.
-func (f Folder) publish(unfinished string, e *entry) error {
+func (f Folder) publish(unfinished, final string, d *description) error {
 	c, err := f.read()
 	if err != nil {
 		return err
 	}
-	if e.Sequence = 1; len(c.whole) > 0 {
-		e.Sequence = c.whole[0].Sequence + 1
+	if d.Sequence = 1; len(c.Entries) > 0 {
+		d.Sequence = c.Entries[0].about.Sequence + 1
 	}
-	data, err := json.MarshalIndent(e.description, "", "  ")
+	data, err := d.encode()
 	if err != nil {
 		return err
 	}
-	note, err := os.OpenFile(e.path+descriptionSuffix, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	note, err := os.OpenFile(final+descriptionSuffix, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = note.Write(append(data, '\n'))
+	_, err = note.Write(data)
 	if err = errs.Join(err, note.Sync(), note.Close()); err != nil {
 		return err
 	}
-	if err := os.Rename(unfinished, e.path); err != nil {
+	if err := os.Rename(unfinished, final); err != nil {
 		return err
 	}
 	return localfs.Sync(f.Dir)

@@ -19,6 +19,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/quorate/quorate/reconciler/internal/backup/store"
 	"github.com/quorate/quorate/reconciler/internal/state/versioned"
 	"github.com/quorate/quorate/reconciler/internal/testing/etcdtest"
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -67,17 +68,35 @@ func streamOf(data []byte, cluster world.ClusterID) Stream {
 	}}
 }
 
+// saveAndRetain deletes nothing with a keep of 0.
+func (f Folder) saveAndRetain(t *testing.T, stream Stream, keep int) (Entry, error) {
+	t.Helper()
+	saved, err := f.Save(t.Context(), stream, func(string) {})
+	if err != nil || keep == 0 {
+		return saved, err
+	}
+	l, err := f.read()
+	l.Retain(t.Context(), saved, keep, nil)
+	return saved, err
+}
+
 func save(t *testing.T, f Folder, cluster world.ClusterID, keep int) string {
 	t.Helper()
-	saved, err := f.Save(t.Context(), streamOf(sample(t, "3.7.4"), cluster), keep, func(string) {})
+	saved, err := f.saveAndRetain(t, streamOf(sample(t, "3.7.4"), cluster), keep)
 	must(t, err)
 	return saved.Path
 }
 
+func descriptionOf(t *testing.T, path string) description {
+	t.Helper()
+	d, err := readDescription(t.Context(), store.Dir{Path: filepath.Dir(path)}, filepath.Base(path))
+	must(t, err)
+	return d
+}
+
 func redescribe(t *testing.T, path string, change func(*description)) {
 	t.Helper()
-	d, err := readDescription(path)
-	must(t, err)
+	d := descriptionOf(t, path)
 	change(&d)
 	data, err := json.Marshal(d)
 	must(t, err)
@@ -226,7 +245,7 @@ func TestRetentionDeletesOnlyWhatTheNewSnapshotReplaces(t *testing.T) {
 	stale := streamOf(sample(t, "3.7.4"), 1)
 	stale.Revision = 1 << 40
 	for _, stream := range []Stream{streamOf(sample(t, "3.7.4")[:8192], 1), stale} {
-		if _, err := f.Save(t.Context(), stream, 1, func(string) {}); err == nil {
+		if _, err := f.saveAndRetain(t, stream, 1); err == nil {
 			t.Fatal("it was saved")
 		}
 	}
@@ -240,7 +259,7 @@ func TestRunsThatShareAFolderLeaveASnapshot(t *testing.T) {
 		var runs sync.WaitGroup
 		for range 6 {
 			runs.Go(func() {
-				if _, err := f.Save(t.Context(), streamOf(data, 1), 1, func(string) {}); err != nil {
+				if _, err := f.saveAndRetain(t, streamOf(data, 1), 1); err != nil {
 					t.Error(err)
 				}
 			})
@@ -265,7 +284,7 @@ func TestLeftoversAreSweptUnlessAnotherHostMayBeWriting(t *testing.T) {
 	}
 	must(t, os.Chtimes(prefix+"dddddd.db.00000000.partial", old, old))
 	stream := streamOf(sample(t, "3.7.4"), 1)
-	_, err := f.Save(t.Context(), stream, 1, func(progress string) {
+	_, err := f.Save(t.Context(), stream, func(progress string) {
 		if !f.List().Writing {
 			t.Errorf("it is not listed as being written, at %q", progress)
 		}

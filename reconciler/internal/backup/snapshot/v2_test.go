@@ -9,9 +9,7 @@ import (
 func TestADescriptionSaysThatV2DataIsMissing(t *testing.T) {
 	t.Parallel()
 	const path = formats + "prod-20261231T050000Z-mnopqr.db"
-	described, err := readDescription(path)
-	must(t, err)
-	if got := described.snapshot(path).V2Data; got != world.V2Present {
+	if got := descriptionOf(t, path).snapshot(path).V2Data; got != world.V2Present {
 		t.Errorf("got %q", got)
 	}
 }

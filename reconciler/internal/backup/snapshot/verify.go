@@ -1,5 +1,5 @@
-// Package snapshot keeps a folder of etcd snapshots. Each is the file that
-// `etcdctl snapshot save` would write, with a description beside it.
+// Package snapshot takes, lists and copies etcd snapshots. Each is the file that `etcdctl snapshot save`
+// would write, or that file packed, with a description beside it.
 package snapshot
 
 import (
@@ -13,11 +13,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"syscall"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quorate/quorate/reconciler/internal/backup/store"
 	"github.com/quorate/quorate/reconciler/internal/host/datadir"
 	"github.com/quorate/quorate/reconciler/internal/state/document"
 	"github.com/quorate/quorate/reconciler/internal/state/memory"
@@ -39,11 +41,17 @@ const (
 // Without a description, TakenAt is zero, as the file's time may be that of a copy, and Version is the cluster's, such as "3.5.0".
 // Cluster and UID are then those of the marker in it, and zero if it has none.
 func Verify(ctx context.Context, path string, progress func(string)) (world.Snapshot, error) {
-	found, sum, err := examine(ctx, path, progress)
+	// Opening a named pipe would wait for a writer.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return world.Snapshot{}, fmt.Errorf("cannot read the snapshot %s: %w", path, document.Cause(err))
+	}
+	defer func() { _ = file.Close() }()
+	found, sum, err := examine(ctx, file, progress)
 	if err != nil {
 		return world.Snapshot{}, err
 	}
-	described, err := readDescription(path)
+	described, err := readDescription(ctx, store.Dir{Path: filepath.Dir(path)}, filepath.Base(path))
 	switch {
 	case errors.Is(err, versioned.ErrNewer):
 		return world.Snapshot{}, fmt.Errorf("%w. Use that release, or copy the snapshot elsewhere without it", err)
@@ -57,13 +65,8 @@ func Verify(ctx context.Context, path string, progress func(string)) (world.Snap
 }
 
 // examine returns what the file itself tells, and its checksum.
-func examine(ctx context.Context, path string, progress func(string)) (world.Snapshot, string, error) {
-	// Opening a named pipe would wait for a writer.
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return world.Snapshot{}, "", fmt.Errorf("cannot read the snapshot %s: %w", path, document.Cause(err))
-	}
-	defer func() { _ = file.Close() }()
+func examine(ctx context.Context, file *os.File, progress func(string)) (world.Snapshot, string, error) {
+	path := file.Name()
 	info, err := file.Stat()
 	switch {
 	case err != nil:
@@ -74,8 +77,8 @@ func examine(ctx context.Context, path string, progress func(string)) (world.Sna
 		return world.Snapshot{}, "", fmt.Errorf("%s does not end with a checksum: it is cut short, compressed, or not what `etcdctl snapshot save` writes", path)
 	}
 	size := info.Size() - sha256.Size
-	pass := func(doing string) *meter {
-		return &meter{ctx: ctx, File: file, size: size, doing: doing, progress: progress}
+	pass := func(doing string) *meteredFile {
+		return &meteredFile{file, meter{ctx: ctx, size: size, doing: doing, progress: progress}}
 	}
 
 	hash, stated := sha256.New(), make([]byte, sha256.Size)
@@ -114,6 +117,8 @@ func readDatabase(file datadir.File, found *world.Snapshot) error {
 		case bucket == "meta" && (name == "finishedCompactRev" || name == "scheduledCompactRev") && len(value) >= revisionSize:
 			// A compaction can drop the last revision, if that was a deletion.
 			found.Revision = max(found.Revision, revisionIn(value))
+		case bucket == "auth" && name == "authRevision" && len(value) == 8:
+			found.AuthRevision = binary.BigEndian.Uint64(value)
 		case bucket == "cluster" && name == "clusterVersion":
 			found.Version = string(value)
 		case bucket == "meta" && name == "storageVersion":
@@ -133,27 +138,35 @@ func readDatabase(file datadir.File, found *world.Snapshot) error {
 
 func revisionIn(key []byte) int64 { return int64(binary.BigEndian.Uint64(key)) }
 
-// meter is the database in a snapshot. It tells how much of it has been read, and stops with its context.
+// meter tells how much of a snapshot has been read, and ends the reading with its context.
 type meter struct {
-	*os.File
 	ctx              context.Context
 	size, read, told int64
 	doing            string
 	progress         func(string)
 }
 
-func (m *meter) Size() int64 { return m.size }
-
-func (m *meter) ReadAt(p []byte, offset int64) (int, error) {
-	if m.ctx.Err() != nil {
-		return 0, context.Cause(m.ctx)
-	}
-	n, err := m.File.ReadAt(p, offset)
+func (m *meter) count(n int) error {
 	if m.read += int64(n); m.progress != nil && (m.told == 0 || m.read-m.told >= progressStep) {
 		m.told = m.read
 		m.progress(share(m.doing, min(m.read, m.size), m.size))
 	}
-	return n, err
+	return context.Cause(m.ctx)
+}
+
+// meteredFile is the database in a snapshot.
+type meteredFile struct {
+	*os.File
+	meter
+}
+
+func (m *meteredFile) Size() int64 { return m.size }
+
+func (m *meteredFile) ReadAt(p []byte, offset int64) (int, error) {
+	if err := m.count(len(p)); err != nil {
+		return 0, err
+	}
+	return m.File.ReadAt(p, offset)
 }
 
 func share(doing string, done, of int64) string {

@@ -34,13 +34,14 @@ func (cl *Cluster) hasBackups() bool {
 
 // BackupsProblem returns nil if the backup folder is known to have nothing of an earlier cluster, and otherwise why no cluster may be founded.
 func (cl *Cluster) BackupsProblem() *world.Problem {
-	switch b := cl.Observed.Backups; {
-	case b != nil && guard.Forbids("a bootstrap needs a backup folder that can be listed", b.Unknown != ""):
+	b := cl.Observed.Backups
+	switch unlisted, cause := b.Unlisted(); {
+	case guard.Forbids("a bootstrap needs a backup folder that can be listed", cause != ""):
 		return world.NewProblem(world.SnapshotsUnknown, "",
-			fmt.Sprintf("no new cluster is created while %s cannot be listed, since it may have snapshots of this one: %s", b.Dir, b.Unknown), MendBackupDir)
+			fmt.Sprintf("no new cluster is created while %s cannot be listed, since it may have snapshots of this one: %s", unlisted, cause), MendStore(unlisted))
 	case cl.hasBackups():
 		return world.NewProblem(world.BackupsExist, "",
-			fmt.Sprintf("no new, empty cluster is created, since %s has %s of a cluster named %q that was not destroyed", b.Dir, world.Count(len(b.Standing), "snapshot"), cl.Config.Cluster.Name),
+			fmt.Sprintf("no new, empty cluster is created, since %s has %s of a cluster named %q that was not destroyed", b.StoresOf(b.Standing), world.Count(len(b.Standing), "snapshot"), cl.Config.Cluster.Name),
 			fmt.Sprintf("To bring that cluster back with its data, run %s. To start over with an empty one, run %s, which deletes no snapshot, and then apply.",
 				cl.Command("recover"), cl.Command("destroy")))
 	}
@@ -52,6 +53,23 @@ func (cl *Cluster) LacksCluster() bool { return cl.Identity == nil || cl.Bootstr
 
 // MendBackupDir is the remedy for a backup folder that cannot be listed.
 const MendBackupDir = "Mend that folder or its mount, or name another as backup.dir."
+
+// MendStore is the remedy for a backup folder or a bucket that cannot be used.
+func MendStore(location string) string {
+	if world.InBucket(location) {
+		return "Check that the object store is up, that backup.s3 is right, and that the credentials may list, read and write the bucket."
+	}
+	return MendBackupDir
+}
+
+// IssuerKeyProblem returns nil unless the management host lacks the issuer's key.
+func (cl *Cluster) IssuerKeyProblem() *world.Problem {
+	if issuer := cl.Config.Client.Issuer; issuer != nil && cl.Observed.Certificates.IssuerKeyMissing {
+		return world.NewProblem(world.IssuerKeyMissing, "", fmt.Sprintf("no certificate can be issued or renewed, since the issuer's key %s does not exist", issuer.KeyFile),
+			fmt.Sprintf("Put the key there. If the backups are encrypted, they have it, and %s writes it back.", cl.Command("backup issuer-key")))
+	}
+	return nil
+}
 
 // OwnSnapshots returns the snapshots of this cluster, without those of its predecessors or of other clusters with this name.
 func (cl *Cluster) OwnSnapshots() []world.Snapshot {

@@ -54,6 +54,9 @@ func (cl *Cluster) Withheld(action world.Action, node string) *world.Problem {
 	if guard.Forbids("maintenance is left alone", cl.InMaintenance[node]) {
 		return &world.Problem{Code: world.NodeMaintenance, Node: node, Message: fmt.Sprintf("%s is held, since the node is in maintenance", action), Remedy: budget.EndMaintenance}
 	}
+	if problem := cl.IssuerKeyProblem(); problem != nil && action == world.CertificateIssue {
+		return problem
+	}
 	if problem, waits := cl.Broken[node]; waits && action != world.CertificateIssue && action != world.CertificateRestore {
 		return new(problem)
 	}

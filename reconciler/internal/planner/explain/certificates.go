@@ -14,6 +14,9 @@ import (
 
 // Certificates reports on the certificates of the members, and on Quorate's own.
 func Certificates(plan *draft.Plan) {
+	if problem := plan.IssuerKeyProblem(); problem != nil && !slices.Contains(plan.Blocked, *problem) {
+		plan.Warnings = append(plan.Warnings, *problem)
+	}
 	if c := plan.OwnCertificate; c != nil {
 		if expiry := preflight.WhyNotValid(plan.Cluster, c, c.Files.CertFile); expiry != "" {
 			plan.Block(world.CertificateExpired, "", expiry+"; it is Quorate's own", preflight.RenewIt)

@@ -89,7 +89,9 @@ func (r *recovery) basesFor(source *draft.Candidate, all []*draft.Candidate) []*
 		case c.Cluster != source.Cluster:
 			return false
 		case c.Snapshot:
-			return c.Usable
+			// The raft entry of a moment in the change log is not known exactly, so no log can be replayed onto it.
+			log, _ := world.SplitLogMoment(c.Path)
+			return c.Usable && log == ""
 		case c.DataDir == nil || c.DataDir == source.DataDir || r.DivergedAt(c.Member) != nil:
 			return false
 		case damaged(c):

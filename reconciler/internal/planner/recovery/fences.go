@@ -47,7 +47,7 @@ func (r *recovery) checkNeeded() bool {
 	}
 	voters := r.Voters()
 	need := world.Quorum(len(voters))
-	onPurpose := fmt.Sprintf("To go back to a snapshot on purpose, run %s.", r.Command("recover", "--from-snapshot", "FILE"))
+	onPurpose := fmt.Sprintf("To go back on purpose, run %s or %s.", r.Command("recover", "--from-snapshot", "FILE"), r.Command("recover", "--at", "TIME"))
 	moved := func(x *cluster.Member) bool { return x.Spec != nil && x.Spec.Wanted && x.Moved() }
 	whole := world.Filter(voters, func(x *cluster.Member) bool {
 		return !x.Suspended() && (x.Condition == cluster.Stopped || x.Condition == cluster.Running || x.Condition == cluster.Stuck && x.Alive)

@@ -193,14 +193,48 @@ func (r *recovery) refusesV2() *cluster.Spec {
 
 func (r *recovery) accepts(loss string) bool { return slices.Contains(r.record.AcceptedLoss, loss) }
 
-// backupsMayHaveMore reports whether the backup folder cannot be listed, and the source is not known to have every acknowledged write.
-func (r *recovery) backupsMayHaveMore(source *draft.Candidate) bool {
-	if b := r.Observed.Backups; b == nil || b.Unknown == "" || r.record.Snapshot != "" || r.seedIsGood() {
-		return false
-	}
+// hasEveryWrite reports whether the source is known to have every acknowledged write.
+func (r *recovery) hasEveryWrite(source *draft.Candidate) bool {
 	_, covered := r.unseenVoters(source)
 	_, applied := r.reached()
-	return !covered || source.Index < applied
+	return covered && source.Index >= applied
+}
+
+// unreadBackup returns an encrypted, remote or replayed backup that could not be read and goes beyond the source, or nil.
+// The cause may be a wrong key or a store that is down, so the recovery must not quietly settle for older data.
+func (r *recovery) unreadBackup(source *draft.Candidate) *draft.Candidate {
+	i := slices.IndexFunc(r.sources.Candidates, func(c draft.Candidate) bool {
+		switch {
+		case !c.Snapshot || world.IsPlainSnapshot(c.Path) || r.req.Verified[c.Path].Fault == "" || r.Identity == nil || !r.isOurs(world.Snapshot{Cluster: c.Cluster, UID: c.UID}):
+			return false
+		case source == nil:
+			return true
+		case source.Snapshot:
+			return c.Revision > source.Revision
+		}
+		return c.Cluster == source.Cluster && (c.Index == 0 || c.Index > source.Index)
+	})
+	if i < 0 {
+		return nil
+	}
+	return &r.sources.Candidates[i]
+}
+
+// backupsProblem returns why the backups may have writes that the source lacks, or nil.
+func (r *recovery) backupsProblem(source *draft.Candidate) *world.Problem {
+	if r.record.Snapshot != "" || r.seedIsGood() || r.hasEveryWrite(source) {
+		return nil
+	}
+	if unlisted, cause := r.Observed.Backups.Unlisted(); cause != "" {
+		return &world.Problem{Message: fmt.Sprintf("%s cannot be listed, and a snapshot there may have writes that %s lacks", unlisted, source.Path), Remedy: cluster.MendStore(unlisted)}
+	}
+	if c := r.unreadBackup(source); c != nil {
+		return &world.Problem{
+			Message: fmt.Sprintf("the backup of revision %d may have writes that %s lacks, and cannot be used: %s", c.Revision, source.Path, c.Detail),
+			Remedy:  fmt.Sprintf("Mend the cause, or name another moment with --at; %s shows them.", r.Command("backup list")),
+		}
+	}
+	return nil
 }
 
 // explainLoss blocks until a person has accepted, by name, each loss that choosing the source does not imply.
@@ -234,10 +268,8 @@ func (r *recovery) explainLoss(source *draft.Candidate) {
 		}
 		names, problems = append(names, world.LossOfV2), append(problems, problem)
 	}
-	if guard.Forbids("no snapshot is passed over unseen", r.backupsMayHaveMore(source)) && !r.accepts(world.LossOfBackups) {
-		names, problems = append(names, world.LossOfBackups), append(problems, world.Problem{
-			Message: fmt.Sprintf("%s cannot be listed, and a snapshot there may have writes that %s lacks", r.Observed.Backups.Dir, source.Path), Remedy: cluster.MendBackupDir,
-		})
+	if problem := r.backupsProblem(source); guard.Forbids("no snapshot is passed over unseen", problem != nil) && !r.accepts(world.LossOfBackups) {
+		names, problems = append(names, world.LossOfBackups), append(problems, *problem)
 	}
 	for _, p := range problems {
 		p.Code, p.Remedy = world.LossUnaccepted, fmt.Sprintf("%s To accept the loss, run %s.", p.Remedy, r.again(nil, names))

@@ -20,7 +20,7 @@ const defaultBump = 1_000_000_000
 
 // Request is what a person asks of a recovery, and what is known of the management host's files.
 type Request struct {
-	// Snapshot is the absolute path of the snapshot to use, if a person has named it.
+	// Snapshot is the location of the backup to use, if a person has named it.
 	Snapshot string
 	Fenced   []string
 	// AcceptedLoss is as in world.Recovery.

@@ -118,7 +118,8 @@ func (r *recovery) freshest(disks, snapshots []*draft.Candidate) *draft.Candidat
 	if revision, applied := r.reached(); disk != nil && applied > 0 && disk.Index >= applied && snapshot.Revision <= revision {
 		return disk
 	}
-	if r.onceVerified(snapshot) == nil {
+	// The end of a change log tells its raft entry without being read.
+	if (disk == nil || snapshot.Index == 0 || disk.Index < snapshot.Index) && r.onceVerified(snapshot) == nil {
 		return nil
 	}
 	if disk != nil && disk.Index >= snapshot.Index {
@@ -268,8 +269,8 @@ func (r *recovery) snapshots() []*draft.Candidate {
 		for _, fault := range b.Unusable {
 			r.Warn(world.SnapshotUnusable, "", fault, "Nothing: it is not recovered from.")
 		}
-		if b.Unknown != "" {
-			r.Warn(world.SnapshotsUnknown, "", fmt.Sprintf("the snapshots in %s cannot be listed: %s", b.Dir, b.Unknown), "Mend that, or name one with --from-snapshot.")
+		if unlisted, cause := b.Unlisted(); cause != "" {
+			r.Warn(world.SnapshotsUnknown, "", fmt.Sprintf("the snapshots in %s cannot be listed: %s", unlisted, cause), "Mend that, or name one with --from-snapshot.")
 		}
 	}
 	if named := r.record.Snapshot; named != "" && !slices.ContainsFunc(listed, func(s world.Snapshot) bool { return s.Path == named }) {
@@ -288,7 +289,7 @@ func (r *recovery) snapshots() []*draft.Candidate {
 			}
 		}
 		c := &draft.Candidate{Snapshot: true, UID: s.UID, V2: s.V2Data, AutoCompaction: s.AutoCompaction, Size: s.Size, Origin: world.Origin{
-			Path: s.Path, Cluster: s.Cluster, Index: read.Index, Version: s.Version, Revision: s.Revision, TakenAt: s.TakenAt,
+			Path: s.Path, Cluster: s.Cluster, Index: cmp.Or(s.Index, read.Index), Version: s.Version, Revision: s.Revision, TakenAt: s.TakenAt,
 		}}
 		switch {
 		case read.Fault != "":
@@ -321,7 +322,8 @@ func (r *recovery) isOurs(s world.Snapshot) bool {
 func (r *recovery) explainNoSource() {
 	another := r.Command("recover", "--from-snapshot", "FILE")
 	named := slices.IndexFunc(r.sources.Candidates, func(c draft.Candidate) bool { return c.Snapshot && c.Path == r.record.Snapshot })
-	switch {
+	unlisted, cause := r.Observed.Backups.Unlisted()
+	switch unread := r.unreadBackup(nil); {
 	case named >= 0:
 		r.Block(world.RecoveryUnusable, "", fmt.Sprintf("the snapshot %s is refused: %s", r.record.Snapshot, r.sources.Candidates[named].Detail),
 			fmt.Sprintf("Name a whole snapshot of this cluster, as in %s.", another))
@@ -330,12 +332,17 @@ func (r *recovery) explainNoSource() {
 		r.Block(world.RecoveryUnusable, taken.Node, fmt.Sprintf("the copy of %s is gone, and no data dir that is left is as fresh", taken.Path),
 			fmt.Sprintf("Move member %s's data back there from the quarantine folder beside it, and run the command again. Or name a snapshot, as in %s. To choose afresh from what is left, first run %s.",
 				taken.Member, another, r.AcceptCommand(r.record.From)))
+	case world.InBucket(unlisted):
+		r.Block(world.NothingToRecover, "", fmt.Sprintf("no data dir can be recovered from, and the backups in %s cannot be listed: %s", unlisted, cause), cluster.MendStore(unlisted))
 	case r.Identity == nil:
 		remedy := fmt.Sprintf("Name a snapshot, as in %s.", another)
 		if seen := r.ClustersSeen(); len(seen) > 0 {
 			remedy += fmt.Sprintf(" To recover from the data dirs, first say that they are this cluster's with %s.", r.AcceptCommand(seen[0]))
 		}
 		r.Block(world.NothingToRecover, "", "no cluster is remembered, and no host is marked as that of one", remedy)
+	case unread != nil:
+		r.Block(world.RecoveryUnusable, "", "no data dir and no backup can be recovered from: "+unread.Detail,
+			fmt.Sprintf("Mend the cause, and run the command again. %s shows the other moments that can be named with --at.", r.Command("backup list")))
 	default:
 		r.Block(world.NothingToRecover, "", "no data dir and no snapshot can be recovered from",
 			fmt.Sprintf("Put a data dir back, or name a snapshot, as in %s. To give up the data and start over, run %s, then apply.", another, r.Command("destroy")))

@@ -74,7 +74,7 @@ func changeProblem(cl *cluster.Cluster, node string) *world.Problem {
 // AddSnapshot adds a snapshot without Plan.Add, because a snapshot touches no node, and neither waits for another lane nor holds a lane up.
 func AddSnapshot(plan *draft.Plan, why string, beforeChange bool) {
 	dir := world.BackupDir(plan.Config, plan.Observed.StateDir)
-	request := &world.SnapshotRequest{Dir: dir, Name: plan.Config.Cluster.Name, Keep: plan.Config.Backup.Keep, BeforeChange: beforeChange, V2Data: plan.V2Data()}
+	request := &world.SnapshotRequest{Keep: plan.Config.Backup.Keep, BeforeChange: beforeChange, V2Data: plan.V2Data()}
 	request.Poll = world.Poll{Majority: world.Quorum(len(plan.Voters())), Doubts: map[world.MemberID]string{}}
 	for _, x := range snapshotSources(plan.Cluster) {
 		request.Poll.Voters, request.Poll.Doubts[x.ID] = append(request.Poll.Voters, *x.Answer), doubtOf(plan.Cluster, x)
