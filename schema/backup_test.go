@@ -13,7 +13,7 @@ func TestStoresAndTheirKeys(t *testing.T) {
 		t.Fatal(err)
 	}
 	recipient := identity.Recipient().String()
-	encrypt := fmt.Sprintf("backup: encrypt: recipients: [%q]\n", " "+recipient)
+	encrypt := fmt.Sprintf("backup: encrypt: recipients: [%q], ", " "+recipient)
 	backup := mustLoad(t, oneMember+encrypt+`backup: s3: {endpoint: "S3.example.com:9000/", bucket: "backups", prefix: "/etcd/prod/"}`).Backup
 	expectEqual(t, backup.S3, &S3{Endpoint: "https://s3.example.com:9000", Bucket: "backups", Prefix: "etcd/prod"})
 	expectEqual(t, backup.Encrypt, Encrypt{Recipients: []string{recipient}})

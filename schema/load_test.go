@@ -21,7 +21,7 @@ func TestDefaults(t *testing.T) {
 	config.Files = Files{}
 	expectEqual(t, config, &Config{
 		Cluster: Cluster{Name: "lab"},
-		Backup:  Backup{Keep: 24},
+		Backup:  defaultBackup,
 		Policy: Policy{
 			MaxPrune: MaxPrune{Members: 1, Subnets: 10}, JoinTimeout: 5 * time.Minute, MinReady: 30 * time.Second,
 			Interval: 5 * time.Second, PruneAfter: time.Minute, RepairAfter: 10 * time.Minute,
@@ -69,7 +69,7 @@ func TestEveryFieldAndTheOverlay(t *testing.T) {
 			Issuer: &Issuer{CertFile: testDir + "/pki/ca.crt", KeyFile: "/secrets/ca.key", ValidFor: 48 * time.Hour},
 			Auth:   &Auth{User: "root", PasswordFile: "/secrets/password"},
 		},
-		Backup: Backup{Keep: 24},
+		Backup: defaultBackup,
 		Policy: Policy{
 			Prune: true, MaxPrune: MaxPrune{Members: 0, Subnets: 25}, JoinTimeout: 90 * time.Second, MinReady: time.Minute,
 			Interval: 2 * time.Second, PruneAfter: 0, RepairAfter: time.Hour,

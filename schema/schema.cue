@@ -122,7 +122,7 @@ import (
 			// The bucket, which must exist.
 			bucket!: =~"^[A-Za-z0-9][A-Za-z0-9._-]{1,61}[A-Za-z0-9]$" @example("backups") @invalid("is not the name of a bucket", "Write only the name: 3 to 63 letters, digits, dots and dashes. A folder in the bucket goes in `prefix`.")
 			// The folder in the bucket. Default: its top.
-			prefix?: !~#"\p{Cc}|//|(^|/)\.\.?(/|$)"# @invalid("is not a folder in a bucket", #"Write one such as "etcd/prod", without "." or ".."."#)
+			prefix?: string & !~#"\p{Cc}|//|(^|/)\.\.?(/|$)"# @invalid("is not a folder in a bucket", #"Write one such as "etcd/prod", without "." or ".."."#)
 			// Default: the store is asked for the bucket's region.
 			region?: #Quorate.Line
 			// The authorities to trust. Default: those of the management host.

@@ -5,9 +5,11 @@ import (
 	"time"
 )
 
+var defaultBackup = Backup{Keep: 24, Retain: Retain{Changes: 72 * time.Hour}, VerifyEvery: 24 * time.Hour}
+
 func TestUpkeepAndItsDefaults(t *testing.T) {
 	plain := mustLoad(t, oneMember)
-	defaults := Backup{Keep: 24, Retain: Retain{Changes: 72 * time.Hour}, VerifyEvery: 24 * time.Hour}
+	defaults := defaultBackup
 	expectEqual(t, plain.Backup, defaults)
 	defaults.Dir, defaults.Every, defaults.Keep = "/var/backups/etcd", time.Hour, 3
 	expectEqual(t, plain.Defrag, nil)

@@ -68,9 +68,12 @@ func (l *lab) revision() int64 {
 // awaitShipped waits until every store can restore the cluster's present revision, which it returns.
 func (w *watcher) awaitShipped() int64 {
 	w.l.Helper()
-	revision := w.l.revision()
+	revision, stores := w.l.revision(), 1
+	if files := w.l.hosts + w.l.extra; strings.Contains(files, "s3: ") && strings.Contains(files, "dir: ") {
+		stores++
+	}
 	w.until(fmt.Sprint("revision ", revision, " in the stores"), func(s report.WatchStatus) bool {
-		return s.Backup != nil && len(s.Backup.Stores) > 0 && !slices.ContainsFunc(s.Backup.Stores, func(s report.Store) bool { return s.Revision < revision })
+		return s.Backup != nil && len(s.Backup.Stores) == stores && !slices.ContainsFunc(s.Backup.Stores, func(s report.Store) bool { return s.Revision < revision })
 	})
 	return revision
 }

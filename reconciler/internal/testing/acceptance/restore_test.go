@@ -123,13 +123,17 @@ func TestKubeObjectsComeBackAfterACompaction(t *testing.T) {
 	l.prints("kubectl -n shop delete configmaps,secrets --all", "")
 	l.writeKey()
 	l.compactAt(w.awaitShipped())
-	prefixes := []string{"--prefix", "/registry/configmaps/shop/", "--prefix", "/registry/secrets/shop/"}
-	at := l.listBackups(prefixes...).Deletions.Bursts[0].FirstRevision - 1
+	prefixes := []string{"--prefix", "/kubernetes.io/configmaps/shop/", "--prefix", "/kubernetes.io/secrets/shop/"}
+	bursts := l.listBackups(prefixes...).Deletions.Bursts
+	if len(bursts) == 0 {
+		t.Fatal("no deletion was found")
+	}
+	at := bursts[0].FirstRevision - 1
 	l.mentions(l.run(0, "restore", append(prefixes, "--yes", "--at", fmt.Sprint(at))...).stdout, "lab.changes", "to be recreated: 2")
 	etcdtest.Equal(t, l.finish(l.process("sh", "-c", get)).String(), before.stdout)
 	t.Log("the API server's watch cache has them too")
 	etcdtest.Eventually(t, "the cache", func() bool {
-		return strings.Contains(l.finish(l.process("kubectl", "get", "--raw", "/api/v1/namespaces/shop/configmaps?resourceVersion=0")).stdout, "prices")
+		return strings.Contains(l.finish(l.process("sh", "-c", "kubectl get --raw '/api/v1/namespaces/shop/configmaps?resourceVersion=0'")).stdout, "prices")
 	})
 	w.stop()
 }
