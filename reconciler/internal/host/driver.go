@@ -218,14 +218,14 @@ func (d *driver) program(ctx context.Context, p memberHost, binary string) (name
 	if binary == schema.BuiltinBinary {
 		return "", found, &runner.UnusableError{Cause: errors.New("the builtin etcd runs only as a local process"), Remedy: "Set etcd.binary to an etcd on the host."}
 	}
-	s, err := d.survey(ctx, p, script{call("version", binary)}, nil)
+	s, err := d.survey(ctx, p, script{call("version", binary, runner.ArchiveRecord)}, nil)
 	if err != nil {
 		return "", found, err
 	}
 	if name = s.text("program", ""); !path.IsAbs(name) {
-		return "", found, &runner.UnusableError{Cause: fmt.Errorf("there is no program %s", p.Path(binary)), Remedy: runner.InstallIt}
+		return "", found, &runner.UnusableError{Cause: fmt.Errorf("there is no program %s", p.Path(binary)), Remedy: runner.InstallIt, Missing: true}
 	}
-	found.Flags = runner.FlagsIn([]byte(s.text("help", "")))
+	found.Flags, found.Archive = runner.FlagsIn([]byte(s.text("help", ""))), s.text("archive", "")
 	found.Version, err = runner.VersionIn(p.Path(name), []byte(s.text("version", "")))
 	return name, found, err
 }

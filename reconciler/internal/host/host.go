@@ -27,6 +27,12 @@ type Driver interface {
 	// V2Data and Capacity are too costly for every inspection. They change nothing, and leave unknown what they cannot find out before ctx ends.
 	V2Data(ctx context.Context, at world.HostSpec) world.V2Data
 	Capacity(ctx context.Context, at world.HostSpec) world.Capacity
+	// InstallRelease fetches and verifies a release, and puts its programs in their folder on the host. It touches neither the data dir nor
+	// its records. After a crash, the folder either has no etcd or is complete.
+	InstallRelease(ctx context.Context, change world.Installation, progress func(string)) error
+	// Command tells how the command that Session.BeginCommand has begun for that attempt stands. It changes nothing.
+	Command(ctx context.Context, at world.HostSpec, attempt string) CommandState
+
 	// Open raises the fence, which counts the sessions that have been opened on the data dir. It fails with ErrSuperseded unless
 	// fence is the present count. From then on, every session that was opened earlier fails with ErrSuperseded too.
 	Open(ctx context.Context, at world.HostSpec, fence uint64) (Session, error)
@@ -56,6 +62,13 @@ type Session interface {
 	Start(ctx context.Context, launch world.Launch) error
 	// Stop ends the etcd that uses the data dir, whoever started it, and returns once that etcd has closed its files.
 	Stop(ctx context.Context) error
+	// KeepStopped keeps the host's next boot from starting etcd, until Start or Clear.
+	KeepStopped(ctx context.Context) error
+	// FindProgram fails unless the host has that program.
+	FindProgram(ctx context.Context, program string) error
+	// BeginCommand starts a person's command and does not wait for it. It does that only once for each attempt, and fails if an etcd uses
+	// the data dir. Start fails while the command runs.
+	BeginCommand(ctx context.Context, attempt, node string, command []string) error
 	// Clear removes the stored configuration, disables the unit or the manifest, and sets issued certificates aside.
 	Clear(ctx context.Context) error
 	// Quarantine moves etcd's data to <dataDir>.quarantine/<name>/, and a separate log next to its folder. Across file systems it checks the

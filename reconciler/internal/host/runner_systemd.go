@@ -109,7 +109,7 @@ func (systemd) judge(v *view) {
 		return
 	}
 	v.host.Armed = len(v.activeEnvFiles(u)) > 0 || u.exists() && !u.masked() && (v.retiredFor() == "" || u.get("UnitFileState") == "enabled")
-	v.host.Setup = cmp.Or(v.host.Setup, configured)
+	v.host.Setup, v.host.MayBoot = cmp.Or(v.host.Setup, configured), v.mayBoot(u)
 	found := &v.host.Process
 	if u.exists() && (own || v.etcd == nil) {
 		found.Log = cmp.Or(v.logFile(), journalCommand(v.Unit))
@@ -238,6 +238,7 @@ func (systemd) clear(v *view) (script, error) {
 	if u.exists() && !u.masked() || v.survey.has("file", v.dropIn()) {
 		commands.feed(v.retiredDropIn(), "write", v.dropIn(), "644")
 	}
+	commands.call("remove", v.stoppedDropIn())
 	if u.exists() && !u.masked() {
 		commands.call("disable_unit", v.Unit)
 	}

@@ -83,6 +83,7 @@ func (systemd) start(ctx context.Context, s *session, v *view, launch world.Laun
 	commands.act("give_data", v.logFolder())
 	commands.act("give_logs", logFiles(launch.Config.Settings)...)
 	commands = append(commands, configure.files...)
+	commands.act("remove", v.stoppedDropIn())
 	commands.act("enable_unit", v.Unit)
 	commands.record(v.folder.LaunchFile(&records.Launch{Flags: lasting(configure.flags)}))
 	commands.record(v.folder.ConfigFile(&launch.Config))

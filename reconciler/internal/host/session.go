@@ -95,19 +95,25 @@ func (s *session) superseded(detail string) error {
 
 // explain turns the failure of a script into an error with a remedy.
 func (s *session) explain(verb string, err error) error {
+	if exit, ok := errors.AsType[*shell.ExitError](err); ok && exit.Status == supersededStatus {
+		return s.superseded(exit.Stderr)
+	}
+	return s.failure(verb, s.memberHost.withRemedy(err))
+}
+
+// withRemedy returns what a script said when it failed, with the remedy for a lack of permission or room.
+func (p memberHost) withRemedy(err error) error {
 	var exit *shell.ExitError
 	switch {
 	case !errors.As(err, &exit):
-	case exit.Status == supersededStatus:
-		return s.superseded(exit.Stderr)
 	case strings.Contains(exit.Stderr, "Permission denied"), strings.Contains(exit.Stderr, "authentication required"):
-		err = fmt.Errorf("%s; %s, or give the present user that permission", exit.Stderr, s.memberHost.becomeOwner())
+		return fmt.Errorf("%s; %s, or give the present user that permission", exit.Stderr, p.becomeOwner())
 	case strings.Contains(exit.Stderr, "No space left on device"), strings.Contains(exit.Stderr, "quota exceeded"):
-		err = fmt.Errorf("%s; make room on that disk and run again", exit.Stderr)
+		return fmt.Errorf("%s; make room on that disk and run again", exit.Stderr)
 	case exit.Stderr != "":
-		err = errors.New(exit.Stderr)
+		return errors.New(exit.Stderr)
 	}
-	return s.failure(verb, err)
+	return err
 }
 
 // change surveys the host, and runs the commands that plan returns for what was found. extra has more calls for the survey.

@@ -54,7 +54,8 @@ func (s *session) startCommands(ctx context.Context, v *view, launch world.Launc
 	case found.Unstartable != nil:
 		return nil, found.Unstartable.Err()
 	}
-	return s.supervisor().start(ctx, s, v, launch)
+	commands, err := s.supervisor().start(ctx, s, v, launch)
+	return append(script{"no_command_runs"}, commands...), err
 }
 
 // lookUps is the survey call that finds the host's own addresses, and the addresses of the names in etcd's listen URLs.

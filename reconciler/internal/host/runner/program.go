@@ -74,7 +74,7 @@ func (ps *Programs) Find(binary string) (Program, error) {
 		program.path, err = filepath.Abs(path)
 	}
 	if err != nil {
-		return Program{}, &UnusableError{err, remedy}
+		return Program{}, &UnusableError{Cause: err, Remedy: remedy, Missing: localfs.Absent(err)}
 	}
 	return program, nil
 }
@@ -141,7 +141,7 @@ func (ps *Programs) Describe(ctx context.Context, name string) (world.Binary, er
 	began := time.Now()
 	stamp, err := localfs.StampOf(p.path)
 	if err != nil {
-		return world.Binary{}, &UnusableError{err, InstallIt}
+		return world.Binary{}, &UnusableError{Cause: err, Remedy: InstallIt}
 	}
 	ps.mu.Lock()
 	known := ps.versions[p]
@@ -161,15 +161,17 @@ func (ps *Programs) Describe(ctx context.Context, name string) (world.Binary, er
 	output, err := p.ask(ctx, "--version")
 	switch {
 	case err != nil && ctx.Err() != nil:
-		return world.Binary{}, &UnusableError{fmt.Errorf("%s --version did not answer: %w", p.path, ctx.Err()), "Check that it is etcd, and that its file system responds."}
+		return world.Binary{}, &UnusableError{Cause: fmt.Errorf("%s --version did not answer: %w", p.path, ctx.Err()), Remedy: "Check that it is etcd, and that its file system responds."}
 	case err != nil:
-		return world.Binary{}, &UnusableError{fmt.Errorf("%s --version failed: %w, saying %q", p.path, err, OneLine(string(output))), "Check that it is an etcd built for this host."}
+		return world.Binary{}, &UnusableError{Cause: fmt.Errorf("%s --version failed: %w, saying %q", p.path, err, OneLine(string(output))), Remedy: "Check that it is an etcd built for this host."}
 	}
 	version, err := VersionIn(p.path, output)
 	if err != nil {
 		return world.Binary{}, err
 	}
-	binary := world.Binary{Version: version, Flags: FlagsIn(<-help)}
+	// Only a program that Quorate has installed has this record.
+	archive, _ := localfs.ReadFile(filepath.Join(filepath.Dir(p.path), ArchiveRecord))
+	binary := world.Binary{Version: version, Flags: FlagsIn(<-help), Archive: strings.TrimSpace(string(archive))}
 	if stamp.Settled(began) && ctx.Err() == nil {
 		ps.mu.Lock()
 		defer ps.mu.Unlock()
@@ -201,7 +203,7 @@ func FlagsIn(help []byte) string {
 func VersionIn(path string, output []byte) (string, error) {
 	match := versionLine.FindSubmatch(output)
 	if match == nil {
-		return "", &UnusableError{fmt.Errorf("%s is not etcd: asked for its version, it said %q", path, OneLine(string(output))), "Correct etcd.binary."}
+		return "", &UnusableError{Cause: fmt.Errorf("%s is not etcd: asked for its version, it said %q", path, OneLine(string(output))), Remedy: "Correct etcd.binary."}
 	}
 	return string(match[1]), nil
 }

@@ -101,6 +101,12 @@ stopped_within() {
 	until idle "$1"; do in_time || return 1; done
 }
 
+# no_command_runs fails while a command that maintain.sh has begun still has the host.
+no_command_runs() {
+	[ -e "$records/maintain.status" ] || ! [ -e "$records/maintain.lock" ] || flock -n -s 8 8<"$records/maintain.lock" ||
+		fail "the command of a quorate maintain still runs on its host; let it finish, or end it. Its output is in $records/maintain.log"
+}
+
 still_idle() { idle "$1" || fail "$1 was started by something else just now; run again"; }
 
 # owner_of_unit UNIT sets owner to the unit's user. If Quorate has yet to write

@@ -242,6 +242,8 @@ version() {
 	program=$(command -v -- "$1") && [ -f "$program" ] && [ -x "$program" ] || return 0
 	part program ''
 	printf %s "$program"
+	part archive ''
+	head -c 64 -- "${program%/*}/$2" 2>/dev/null
 	part version ''
 	if has timeout; then set -- timeout 15; else set --; fi
 	"$@" env -i PATH="$PATH" ETCD_UNSUPPORTED_ARCH="${ETCD_UNSUPPORTED_ARCH-}" "$program" --version 2>&1 | head -c 4096

@@ -1,0 +1,78 @@
+package cluster
+
+import (
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/quorate/quorate/reconciler/internal/planner/budget"
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+	"github.com/quorate/quorate/schema/etcdurl"
+)
+
+// noteMaintain puts the node that `quorate maintain` works on in maintenance. A record counts only for the cluster that it was made for,
+// and holds a node only while the files want its member, so that neither a recovery nor a retirement has to cancel it first.
+func (cl *Cluster) noteMaintain() {
+	record := cl.Observed.Memory.Maintenance
+	if record == nil || cl.Identity == nil || record.Cluster != cl.Identity.ID {
+		return
+	}
+	cl.Maintenance = record
+	if s := world.Find(cl.Wanted(), func(s *Spec) bool { return s.Node == record.Node }); s != nil && record.Holds() && !s.Maintenance {
+		cl.Worked, s.Maintenance, cl.InMaintenance[s.Node] = s.Node, true, true
+	}
+}
+
+// ReleaseWorked lets `quorate maintain` itself act on the node that it holds.
+func (cl *Cluster) ReleaseWorked() {
+	delete(cl.InMaintenance, cl.Worked)
+	cl.Worked = ""
+}
+
+// EndMaintenance says how the node's maintenance is ended.
+func (cl *Cluster) EndMaintenance(node string) string {
+	if node == cl.Worked {
+		return cl.ResumeMaintain()
+	}
+	return budget.EndMaintenance
+}
+
+// ResumeMaintain is the remedy for a `quorate maintain` that is not finished.
+func (cl *Cluster) ResumeMaintain() string {
+	return fmt.Sprintf("If that `quorate maintain` no longer runs, run the same command again, which goes on where it stopped. To give it up, run %s.", cl.Command("maintain", "--cancel"))
+}
+
+// OnHostOf returns the members that go down with the node's machine. The members of a lab, which are local processes, count as hosts of their own.
+func (cl *Cluster) OnHostOf(n *schema.Node) []*Member {
+	machine := ""
+	if own := world.Find(cl.Members, func(x *Member) bool { return x.Node == n.Name }); own != nil && own.DataDir != nil {
+		if at := own.DataDir.HostSpec; at.Access != schema.AccessLocal || at.Runner != schema.RunnerProcess {
+			machine = own.DataDir.Host.Machine
+		}
+	}
+	here := func(peerURL string) bool {
+		u, err := url.Parse(peerURL)
+		return err == nil && strings.EqualFold(u.Hostname(), n.Address) && !etcdurl.IsLoopback(n.Address)
+	}
+	return world.Filter(cl.Members, func(x *Member) bool {
+		return x.Node == n.Name || slices.ContainsFunc(x.PeerURLs, here) || machine != "" && x.DataDir != nil && x.DataDir.Host.Machine == machine
+	})
+}
+
+// PredictLeader makes the member the leader.
+func (cl *Cluster) PredictLeader(x *Member) { cl.leader = x.ID }
+
+// PredictStopped ends the member's etcd, and with it the quorum if too few voters are left.
+func (cl *Cluster) PredictStopped(x *Member) {
+	x.Condition, x.Alive, x.Serving, x.Answer, x.Foreseen = Stopped, false, false, nil, true
+	x.DataDir.Host.Process = world.Process{}
+	cl.Quorum = len(cl.ServingVoters()) >= world.Quorum(len(cl.Voters()))
+}
+
+// PredictProved makes the member serve again after the work on its host.
+func (cl *Cluster) PredictProved(x *Member) {
+	x.PredictPromoted()
+	cl.Quorum = true
+}

@@ -1,0 +1,53 @@
+package explain
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/planner/budget"
+	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
+	"github.com/quorate/quorate/reconciler/internal/planner/draft"
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+// maxNamedNodes keeps the maintenance of a whole rack from filling the status.
+const maxNamedNodes = 10
+
+// Maintenance names the nodes in maintenance, and reports a quorum that rests on them, and a `quorate maintain` that is not finished.
+func Maintenance(plan *draft.Plan) {
+	unfinishedMaintain(plan)
+	declared := world.Filter(cluster.SortedKeys(plan.InMaintenance), func(node string) bool { return node != plan.Worked })
+	if len(declared) == 0 {
+		return
+	}
+	names := strings.Join(declared[:min(len(declared), maxNamedNodes)], ", ")
+	if more := len(declared) - maxNamedNodes; more > 0 {
+		names += fmt.Sprintf(" and %d more", more)
+	}
+	plan.Warn(world.NodeMaintenance, "", "in maintenance, and so neither repaired nor changed: "+names, budget.EndMaintenance)
+
+	voters := plan.Voters()
+	resting := world.Filter(voters, func(x *cluster.Member) bool { return plan.InMaintenance[x.Node] })
+	if need := world.Quorum(len(voters)); plan.Quorum && len(voters)-len(resting) < need {
+		plan.Block(world.NodeMaintenance, "",
+			fmt.Sprintf("the quorum rests on maintenance: it takes %d of %s, and only %d would be left without %s", need, world.Count(len(voters), "voter"), len(voters)-len(resting), cluster.Nodes(resting)),
+			fmt.Sprintf("Before you stop an etcd or switch a host off, ask %s. %s", plan.Command("maintain", "--check", "--node", world.ShellWord(resting[0].Node)), budget.EndMaintenance))
+	}
+}
+
+func unfinishedMaintain(plan *draft.Plan) {
+	m := plan.Maintenance
+	if !m.Unfinished(plan.Observed.At) {
+		return
+	}
+	who := fmt.Sprintf("the `quorate maintain` of %s", m.By)
+	switch since := m.Since.Format(time.RFC3339); {
+	case plan.Worked != "":
+		plan.Block(world.NodeMaintenance, m.Node, fmt.Sprintf("%s has held it since %s, so nothing else restarts or remediates it", who, since), plan.ResumeMaintain())
+	case m.Failure != "":
+		plan.Warn(world.MaintainFailed, m.Node, fmt.Sprintf("%s has failed here: %s", who, m.Failure), "Mend the cause. "+plan.ResumeMaintain())
+	default:
+		plan.Warn(world.MaintainUnfinished, "", fmt.Sprintf("%s is not finished; it had done %s at %s", who, world.Count(len(m.Done), "host"), since), plan.ResumeMaintain())
+	}
+}

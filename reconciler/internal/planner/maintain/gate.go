@@ -1,0 +1,127 @@
+package maintain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/quorate/quorate/reconciler/internal/planner/budget"
+	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
+	"github.com/quorate/quorate/reconciler/internal/planner/draft"
+	"github.com/quorate/quorate/reconciler/internal/planner/preflight"
+	"github.com/quorate/quorate/reconciler/internal/planner/rollout"
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
+)
+
+// Find returns the named nodes of the files.
+func Find(cfg *schema.Config, names []string) (nodes []*schema.Node, err error) {
+	for _, name := range names {
+		i := slices.IndexFunc(cfg.Nodes, func(n schema.Node) bool { return n.Name == name })
+		if i < 0 {
+			return nil, fmt.Errorf("the files have no node named %q; the nodes with a member are: %s. Give a name as it is written under `nodes`", name, strings.Join(memberNodes(cfg), ", "))
+		}
+		nodes = append(nodes, &cfg.Nodes[i])
+	}
+	return nodes, nil
+}
+
+func memberNodes(cfg *schema.Config) (names []string) {
+	for i := range cfg.Nodes {
+		if n := &cfg.Nodes[i]; n.Role == schema.RoleEtcd && n.State != schema.StateAbsent {
+			names = append(names, n.Name)
+		}
+	}
+	return names
+}
+
+// disruption describes to the gate that the nodes' hosts go down together.
+func disruption(cl *cluster.Cluster, nodes ...*schema.Node) budget.Disruption {
+	d := budget.Disruption{Kind: budget.Maintain, Node: nodes[0].Name}
+	for _, n := range nodes {
+		for _, x := range cl.OnHostOf(n) {
+			if d.Members = append(d.Members, x.ID); d.NoComeback == nil {
+				d.NoComeback = bootProblem(cl, x)
+			}
+		}
+	}
+	return d
+}
+
+// bootProblem returns what the member would lose or destroy if its host rebooted, or nil.
+func bootProblem(cl *cluster.Cluster, x *cluster.Member) *world.Problem {
+	if x.OpenFiles() != nil {
+		return new(preflight.OpenDataProblem(cl, x))
+	}
+	if next := x.NextStart(); next != nil && len(next.ForcedByOwn)+len(next.ForcedByOthers) > 0 {
+		return world.NewProblem(world.UnsafeRestart, x.Node,
+			fmt.Sprintf("after a reboot its etcd would found a cluster of its own, since force-new-cluster is set in %s", strings.Join(slices.Concat(next.ForcedByOwn, next.ForcedByOthers), " and ")),
+			fmt.Sprintf("Follow the remedy that %s gives for that.", cl.Command("status")))
+	}
+	return nil
+}
+
+// Check blocks unless the cluster can spare the nodes' hosts now, all at once. It adds no step.
+func Check(plan *draft.Plan, nodes []*schema.Node) {
+	d := disruption(plan.Cluster, nodes...)
+	if len(d.Members) == 0 {
+		return
+	}
+	if m := plan.Maintenance; m.InTurn() && m.Node != d.Node {
+		plan.Block(world.MaintainUnfinished, m.Node, fmt.Sprintf("the `quorate maintain` of %s is at work on it", m.By), plan.ResumeMaintain())
+	}
+	if plan.Check(quorumProblem(plan.Cluster)) {
+		switch c, allowed := plan.ClearFor(d); {
+		case !allowed:
+		case c.Waiting != "":
+			plan.Block(world.StepPending, d.Node, c.Waiting, fmt.Sprintf("Ask again when that is over. If no watcher or apply is at work, run %s.", plan.Command("apply")))
+		case c.Downtime():
+			plan.Block(world.QuorumAtRisk, d.Node, "the quorum needs it"+draft.DowntimeNote(plan.Cluster), "Grow the cluster to three voters first, or choose a time at which downtime suits.")
+		}
+	}
+}
+
+func quorumProblem(cl *cluster.Cluster) *world.Problem {
+	if cl.Quorum {
+		return nil
+	}
+	return world.NewProblem(world.QuorumLost, "", "no host can be spared, since no quorum is confirmed", fmt.Sprintf("Clear what %s reports.", cl.Command("status")))
+}
+
+// clusterProblem returns why no node's turn can begin, or nil.
+func clusterProblem(cl *cluster.Cluster) *world.Problem {
+	if problem := quorumProblem(cl); problem != nil {
+		return problem
+	}
+	if !cl.Writable() {
+		return world.NewProblem(world.Alarm, "", "no host is taken while etcd accepts no writes, since the watchers could not be told", fmt.Sprintf("Clear what %s reports.", cl.Command("status")))
+	}
+	// This run would keep the lock from the watcher that has yet to switch the machine on again.
+	for _, node := range cluster.SortedKeys(cl.Observed.Memory.Machines) {
+		if cl.Observed.Memory.Machines[node].Phase.UnderWay() {
+			return world.NewProblem(world.RemediationHeld, node, "no host is taken while this machine is being remediated", fmt.Sprintf("Let a watcher or %s finish that.", cl.Command("apply")))
+		}
+	}
+	return nil
+}
+
+// memberProblem returns why Quorate could not stop the node's member and start it again, or nil. x is nil if the node has no member.
+func memberProblem(plan *draft.Plan, node string, x *cluster.Member) *world.Problem {
+	switch {
+	case x == nil || x.Learner || x.Fate != cluster.Kept || x.Moved():
+		return world.NewProblem(world.StepPending, node, "it has no voting member that is as the files say", fmt.Sprintf("Run %s first.", plan.Command("apply")))
+	case x.Problem != nil:
+		return x.Problem
+	case x.DataDir.RunExternally():
+		return world.NewProblem(world.ExternallyRun, node, "its etcd is another program's to stop and start",
+			fmt.Sprintf("Work on the host yourself, once %s passes.", plan.Command("maintain", "--check", "--node", world.ShellWord(node))))
+	case x.Condition != cluster.Running && x.Condition != cluster.Stopped:
+		return world.NewProblem(world.MemberNotServing, node, "it is "+plan.DescribeState(x), fmt.Sprintf("Run %s first, which repairs it.", plan.Command("apply")))
+	case len(rollout.UntriedConfigs(plan, x)) == 0:
+		if problem := preflight.LaunchProblem(plan.Cluster, x.Spec); problem != nil {
+			return problem
+		}
+		return world.NewProblem(world.MemberUnstartable, node, "its etcd has failed to start in this run", fmt.Sprintf("Find the cause in its log (%s).", x.Log()))
+	}
+	return plan.Withheld(world.EtcdStop, node)
+}
