@@ -153,7 +153,7 @@ func pending(s world.Step, remedy string) world.Problem {
 func memberOf(m cluster.MemberView) report.Member {
 	return report.Member{
 		Name: cmp.Or(m.Name, m.Node), Node: m.Node, ID: m.ID.String(),
-		Alive: m.Alive, Serving: m.Serving, Leader: m.Leader, Learner: m.Learner,
+		Alive: m.Alive, Serving: m.Serving, Leader: m.Leader, Learner: m.Learner, Maintenance: m.Maintenance,
 		Version: m.Version, PeerURLs: list(m.PeerURLs), ClientURLs: list(m.ClientURLs), Detail: m.State,
 	}
 }

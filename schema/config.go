@@ -136,8 +136,10 @@ type Etcd struct {
 	// SSH is nil unless Access is AccessSSH.
 	SSH *SSH
 	// Binary is BuiltinBinary, an absolute path, or a bare name to look up in the host's PATH.
-	// It is empty for RunnerStaticPod and RunnerExternal.
+	// It is empty for RunnerStaticPod and RunnerExternal, and if Release is set.
 	Binary string
+	// Release is nil unless Quorate installs etcd.
+	Release *EtcdRelease
 	// Unit and EnvFile are set only for RunnerSystemd.
 	Unit, EnvFile string
 	// Manifest, Image and Probe are set only for RunnerStaticPod. If Image is empty or Probe is nil, the manifest keeps the image or

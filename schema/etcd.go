@@ -15,6 +15,7 @@ func (d *decoder) checkEtcd(block field) {
 	}
 	d.warnOfTypos(block.get("settings"))
 	d.checkDisposable(block, false)
+	d.checkRelease(block)
 	for _, name := range []string{"binary", "envFile", "manifest"} {
 		parse(d, block.get(name), parseFile)
 	}

@@ -12,6 +12,7 @@ var runnerOnly = []struct {
 	runners []Runner
 }{
 	{"binary", []Runner{RunnerSystemd, RunnerProcess}},
+	{"release", []Runner{RunnerSystemd, RunnerProcess}},
 	{"unit", []Runner{RunnerSystemd}},
 	{"envFile", []Runner{RunnerSystemd}},
 	{"image", []Runner{RunnerStaticPod}},
@@ -23,10 +24,10 @@ var runnerOnly = []struct {
 func (d *decoder) fillRunner(etcd *Etcd, block field) {
 	switch etcd.Runner {
 	case RunnerSystemd:
-		etcd.Binary = d.binary(etcd, block.get("binary"))
+		d.fillProgram(etcd, block)
 		etcd.Unit, etcd.EnvFile = block.get("unit").text(), d.hostPath(etcd.Access, block.get("envFile"))
 	case RunnerProcess:
-		etcd.Binary = d.binary(etcd, block.get("binary"))
+		d.fillProgram(etcd, block)
 	case RunnerStaticPod:
 		etcd.Manifest, etcd.Image = d.hostPath(etcd.Access, block.get("manifest")), block.get("image").text()
 		if probe := block.get("probe"); probe.ok() {

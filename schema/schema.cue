@@ -279,6 +279,34 @@ import (
 		// unless the files say otherwise.
 		binary?: File & !~"^-[^/]*$" @default("etcd") @invalid("begins with -, as an option does", "Name the etcd program. Its flags go under `settings`.")
 
+		// For systemd and process, in place of `binary`: a release of etcd that Quorate
+		// fetches once, verifies, and installs on the hosts. It needs a version.
+		release?: {
+			// To upgrade, change it together with the checksums.
+			version?: =~#"^v?3\.[0-9]{1,3}\.[0-9]{1,3}(-(alpha|beta|rc)\.[0-9]{1,3})?$"# @want(#"a version in quotes, such as "3.6.17""#) @invalid("is not a version of etcd", #"Write all three numbers, as in "3.6.17"."#)
+
+			// The archives' checksums, from the release's file SHA256SUMS. A host gets nothing without the one for its architecture.
+			sha256?: {
+				// For x86-64 hosts.
+				amd64?: Checksum
+				// For 64-bit ARM hosts.
+				arm64?: Checksum
+				// For POWER hosts.
+				ppc64le?: Checksum
+				// For IBM Z hosts.
+				s390x?: Checksum
+			}
+
+			// The archive's URL on a mirror, in which {version} and {arch} are filled in. Default: the etcd project's release on GitHub.
+			url?: =~#"^https?://[^/?#@[:space:]]+/[^#[:space:]]+$"# @invalid("is not the http or https URL of a file, or has a login in it", #"Write one such as "https://mirror.example.com/etcd-v{version}-linux-{arch}.tar.gz". If the mirror needs a login, download the archive yourself and name it in `file`."#)
+			// In place of url: the archive's path on the management host, with the same placeholders.
+			file?: File
+
+			// The folder on the host in which each version gets a folder of its own.
+			// Default: /opt/quorate, or for a local process, "bin" in the state folder.
+			dir?: Path
+		}
+
 		// For systemd.
 		unit?: Unit & =~"\\.service$" @default("etcd.service") @invalid("is not a service", #"Name the service that runs etcd, such as "etcd.service"."#)
 		// For systemd: the file for etcd's settings, unless the unit has files of its own that Quorate can edit.
@@ -452,6 +480,8 @@ import (
 	AgentOption: =~#"^(--[a-zA-Z][\w-]*(=|$)|[a-zA-Z][\w-]*=)"# @invalid("is not a long option, and only those can be given on an agent's input", #"Write it as "--name=value" or "--flag". To run the agent through another program, name a script that does so."#)
 
 	Unit: =~#"^[A-Za-z0-9_][A-Za-z0-9:_.-]*(@[A-Za-z0-9:_.-]+)?\.(service|socket|timer|path|target)$"# & strings.MaxRunes(255) @invalid("is not the name of a systemd unit", #"Write a service, socket, timer, path or target in full, such as "etcd.service" or "etcd@a.service"."#)
+
+	Checksum: =~"^[0-9a-fA-F]{64}$" @invalid("is not a SHA-256 checksum", "Copy the 64 hexadecimal digits that stand before the archive's name in the release's file SHA256SUMS.")
 
 	EnvKey: =~"^[A-Za-z_][A-Za-z0-9_]*$" @invalid("is not the name of an environment variable", #"Write only the name, such as "ETCD_ENV": letters, digits and underscores, with no digit first."#)
 

@@ -22,7 +22,7 @@ type verb func(*reconciler.Reconciler, context.Context, reconciler.RunOptions) (
 
 func (c *cli) changeCommands() []*cobra.Command {
 	return []*cobra.Command{
-		c.applyCommand(), c.recoverCommand(), c.acceptCommand(),
+		c.applyCommand(), c.maintainCommand(), c.recoverCommand(), c.acceptCommand(),
 		c.nodeCommand("forget", "Forget a host that is gone for good, and the cleanup that is owed there", (*reconciler.Reconciler).Forget),
 		c.nodeCommand("retry", "Take up a machine's remediation that has failed, or end its cooldown", (*reconciler.Reconciler).Retry),
 		c.changeCommand("stop [DIR]", "Stop every member until the next apply", (*reconciler.Reconciler).Stop),

@@ -45,7 +45,7 @@ type created struct {
 func (c created) String() string {
 	next := "Next, run"
 	if !c.ready {
-		next = "Next, put your hosts' addresses in it, and run"
+		next = "Next, put your hosts' addresses and a release of etcd in it, and run"
 	}
 	return fmt.Sprintf("Wrote %s.\n%s `quorate plan` and `quorate apply` on that folder.", strings.Join(c.Files, ", "), next)
 }

@@ -140,6 +140,8 @@ type Member struct {
 	Version    string   `json:"version"`
 	PeerURLs   []string `json:"peerURLs"`
 	ClientURLs []string `json:"clientURLs"`
+	// Maintenance is true if the node's state is "maintenance", or `quorate maintain` is at work on its host.
+	Maintenance bool `json:"maintenance,omitempty"`
 	// Detail describes the member's state in words.
 	Detail string `json:"detail"`
 }

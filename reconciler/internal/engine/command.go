@@ -28,6 +28,8 @@ type Job struct {
 	Accepting world.ClusterID
 	// Converges is true for apply.
 	Converges bool
+	// Maintains is true for maintain, which takes the lock in etcd and copies the memory there as apply does, but ends no hold.
+	Maintains bool
 	// Holds is true for a goal that watchers would undo. The watchers are held until the next apply.
 	Holds bool
 	// Recovers is true for recover, which holds the watchers while it runs, and converges once the new cluster serves.
@@ -83,7 +85,7 @@ func (job Job) Drive(ctx context.Context, parts Parts) (End, error) {
 
 func newCommand(job Job, parts Parts) *command {
 	e := newEngine(parts, job.Options, newTracker(parts.Clock, job.Progress, job.Config.Policy.JoinTimeout))
-	e.converges = job.Converges
+	e.converges = job.Converges || job.Maintains
 	return &command{engine: e, job: job, deadline: e.now().Add(job.Timeout)}
 }
 

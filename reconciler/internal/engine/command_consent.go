@@ -84,6 +84,8 @@ func (c *command) permitted(obs *observe.Observation, res draft.Result) (draft.R
 func (c *command) switchesHold(obs *observe.Observation, res draft.Result) bool {
 	hold := obs.Control.Stop
 	switch {
+	case c.job.Maintains:
+		return false
 	case c.job.Recovers:
 		return !c.converges && len(res.Steps) > 0
 	case c.converges:

@@ -96,7 +96,7 @@ func (l live) Mark(ctx context.Context, changes []world.HostChange) []error {
 func Run(ctx context.Context, job Job, via observe.Observer) (End, error) {
 	if via.Accepting = job.Accepting; job.Recovers {
 		via.Away = &observe.Away{}
-	} else if job.Converges {
+	} else if job.Converges || job.Maintains {
 		via.SilentHosts = observe.NewSilentHosts(false)
 	}
 	l := newLive(via)

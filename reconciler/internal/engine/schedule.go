@@ -29,7 +29,8 @@ func (e *engine) due(r *round) (due []world.Step) {
 			continue
 		}
 		// Another management host can switch the machine on again only if etcd has the record of the power-off.
-		if s.Action == world.MachinePowerOff && e.mirrorFault != nil {
+		// Likewise, only etcd's copy tells its watcher that a member was stopped for work on its host.
+		if (s.Action == world.MachinePowerOff || s.Action == world.EtcdStop && s.Member != 0) && e.mirrorFault != nil {
 			s.Waiting = "for its record to reach etcd: " + e.mirrorFault.Error()
 		}
 		due = append(due, s)

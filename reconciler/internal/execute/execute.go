@@ -63,6 +63,10 @@ func (x Executor) Do(ctx context.Context, step world.Step) error {
 		return x.remediate(ctx, step)
 	case *world.ClientChange:
 		return x.changeClient(ctx, step.Action, *payload)
+	case *world.Installation:
+		return x.Hosts.InstallRelease(ctx, *payload, x.tell)
+	case *world.HostWork:
+		return x.maintain(ctx, step, payload)
 	case *world.Decision:
 		// The engine writes the memory.
 		return x.prepareStarts(ctx, payload.Starts)
@@ -76,6 +80,8 @@ func (x Executor) Do(ctx context.Context, step world.Step) error {
 		return x.update(ctx, step)
 	case world.MemberRemove:
 		return x.remove(ctx, step)
+	case world.LeaderMove:
+		return x.moveLeader(ctx, step)
 	case world.MemberDefrag:
 		return x.defragment(ctx, step)
 	case world.SnapshotSave:

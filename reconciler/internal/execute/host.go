@@ -176,7 +176,10 @@ func (x Executor) stop(ctx context.Context, s host.Session, change *world.HostCh
 			return err
 		}
 	}
-	return s.Stop(ctx)
+	if err := s.Stop(ctx); err != nil || !change.StaysStopped {
+		return err
+	}
+	return s.KeepStopped(ctx)
 }
 
 func (x Executor) putBack(ctx context.Context, s host.Session) error {

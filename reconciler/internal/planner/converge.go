@@ -65,6 +65,7 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts cluster.Options) (dr
 			subnetPlan = planSubnets(plan, &res)
 		}
 		changeMembership(plan, machines.DisruptsMember())
+		rollout.Install(plan)
 		if len(plan.Steps) == before {
 			break
 		}
@@ -73,6 +74,7 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts cluster.Options) (dr
 	machines.Finish()
 	explain.Alarms(plan)
 	explain.Members(plan)
+	explain.Maintenance(plan)
 	explain.ForceNewCluster(plan)
 	explain.OpenData(plan)
 	explain.Links(plan)
@@ -96,7 +98,7 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts cluster.Options) (dr
 }
 
 // Recover plans the way from no quorum to the declared cluster.
-func Recover(req recovery.Request) draft.Goal { return recovery.Goal(req, Converge) }
+func Recover(req recovery.Request) draft.Goal { return afterInstalling(recovery.Goal(req, Converge)) }
 
 // A decider adds at most one change, or one batch of starts, and reports whether it did.
 type decider func(*draft.Plan) bool
@@ -119,7 +121,7 @@ func changeMembership(plan *draft.Plan, remediating bool) {
 		deciders = []decider{rollout.StartStopped, rollout.PutBack, changeOneMember}
 	default:
 		deciders = []decider{
-			rollout.StartStopped, membership.RemoveDead, rollout.PutBack, membership.FinishJoin, membership.ReplaceOpenData,
+			rollout.StartStopped, rollout.MoveLeader, membership.RemoveDead, rollout.PutBack, membership.FinishJoin, membership.ReplaceOpenData,
 			changeOneMember, membership.Join, membership.AwaitJoin, clients.Update, membership.RemoveLive, upkeep.Defragment,
 		}
 	}

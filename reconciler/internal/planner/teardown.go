@@ -87,7 +87,7 @@ func Stop(cfg *schema.Config, obs *world.Observed, opts cluster.Options) (draft.
 		}
 		explain.Differences(plan)
 		if checkComeback(plan) {
-			stopAll(plan, "the cluster is down until the next apply")
+			stopAll(plan, "the cluster is down until the next apply", true)
 			plan.Warnings = append(plan.Warnings, remediation.UnfinishedRemediations(plan.Observed.Memory, "waits for the next apply", "Let it end first, or see to the machine yourself.")...)
 		}
 		for _, x := range plan.Members {
@@ -148,10 +148,10 @@ func checkWhichCluster(plan *draft.Plan) bool {
 	return plan.Identity != nil && len(plan.Blocked) == 0
 }
 
-// stopAll stops the leader last, which spares the others an election.
-func stopAll(plan *draft.Plan, reason string) {
+// stopAll stops the leader last, which spares the others an election. A lasting stop also keeps each host's next boot from starting etcd.
+func stopAll(plan *draft.Plan, reason string, lasting bool) {
 	up := world.Filter(plan.DataDirs, func(p *cluster.DataDir) bool {
-		return (p.Host.Process.Running || p.Host.Process.Returning) && plan.Ours(p) && !p.RunExternally()
+		return (p.Host.Process.Running || p.Host.Process.Returning || lasting && p.Host.MayBoot) && plan.Ours(p) && !p.RunExternally()
 	})
 	leads := func(p *cluster.DataDir) bool {
 		x := plan.Resident(p)
@@ -159,6 +159,7 @@ func stopAll(plan *draft.Plan, reason string) {
 	}
 	for _, p := range slices.Concat(world.Filter(up, func(p *cluster.DataDir) bool { return !leads(p) }), world.Filter(up, leads)) {
 		change := p.Change()
+		change.StaysStopped = lasting
 		// An adopted member has no other record of a configuration that it can be started with.
 		if x := plan.Resident(p); x != nil && x.Fate == cluster.Kept && x.Condition == cluster.Running && !p.ConfiguredFor(x) {
 			change.Former = rollout.LastGood(plan.Cluster, x)
@@ -202,7 +203,7 @@ func addDestroySteps(plan *draft.Plan) world.Memory {
 	during.DataDirs = map[world.DataDirKey]world.DataDirRecord{}
 
 	plan.Warnings = append(plan.Warnings, remediation.UnfinishedRemediations(plan.Observed.Memory, "is forgotten with the cluster", "See to the machine yourself.")...)
-	stopAll(plan, "the cluster is destroyed")
+	stopAll(plan, "the cluster is destroyed", false)
 	plan.Quorum, plan.Predicted = false, len(plan.Steps) > 0
 	for _, p := range plan.DataDirs {
 		record := world.DataDirRecord{HostSpec: p.HostSpec, Node: p.Node, Default: p.Wanted != nil && p.Wanted.Etcd.DataDir == ""}

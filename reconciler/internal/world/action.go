@@ -17,6 +17,12 @@ const (
 	MemberUpdate       Action = "member.update"
 	MemberRemove       Action = "member.remove"
 	MemberDefrag       Action = "member.defrag"
+	MemberProve        Action = "member.prove"
+	LeaderMove         Action = "leader.move"
+	HostCommand        Action = "host.command"
+	HostAwait          Action = "host.await"
+	MaintainCancel     Action = "maintain.cancel"
+	EtcdInstall        Action = "etcd.install"
 	EtcdStart          Action = "etcd.start"
 	EtcdRestart        Action = "etcd.restart"
 	EtcdStop           Action = "etcd.stop"
@@ -81,6 +87,12 @@ var traits = map[Action]Traits{
 	MemberUpdate:       {Lane: LaneMembership, Consent: ConsentAlways},
 	MemberRemove:       {Lane: LaneMembership, Consent: ConsentSometimes},
 	MemberDefrag:       {Lane: LaneMembership, Consent: ConsentAlways, Long: true},
+	MemberProve:        {Lane: LaneMembership, Consent: ConsentNever, Harmless: true},
+	LeaderMove:         {Lane: LaneMembership, Consent: ConsentNever, Harmless: true},
+	HostCommand:        {Lane: LaneMembership, Consent: ConsentAlways},
+	HostAwait:          {Lane: LaneMembership, Consent: ConsentNever, Harmless: true},
+	MaintainCancel:     {Lane: LaneMembership, Consent: ConsentAlways, Harmless: true},
+	EtcdInstall:        {Lane: LaneCleanup, Consent: ConsentNever, Harmless: true, Long: true},
 	EtcdStart:          {Lane: LaneMembership, Consent: ConsentSometimes, Harmless: true},
 	EtcdRestart:        {Lane: LaneMembership, Consent: ConsentAlways},
 	EtcdStop:           {Lane: LaneMembership, Consent: ConsentAlways},

@@ -40,6 +40,8 @@ type Host struct {
 	Deleted *OpenFiles `json:"deleted,omitempty"`
 	// Armed is true when the data dir's own unit or manifest has etcd settings that Session.Clear would put out of use.
 	Armed bool `json:"armed,omitempty"`
+	// MayBoot is true if the data dir has a systemd unit, and nothing is known to keep that from starting at the next boot.
+	MayBoot bool `json:"mayBoot,omitempty"`
 	// TLSFiles has an entry for each path in the data dir's TLS.
 	TLSFiles map[string]TLSFile `json:"tlsFiles,omitempty"`
 	// Unproven has, in PEM, each former and new certificate of a replacement that has been neither proved nor taken back.
@@ -227,9 +229,13 @@ type Peer struct {
 
 // Binary is what asking an etcd program for its version gave.
 type Binary struct {
-	// Unusable is why the program cannot be run. If it is set, no other field is, except Remedy.
+	// Unusable is why the program cannot be run. If it is set, no other field is, except Remedy and Missing.
 	Unusable string `json:"unusable,omitempty"`
 	Remedy   string `json:"remedy,omitempty"`
+	// Missing is true if the host has answered that there is no such program.
+	Missing bool `json:"missing,omitempty"`
+	// Archive is the SHA-256 of the archive that the program came from, if Quorate has installed it.
+	Archive string `json:"archive,omitempty"`
 	// Version has the form "3.6.17". It is empty for an image whose name has no version.
 	Version string `json:"version,omitempty"`
 	// Flags has the flag names from `etcd --help`, or is empty if they are not known. It is one string with spaces, to keep an observation short.

@@ -61,7 +61,7 @@ func MemberSpecs(cfg *schema.Config, memory Memory, stateDir string) []MemberSpe
 		}
 		declared := n.Role == schema.RoleEtcd
 		memberSpecs = append(memberSpecs, MemberSpec{
-			Node: n.Name, Declared: declared, Wanted: declared && n.State != schema.StateAbsent, Etcd: n.Etcd,
+			Node: n.Name, Declared: declared, Wanted: declared && n.State != schema.StateAbsent, Etcd: withReleasePath(n.Etcd, stateDir),
 			HostSpec: hostSpecOf(n.Etcd), Address: n.Address, Maintenance: n.State == schema.StateMaintenance,
 		})
 	}

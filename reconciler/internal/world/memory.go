@@ -18,6 +18,8 @@ type Memory struct {
 	Subnets   SubnetMemory                 `json:"subnets"`
 	// Machines has the remediations, by node.
 	Machines map[string]Remediation `json:"machines,omitempty"`
+	// Maintenance is nil unless `quorate maintain` has run.
+	Maintenance *Maintenance `json:"maintenance,omitempty"`
 	// Fenced are the members that a recovery could not stop, for as long as they may hold writes that nobody knows of.
 	Fenced []FencedMember `json:"fenced,omitempty"`
 	// Clients has what decides whether a member may leave while clients are connected to it.

@@ -28,6 +28,8 @@ type HostChange struct {
 	Launch *Launch
 	// Former is what a restarted member ran with, to go back to if it does not start.
 	Former *MemberConfig
+	// StaysStopped is true for a stop that must outlast a reboot.
+	StaysStopped bool
 	// Paths are the quarantined data to delete or to move.
 	Paths []string
 }
@@ -78,6 +80,10 @@ func (s Step) Host() *HostChange {
 		return p.Host
 	case *Salvage:
 		return p.Host
+	case *Installation:
+		return p.Host
+	case *HostWork:
+		return p.Host
 	}
 	return nil
 }
@@ -96,6 +102,8 @@ func (s Step) Memory() *Memory {
 	case *Decision:
 		return &p.Memory
 	case *Salvage:
+		return p.Memory
+	case *HostWork:
 		return p.Memory
 	}
 	return nil

@@ -61,13 +61,15 @@ const (
 	Remove
 	Defragment
 	PowerOff
+	// Maintain stops a member and gives its host to a person's command, which may reboot it.
+	Maintain
 	// Shutdown stops a member because a person has asked for the whole cluster to stop.
 	Shutdown
 )
 
 var gerunds = [...]string{
 	Restart: "restarting", Readdress: "moving", Retrust: "replacing the certificates of",
-	Remove: "removing", Defragment: "defragmenting", PowerOff: "power-cycling", Shutdown: "stopping",
+	Remove: "removing", Defragment: "defragmenting", PowerOff: "power-cycling", Maintain: "taking down", Shutdown: "stopping",
 }
 
 // Disruption is what a step would take away.
@@ -136,8 +138,8 @@ func (b Budget) meansDowntime(d Disruption) bool {
 	switch d.Kind {
 	case Shutdown:
 		return true
-	case Restart, Defragment:
-		return !b.Quorum || b.RestartMeansDowntime() && len(b.where(func(x Member) bool { return d.hits(x) && !x.Learner })) > 0
+	case Restart, Defragment, Maintain:
+		return !b.Quorum && d.Kind != Maintain || b.RestartMeansDowntime() && len(b.where(func(x Member) bool { return d.hits(x) && !x.Learner })) > 0
 	default:
 		return false
 	}

@@ -19,13 +19,13 @@ func (g Grant) Downtime() bool { return g.downtime }
 
 var actions = [...]world.Action{
 	Restart: world.EtcdRestart, Readdress: world.MemberUpdate, Retrust: world.CertificateIssue,
-	Remove: world.MemberRemove, Defragment: world.MemberDefrag, PowerOff: world.MachinePowerOff, Shutdown: world.EtcdStop,
+	Remove: world.MemberRemove, Defragment: world.MemberDefrag, PowerOff: world.MachinePowerOff, Maintain: world.EtcdStop, Shutdown: world.EtcdStop,
 }
 
 // Covers reports whether the grant was given for that action on that member.
 func (g Grant) Covers(step world.Step) bool {
 	d := g.disruption
-	return d != nil && actions[d.Kind] == step.Action && (step.Member == 0 || slices.Contains(d.Members, step.Member))
+	return d != nil && (actions[d.Kind] == step.Action || d.Kind == Maintain && step.Action == world.HostCommand) && (step.Member == 0 || slices.Contains(d.Members, step.Member))
 }
 
 // Recheck asks the gate's question about the quorum again. serving has the voters that have just served a read,

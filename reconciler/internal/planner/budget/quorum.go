@@ -12,6 +12,14 @@ import (
 // EndMaintenance is the remedy for whatever a node in maintenance holds up.
 const EndMaintenance = `When the work on it is over, take state: "maintenance" out of the files.`
 
+// BringBack is the remedy for whatever waits for members that are down. Members in maintenance are down on purpose, and are not to be retired.
+func BringBack(nodes string, inMaintenance bool) string {
+	if inMaintenance {
+		return fmt.Sprintf("Wait until the maintenance of %s is over, and its etcd serves again.", nodes)
+	}
+	return fmt.Sprintf(`Bring back %s, or retire what will not return with state: "absent".`, nodes)
+}
+
 // Tolerance is how many more voters can fail. It counts only voters that serve and that all reach each other.
 func (b Budget) Tolerance() int {
 	return max(0, connected(b.where(func(x Member) bool { return x.Serving }))-world.Quorum(b.voters()))
@@ -43,10 +51,10 @@ func (b Budget) keepsQuorum(g Grant) *Refusal {
 	rest := slices.DeleteFunc(slices.Clone(serving), d.hits)
 	if guard.Forbids("the other voters hold a quorum", len(rest) < need) {
 		remedy := "Grow the cluster to three voters first."
-		down := nodes(b.where(func(x Member) bool { return !x.Learner && !x.Serving && !d.hits(x) }))
+		down := b.where(func(x Member) bool { return !x.Learner && !x.Serving && !d.hits(x) })
 		message := fmt.Sprintf("%s it would leave %d of %s serving, and a quorum takes %d", gerunds[d.Kind], len(rest), world.Count(voters, "voter"), need)
-		if down != "" {
-			message, remedy = message+"; not serving: "+down, fmt.Sprintf(`Bring back %s, or retire what will not return with state: "absent".`, down)
+		if len(down) > 0 {
+			message, remedy = message+"; not serving: "+nodes(down), BringBack(nodes(down), !slices.ContainsFunc(down, func(x Member) bool { return !x.Maintenance }))
 		}
 		return refuse(KeepsQuorum, world.QuorumAtRisk, message, remedy)
 	}

@@ -36,11 +36,17 @@ type Cluster struct {
 	// served is the last result of ServedBy, which is asked for all the time.
 	served        []world.ClientAnswer
 	servedCluster world.ClusterID
+	// leader is 0 unless the forecast has moved the leadership.
+	leader world.MemberID
 
 	Specs    []*Spec
 	DataDirs []*DataDir
 	Members  []*Member
 	Clients  []*Client
+
+	// Maintenance is this cluster's latest `quorate maintain`, or nil. Worked is the node that is in maintenance for that alone, or "".
+	Maintenance *world.Maintenance
+	Worked      string
 
 	// InMaintenance and Broken are the nodes that are left alone, the latter until policy.repairAfter has passed.
 	InMaintenance  map[string]bool
@@ -66,6 +72,7 @@ func New(cfg *schema.Config, obs *world.Observed, opts Options) *Cluster {
 	cl.noteRejoins()
 	cl.identify()
 	cl.addCompaction()
+	cl.noteMaintain()
 	if cl.Identity != nil {
 		cl.listMembers()
 		cl.assess(cl.Members)
@@ -104,6 +111,7 @@ func (cl *Cluster) listDataDirs() {
 	for _, ws := range memberSpecs {
 		key := ws.HostSpec.Key()
 		s := &Spec{MemberSpec: ws, Binary: cl.Observed.Binaries[key]}
+		s.judgeRelease()
 		if alike := world.Find(cl.Specs, func(o *Spec) bool { return o.Binary == s.Binary && o.HostSpec.Runner == s.HostSpec.Runner }); alike != nil {
 			s.KnownFlags = alike.KnownFlags
 		} else {

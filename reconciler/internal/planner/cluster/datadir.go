@@ -177,6 +177,9 @@ func (cl *Cluster) Obstacle(p *DataDir) *world.Problem {
 			problem.Code = world.ProcessUnknown
 		}
 		problem.Remedy = cmp.Or(p.Host.Remedy, `Mend that, or bring the host back. If it is gone for good, set the node's state to "absent" and declare another.`)
+		if cl.InMaintenance[p.Node] && p.Host.Remedy == "" {
+			problem.Remedy = "That is expected while the node is in maintenance, and its member keeps its place. " + cl.EndMaintenance(p.Node)
+		}
 	case Unreadable:
 		problem.Code = world.DataDirUnreadable
 		problem.Remedy = "Make it a folder that the user who runs Quorate can read and write."

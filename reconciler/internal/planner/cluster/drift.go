@@ -161,7 +161,7 @@ func (cl *Cluster) compareTuning(x *Member) Differences {
 	var d Differences
 	ours := x.DataDir.ConfiguredFor(x)
 	// Someone else may have started the same program by another name.
-	d.Note("etcd.binary", !cl.sameProgram(x) && want.Binary != "" && (ours || cl.ChangesVersion(x)))
+	d.Note("etcd."+x.Spec.ProgramField(), !cl.sameProgram(x) && want.Binary != "" && (ours || cl.ChangesVersion(x)))
 	d.Note("etcd.binary (edited on its host)", ours && len(d) == 0 && slices.Contains(host.Edited, world.ProgramEdited))
 	d.Note("etcd.image", want.Image != "" && has.Image != want.Image)
 	d.Note("its metrics listener", has.MetricsURL != want.MetricsURL && (ours || !defaultMetrics.MatchString(want.MetricsURL)))

@@ -40,6 +40,8 @@ type Spec struct {
 	// Disputed is true when a member may belong to this node or to another. A join would settle that by accident.
 	Disputed bool
 	Binary   world.Binary
+	// Uninstalled is true while the host lacks the node's release, and installing once the forecast has a step for that.
+	Uninstalled, installing bool
 	// KnownFlags and digest keep the results of preflight.Vocabulary and declaredDigest, which are asked for all the time.
 	// The specs that have the same program share one KnownFlags, which is zero until it is first asked for.
 	KnownFlags *Vocabulary

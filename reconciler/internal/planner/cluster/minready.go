@@ -17,22 +17,22 @@ func (cl *Cluster) holdFor(x *Member, mark *world.PendingRecord) time.Duration {
 	switch {
 	case x.Learner:
 		if cl.silentToManagementHost(x) {
-			hold = dialTime(x)
+			hold = DialTime(x)
 		}
 		if cl.triesNewConfig(x) {
 			hold = max(hold, cl.Config.Policy.MinReady)
 		}
 	case mark.Began.IsZero():
 	case x.DataDir.ConfiguredFor(x) && cl.isProvedElsewhere(x):
-		hold = min(cl.Config.Policy.MinReady, dialTime(x))
+		hold = min(cl.Config.Policy.MinReady, DialTime(x))
 	default:
 		hold = cl.Config.Policy.MinReady
 	}
 	return hold
 }
 
-// dialTime is how long peers may take to notice that they cannot dial a member that has dialled them: etcd's dial timeout, and a second.
-func dialTime(x *Member) time.Duration {
+// DialTime is how long peers may take to notice that they cannot dial a member that has dialled them: etcd's dial timeout, and a second.
+func DialTime(x *Member) time.Duration {
 	election, _ := strconv.Atoi(cmp.Or(x.Spec.Etcd.Settings["election-timeout"], "1000"))
 	return 2*time.Second + time.Duration(election)*time.Millisecond
 }

@@ -40,6 +40,8 @@ type Options struct {
 	NoSuccessor []string
 	// Unattended is nil unless the run is a watcher.
 	Unattended *Unattended
+	// KeepsConfigs has a stopped member started as it ran before, even if the files have changed since.
+	KeepsConfigs bool
 	// Recovering keeps remediations out of a plan in which a person looks only for a recovery.
 	Recovering bool
 }

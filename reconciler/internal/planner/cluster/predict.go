@@ -67,6 +67,9 @@ func (cl *Cluster) PredictPutBack(x *Member, config world.MemberConfig) {
 // PredictNextRound ends what only needed another observation. A member that was not rolled back in this round
 // has proved even a withdrawn configuration by the next round, if only the test write was missing.
 func (cl *Cluster) PredictNextRound() {
+	for _, s := range cl.Specs {
+		s.Uninstalled = s.Uninstalled && !s.installing
+	}
 	for _, x := range cl.Members {
 		if x.Pending.State == PendingWithdrawn && x.Pending.lacksOnlyWrite {
 			x.Pending = PendingVerdict{}

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -17,7 +18,7 @@ func (cl *Cluster) HiddenFounderVersion(x *Member) string {
 // Leads reports whether a serving member names x as the leader.
 func (cl *Cluster) Leads(x *Member) bool {
 	serving := cl.ServedBy(cl.Identity.ID)
-	return len(serving) > 0 && serving[0].Leader == x.ID
+	return len(serving) > 0 && cmp.Or(cl.leader, serving[0].Leader) == x.ID
 }
 
 // listMembers lists the members and notes which of them answered.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/quorate/quorate/reconciler/internal/planner/budget"
 	"github.com/quorate/quorate/reconciler/internal/planner/guard"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
@@ -52,7 +51,7 @@ func Clock(at time.Time) string {
 // Withheld returns why a step of that kind is not taken on the node, or nil.
 func (cl *Cluster) Withheld(action world.Action, node string) *world.Problem {
 	if guard.Forbids("maintenance is left alone", cl.InMaintenance[node]) {
-		return &world.Problem{Code: world.NodeMaintenance, Node: node, Message: fmt.Sprintf("%s is held, since the node is in maintenance", action), Remedy: budget.EndMaintenance}
+		return &world.Problem{Code: world.NodeMaintenance, Node: node, Message: fmt.Sprintf("%s is held, since the node is in maintenance", action), Remedy: cl.EndMaintenance(node)}
 	}
 	if problem, waits := cl.Broken[node]; waits && action != world.CertificateIssue && action != world.CertificateRestore {
 		return new(problem)

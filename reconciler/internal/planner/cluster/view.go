@@ -55,6 +55,7 @@ type MemberView struct {
 	world.Member
 	Node, State            string
 	Alive, Serving, Leader bool
+	Maintenance            bool
 }
 
 // DataDirView is one data dir.

@@ -88,8 +88,13 @@ func (plan *Plan) view() cluster.View {
 		}
 	}
 	for _, x := range plan.Members {
+		state := plan.DescribeState(x)
+		if plan.InMaintenance[x.Node] {
+			state = "in maintenance: " + state
+		}
 		v.Members = append(v.Members, cluster.MemberView{
-			Member: x.Member, Node: x.Node, State: plan.DescribeState(x), Alive: x.Alive, Serving: x.Serving, Leader: x.ID == leader,
+			Member: x.Member, Node: x.Node, State: state, Alive: x.Alive, Serving: x.Serving, Leader: x.ID == leader,
+			Maintenance: plan.InMaintenance[x.Node],
 		})
 	}
 	for _, p := range plan.DataDirs {

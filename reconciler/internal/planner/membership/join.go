@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/quorate/quorate/reconciler/internal/planner/budget"
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
 	"github.com/quorate/quorate/reconciler/internal/planner/draft"
 	"github.com/quorate/quorate/reconciler/internal/planner/guard"
@@ -99,10 +100,11 @@ func addProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 			fmt.Sprintf("Clear what is reported for %s.", x.Node))
 	}
 	if need := neededForAdd(cl); len(cl.ServingVoters()) < need {
-		down := cluster.Nodes(world.Filter(cl.Voters(), func(x *cluster.Member) bool { return !x.Serving }))
+		away := world.Filter(cl.Voters(), func(x *cluster.Member) bool { return !x.Serving })
+		down := cluster.Nodes(away)
 		return world.NewProblem(world.JoinRefused, s.Node,
 			fmt.Sprintf("etcd accepts a new member only while %d of its %d voters are up, and these are not: %s", need, len(cl.Voters()), down),
-			fmt.Sprintf(`Bring back %s, or retire what will not return with state: "absent".`, down))
+			budget.BringBack(down, !slices.ContainsFunc(away, func(x *cluster.Member) bool { return !cl.InMaintenance[x.Node] })))
 	}
 	return unprovenCertificate(cl, s.Node)
 }

@@ -46,12 +46,21 @@ func ClusterMinor(cl *cluster.Cluster) int {
 	return oldest
 }
 
-// BinaryProblem returns why the node's etcd must not be started, or nil. etcd
-// itself does not refuse a skipped version, and may then damage its data.
+// BinaryProblem returns why the node's etcd must not be started, or nil.
 func BinaryProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
+	if problem := VersionProblem(cl, s); problem != nil || !s.Uninstalled {
+		return problem
+	}
+	return world.NewProblem(world.BinaryUnusable, s.Node, fmt.Sprintf("etcd %s is not installed in %s", s.Binary.Version, s.HostSpec.Path(s.ReleaseFolder())),
+		fmt.Sprintf("Clear what is reported for its etcd.install, if anything, and run %s.", cl.Command("apply")))
+}
+
+// VersionProblem is BinaryProblem for a program that may have yet to be installed. etcd
+// itself does not refuse a skipped version, and may then damage its data.
+func VersionProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 	binary := s.Binary
 	problem := world.Problem{Code: world.BinaryUnusable, Node: s.Node}
-	field := "binary"
+	field := s.ProgramField()
 	if s.HostSpec.Runner == schema.RunnerStaticPod {
 		field = "image"
 	}

@@ -26,7 +26,8 @@ func Vocabulary(s *cluster.Spec) cluster.Vocabulary {
 	case version != 0 && (version < OldestMinor || version > NewestMinor):
 	case binary.Flags != "":
 		v.Flags, v.Whole = append(strings.Fields(binary.Flags), etcdflag.Undocumented(version)...), true
-	case s.HostSpec.Runner == schema.RunnerStaticPod:
+	// Neither an image nor a release that is not installed yet can be asked.
+	case s.HostSpec.Runner == schema.RunnerStaticPod || s.Etcd.Release != nil:
 		var patch int
 		_, err := fmt.Sscanf(binary.Version, "3.%d.%d", new(int), &patch)
 		v.Flags, v.Whole = etcdflag.Settings(version), err == nil && etcdflag.Complete(version, patch)

@@ -43,6 +43,10 @@ func (rm *Machines) judgeMachines() {
 	witnessed := rm.reachesOthers(seen)
 	for i := range rm.Config.Nodes {
 		n := &rm.Config.Nodes[i]
+		if n.Name == rm.Worked {
+			n = new(*n)
+			n.State = schema.StateMaintenance
+		}
 		x := &machine{Node: n, health: cluster.HealthUnknown, power: seen.Power[n.Name], record: rm.Observed.Memory.Machines[n.Name]}
 		if node, registered := seen.Nodes[n.Name]; registered {
 			x.kube = &node

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/quorate/quorate/reconciler/internal/planner/budget"
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
 	"github.com/quorate/quorate/reconciler/internal/planner/draft"
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -114,9 +113,9 @@ func (rm *Machines) followRecord(x *machine) {
 		}
 	case x.State == schema.StateMaintenance:
 		if r.Held {
-			rm.hold(world.NodeMaintenance, x.Name, "its remediation is held, since the node is in maintenance"+Leftovers(r), budget.EndMaintenance)
+			rm.hold(world.NodeMaintenance, x.Name, "its remediation is held, since the node is in maintenance"+Leftovers(r), rm.EndMaintenance(x.Name))
 		} else if Unfinished(r) {
-			rm.Warn(world.NodeMaintenance, x.Name, "what its remediation has left stays as it is, since the node is in maintenance"+Leftovers(r), budget.EndMaintenance)
+			rm.Warn(world.NodeMaintenance, x.Name, "what its remediation has left stays as it is, since the node is in maintenance"+Leftovers(r), rm.EndMaintenance(x.Name))
 		}
 	case r.Phase.UnderWay():
 		rm.goOn(x)

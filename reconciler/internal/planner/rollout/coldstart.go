@@ -73,7 +73,7 @@ func ColdStart(plan *draft.Plan) {
 		}
 		switch config, known := formerConfig(plan.Cluster, x); {
 		case x.Fate == cluster.Kept && !x.Moved() && plan.Check(listenProblem(plan.Cluster, x, plan.DeclaredConfig(x))):
-			starts = append(starts, start{x, nextConfig(plan, x)})
+			starts = append(starts, start{x, NextConfig(plan, x)})
 		case x.Condition == cluster.Fresh:
 		case x.Fate == cluster.Kept && !oneMoved && !plan.StartFailed(x) && preflight.LaunchProblem(plan.Cluster, x.Spec) == nil && otherMemberAt(plan.Cluster, x, slices.Concat(x.Spec.Etcd.PeerURLs, x.Spec.Etcd.ClientURLs)) == nil && plan.Check(listenProblem(plan.Cluster, x, plan.DeclaredConfig(x))):
 			// A member at a new address still reaches the others, which is

@@ -111,7 +111,9 @@ func UntriedConfigs(plan *draft.Plan, x *cluster.Member) []world.MemberConfig {
 		case from != "":
 			former.Rollback = &world.Rollback{From: from}
 			configs = slices.Insert(configs, 0, *former)
-		// The former configuration comes first in three cases. An upgrade has to wait for a snapshot and for its turn, and a repair must not wait.
+		case plan.Options.KeepsConfigs && !startsAsAdopted(plan.Cluster, x):
+			configs = slices.Insert(configs, 0, *former)
+		// The former configuration also comes first in three other cases. An upgrade has to wait for a snapshot and for its turn, and a repair must not wait.
 		// Only a running member tells whether the database fits a smaller quota. And a repair does not risk a configuration that has failed on another
 		// member, or is still pending there.
 		case former.Version != declared.Version && plan.ChangesVersion(x),
@@ -135,6 +137,13 @@ func UntriedConfigs(plan *draft.Plan, x *cluster.Member) []world.MemberConfig {
 		f := plan.FailedWith(x, config)
 		return f == nil || f.Step.Action == world.EtcdRestart && len(configs) == 1 && !plan.StartFailed(x)
 	})
+}
+
+// startsAsAdopted reports whether a start as the files say would change nothing of how an adopted member runs. Its unit or manifest then keeps
+// the flags that the files lack. A start with the former configuration would record those flags as Quorate's, and the next apply would drop them.
+func startsAsAdopted(cl *cluster.Cluster, x *cluster.Member) bool {
+	keepsFlags := x.EditsUnitFiles() || x.Spec.HostSpec.Runner == schema.RunnerStaticPod
+	return keepsFlags && !x.DataDir.ConfiguredFor(x) && len(cl.TuningDrift(x)) == 0 && !cl.ChangesVersion(x)
 }
 
 // lostAddress reports whether the member has moved since it had that configuration, and another etcd runs at its old address.
@@ -162,7 +171,8 @@ func failedConfig(cl *cluster.Cluster, x *cluster.Member) string {
 	return ""
 }
 
-func nextConfig(plan *draft.Plan, x *cluster.Member) world.MemberConfig {
+// NextConfig returns the configuration that a member which is down is started with.
+func NextConfig(plan *draft.Plan, x *cluster.Member) world.MemberConfig {
 	if x.Condition == cluster.Stopped {
 		if configs := UntriedConfigs(plan, x); len(configs) > 0 {
 			return configs[0]

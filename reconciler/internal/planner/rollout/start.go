@@ -26,7 +26,7 @@ func StartStopped(plan *draft.Plan) bool {
 	started := false
 	for _, x := range plan.Voters() {
 		if x.Fate == cluster.Kept && (!x.Moved() || isRolledBackToItsURL(plan.Cluster, x)) && CheckStartable(plan, x) {
-			started = StartMember(plan, x, nextConfig(plan, x)) || started
+			started = StartMember(plan, x, NextConfig(plan, x)) || started
 		}
 	}
 	return started || rollBackRunning(plan)

@@ -25,6 +25,7 @@ const (
 	recoveredKey  = Prefix + "recovered"
 	fencedKey     = Prefix + "fenced"
 	clientsKey    = Prefix + "clients"
+	maintainKey   = Prefix + "maintain"
 	hostPrefix    = Prefix + "hosts/"
 	subnetPrefix  = Prefix + "subnets/"
 	freedPrefix   = Prefix + "freed/"
@@ -37,7 +38,7 @@ const (
 // isRecord reports whether the key is part of the memory. The generation, the lock,
 // the watchers' keys and any key of a later release are not.
 func isRecord(key string) bool {
-	return key == MarkerKey || key == membersKey || key == operationKey || key == recoveredKey || key == fencedKey || key == clientsKey ||
+	return key == MarkerKey || key == membersKey || key == operationKey || key == recoveredKey || key == fencedKey || key == clientsKey || key == maintainKey ||
 		strings.HasPrefix(key, hostPrefix) || strings.HasPrefix(key, subnetPrefix) || strings.HasPrefix(key, freedPrefix) || strings.HasPrefix(key, machinePrefix)
 }
 
@@ -62,7 +63,7 @@ type Records map[string][]byte
 func (r Records) Equal(other Records) bool { return maps.EqualFunc(r, other, bytes.Equal) }
 
 type record interface {
-	storedMarker | []world.Member | world.Operation | world.DataDirRecord | world.HeldSubnet | world.FreedSubnet | int64 | world.Remediation | []world.FencedMember | world.ClientMemory
+	storedMarker | []world.Member | world.Operation | world.DataDirRecord | world.HeldSubnet | world.FreedSubnet | int64 | world.Remediation | []world.FencedMember | world.ClientMemory | world.Maintenance
 }
 
 func put[T record](r Records, key string, value T) {
@@ -90,6 +91,9 @@ func RecordsOf(memory world.Memory) Records {
 	}
 	if !memory.Clients.IsZero() {
 		put(r, clientsKey, memory.Clients)
+	}
+	if memory.Maintenance != nil {
+		put(r, maintainKey, *memory.Maintenance)
 	}
 	for key, dataDir := range memory.DataDirs {
 		put(r, hostPrefix+string(key), dataDir)
@@ -143,6 +147,8 @@ func decode(memory *world.Memory, key string, value []byte) error {
 		return json.Unmarshal(value, &memory.Fenced)
 	case clientsKey:
 		return json.Unmarshal(value, &memory.Clients)
+	case maintainKey:
+		return json.Unmarshal(value, &memory.Maintenance)
 	case operationKey:
 		return json.Unmarshal(value, &memory.Operation)
 	}

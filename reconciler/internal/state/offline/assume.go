@@ -113,6 +113,10 @@ func (f *fitter) fitBinaries() {
 }
 
 func (f *fitter) assumeBinary(s world.MemberSpec, observed map[world.DataDirKey]world.Binary) world.Binary {
+	if release := s.Etcd.Release; release != nil {
+		f.assume(s.Node, "etcd %s was not looked for on its host; it is assumed not to be installed yet", release.Version)
+		return world.Binary{Unusable: "it is not installed", Missing: true}
+	}
 	program := "etcd binary " + s.Program()
 	if s.HostSpec.Runner == schema.RunnerStaticPod {
 		program = cmp.Or(s.Program(), "the image in its manifest")

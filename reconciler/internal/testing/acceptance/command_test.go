@@ -36,6 +36,9 @@ func (l *lab) process(program string, args ...string) *exec.Cmd {
 // command writes the files, and prepares a verb on them.
 func (l *lab) command(verb string, args ...string) *exec.Cmd {
 	l.write()
+	if verb == "maintain" && l.hostCommand != nil {
+		args = slices.Concat(args, []string{"--"}, l.hostCommand)
+	}
 	return l.process(l.program, slices.Concat([]string{verb, l.dir}, l.flags, args)...)
 }
 

@@ -78,6 +78,19 @@ var operations = []operation{
 			same()
 		}
 	}, each("etcd.restart", "cp1", "cp2", "cp3")},
+	{"install a release", "apply", 1, upgradeByRelease, []string{"etcd.install cp1", "etcd.restart cp1"}},
+	{"maintain", "maintain", 3, func(l *lab) func() {
+		l.found()
+		l.lead("cp1")
+		l.hostCommand = []string{"true"}
+		return l.staysTheCluster("cp1")
+	}, slices.Concat(turnOf("cp2"), turnOf("cp1"))},
+	{"move the leader", "apply", 3, func(l *lab) func() {
+		l.found()
+		l.lead("cp3")
+		l.nodes["cp3"].state = "maintenance"
+		return func() { l.same("the leader", []string{l.leaderIn(l.status(report.Healthy))}, []string{"cp1"}) }
+	}, []string{"leader.move cp1"}},
 	{"recover from a survivor", "recover", 3, func(l *lab) func() {
 		l.found()
 		old, survivor := l.clusterID("cp1"), l.id("cp3")
@@ -199,7 +212,11 @@ func (c *crashes) draw(l *lab) {
 	if c.verb == "recover" {
 		plan = func(...string) report.Plan { return l.recoveryPlan() }
 	}
-	steps := planned(plan())
+	// maintain prints its plan only as text.
+	steps := slices.Clone(c.steps)
+	if c.verb != "maintain" {
+		steps = planned(plan())
+	}
 	for _, step := range c.steps {
 		if !slices.Contains(steps, step) {
 			l.Fatalf("%s is not among the steps %q", step, steps)
@@ -211,7 +228,7 @@ func (c *crashes) draw(l *lab) {
 	}
 	if c.sampled {
 		c.random.Shuffle(len(c.left), func(i, j int) { c.left[i], c.left[j] = c.left[j], c.left[i] })
-		c.left = c.left[:sampleSize]
+		c.left = c.left[:min(sampleSize, len(c.left))]
 	}
 }
 

@@ -31,9 +31,9 @@ func newHostLab(t *testing.T, hosts int) hostLab {
 	return labOn(t, group, "h1", "h2", "h3")
 }
 
-func labOn(t *testing.T, group *testhosts.Group, members ...string) hostLab {
-	t.Helper()
-	l := hostLab{newLab(t, 0), group}
+func labOn(tb testing.TB, group *testhosts.Group, members ...string) hostLab {
+	tb.Helper()
+	l := hostLab{newLab(tb, 0), group}
 	l.hosts = fmt.Sprintf("ssh: {user: %q, identityFile: %q, knownHostsFile: %q, sudo: true}", group.User, group.IdentityFile, group.KnownHostsFile)
 	for _, name := range members {
 		l.declare(name)

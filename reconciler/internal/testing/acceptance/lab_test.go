@@ -34,6 +34,8 @@ type lab struct {
 	hosts string
 	https bool
 	flags []string
+	// hostCommand is what maintain runs.
+	hostCommand []string
 	// minReady is zero unless the test is about the wait for a change to hold.
 	minReady time.Duration
 	// earlierFields leaves minReady out of the files, because an earlier Quorate does not know it.

@@ -136,7 +136,7 @@ func TestAPeerPortThatIsClosedBetweenTheMembersCostsNoQuorum(t *testing.T) {
 	etcdtest.Eventually(t, "the peers to notice", func() bool { return l.plan().FaultTolerance == 0 })
 	l.nodes["cp1"].state = "maintenance"
 	plan := l.plan()
-	if plan.Serving != 3 || len(plan.Steps) > 0 {
+	if plan.Serving != 3 || slices.ContainsFunc(plan.Steps, func(s report.Step) bool { return s.Action != "leader.move" }) {
 		t.Fatalf("want three members that serve, and no restart:\n%s", plan)
 	}
 	l.problem(plan.Blocked, "peer-unreachable", "cp1")

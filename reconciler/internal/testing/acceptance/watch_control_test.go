@@ -161,6 +161,7 @@ func TestANodeInMaintenanceIsNeverTouched(t *testing.T) {
 	l.policy(often, `repairAfter: "0s"`)
 	withWorkers(l, 2)
 	cp3, w1, subnet := l.nodes["cp3"], l.nodes["w1"], l.subnetOf("w1")
+	l.lead("cp1")
 	cp3.state, w1.state = "maintenance", "maintenance"
 	l.status(report.Healthy)
 

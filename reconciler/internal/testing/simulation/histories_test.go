@@ -92,7 +92,7 @@ func TestRareHistories(t *testing.T) {
 		},
 		"a wiped member in maintenance is held for that": {
 			nodes: numbered(2), history: []event{apply, {"wipe running", 1, 0}, {"maintenance", 1, 0}},
-			blocked: []world.Code{world.NodeMaintenance},
+			blocked: []world.Code{world.NodeMaintenance, world.NodeMaintenance},
 		},
 		"a restart whose reply is lost is awaited, and set back if it hangs": {
 			nodes: numbered(2), history: []event{apply, {"tune", 0, hangs}, {"lose reply", 0, 0}},

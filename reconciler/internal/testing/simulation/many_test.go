@@ -40,6 +40,10 @@ var aimed = []history{
 	{members: 3, events: []event{{verb: "apply"}, {"change dir", 0, 5}, {"add", 0, 1}}},
 	// Enough voters would serve during a restart, but too few of them reach each other.
 	{members: 4, events: []event{{verb: "default dirs"}, {"crash", 0, 2}, {"close port", 5, 4}, {verb: "apply"}, {"tune", 1, 5}, {"crash", 0, 4}, {"cut link", 0, 3}, {"close port", 1, 0}}},
+	// The command of a maintain has begun, and the answer that says so is lost.
+	{members: 2, events: []event{{verb: "apply"}, {"lose reply", 1, 3}, {"maintain", 0, reboots}}},
+	// Another command takes over a turn whose command was never begun.
+	{members: 3, events: []event{{verb: "apply"}, {"maintain", 1, patches}, {"maintain", 0, failsOnHost}}},
 	// A cluster on an early patch release is upgraded.
 	{members: 3, events: []event{{verb: "old patch"}, {verb: "apply"}, {"upgrade", 0, 1}}},
 	// A founder is wiped before it has announced itself, and then needs a restart.
@@ -74,7 +78,7 @@ func TestManyHistories(t *testing.T) {
 const drillTheme = "drill"
 
 func themeNames() []string {
-	names := []string{drillTheme, comebackTheme.name}
+	names := []string{drillTheme, comebackTheme.name, rebootTheme.name}
 	for _, theme := range themes {
 		names = append(names, theme.name)
 	}
@@ -191,6 +195,8 @@ func historyOf(seed int) history {
 	h, theme := history{members: 1 + r.IntN(5)}, themes[r.IntN(len(themes))]
 	if seed%comebackEvery == 0 {
 		theme = comebackTheme
+	} else if seed%rebootsEvery == 0 {
+		theme = rebootTheme
 	}
 	h.theme = theme.name
 	if r.IntN(3) == 0 {
@@ -353,6 +359,7 @@ const (
 	snapshots
 	recoveries
 	handovers
+	rebooted
 	linksBroken
 	lateCrashes
 	loopsEnded
@@ -364,7 +371,7 @@ var counted = [...]string{
 	histories: "histories", converged: "that converged", blocked: "that ended at a true blocker",
 	edited: "edits", struck: "faults", crashes: "crashes", watches: "runs of watch", plans: "plans", stepped: "steps", subnetSteps: "steps on subnets",
 	failedInEffect: "requests that failed and took effect", failedHalfway: "that failed halfway", failedOutright: "that failed without effect",
-	snapshots: "snapshots", recoveries: "recoveries", handovers: "changes of management host",
+	snapshots: "snapshots", recoveries: "recoveries", handovers: "changes of management host", rebooted: "reboots",
 	linksBroken: "broken links", lateCrashes: "late crashes", loopsEnded: "crash loops that were rolled back",
 	certificatesIssued: "certificates issued", certificatesPutBack: "that were put back",
 }

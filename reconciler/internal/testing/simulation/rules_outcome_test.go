@@ -41,6 +41,7 @@ var retunes = regexp.MustCompile(`(for|and) etcd\.`)
 
 // converge applies to the end, and checks the forecast and the outcome.
 func (s *sim) converge() run {
+	s.letGo()
 	informed, leader := s.informed(), s.clusterInQuestion().leader
 	founding := s.memory.Operation.Is(world.Bootstrapping)
 	r := s.apply(noCrash)
@@ -50,7 +51,8 @@ func (s *sim) converge() run {
 		if len(r.failed) > 0 {
 			s.t.Fatalf("%s %s was bound to fail: %s", r.failed[0].Step.Action, r.failed[0].Step.Node, r.failed[0].Cause)
 		}
-		forecast, done := byLane(r.forecast.Steps), byLane(r.done)
+		// No forecast can tell whether an election makes a node in maintenance the leader, which then has to hand over.
+		forecast, done := byLane(slices.DeleteFunc(slices.Clone(r.forecast.Steps), movesLeader)), byLane(slices.DeleteFunc(slices.Clone(r.done), movesLeader))
 		// The leader is retuned last, and no forecast can tell who is elected after a cold start, or after the leader's removal.
 		elects := !r.forecast.View.Quorum || slices.ContainsFunc(r.done, func(s world.Step) bool { return s.Action == world.MemberRemove && s.Member == leader })
 		if elects && slices.ContainsFunc(r.done, func(s world.Step) bool { return retunes.MatchString(s.Reason) }) {

@@ -83,6 +83,7 @@ func (d *driver) Observe(_ context.Context, _ world.Memory, writeTests []world.M
 	if d.rounds++; d.rounds > maxRounds {
 		d.t.Fatalf("the run has not ended after %d rounds; left: %v", maxRounds, summary(d.last.Steps))
 	}
+	d.passChores()
 	d.settle()
 	d.writeTests = writeTests
 	obs := &observe.Observation{Observed: *d.observe(d.cfg)}

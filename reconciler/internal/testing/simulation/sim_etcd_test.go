@@ -33,7 +33,8 @@ type machine struct {
 	lastWords     string
 	quarantined   []string
 	comeback
-	keys keyring
+	keys  keyring
+	chore chore
 	// crashes counts the ends of its etcd that a setting has caused.
 	crashes int
 	// servedAs is the version that last followed the cluster with the data here. A rollback to an older
@@ -226,6 +227,8 @@ func (s *sim) reconfigure(step world.Step) (refusal string) {
 	}
 	x := c.member(step.Member)
 	switch {
+	case movesLeader(step):
+		return s.moveLeader(c, step)
 	case slices.ContainsFunc(c.members, func(o world.Member) bool { return o.ID != step.Member && world.Overlap(o.PeerURLs, step.PeerURLs()) }):
 		return "Peer URLs already exists"
 	case step.Action == world.MemberAdd && c.voters() < len(c.members):

@@ -50,7 +50,7 @@ func (s *sim) goThrough(history []event) {
 			s.t.Logf("%s %d %d", e.verb, e.at, e.to)
 		}
 		switch is := func(verbs []string) bool { return slices.Contains(verbs, e.verb) }; {
-		case s.drills(e):
+		case s.drills(e), s.maintains(e):
 		case e.verb == "apply":
 			s.converge()
 		case e.verb == "crash":

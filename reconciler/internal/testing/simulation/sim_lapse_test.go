@@ -16,6 +16,12 @@ const (
 
 // send is one request, of which the caller learns only the error.
 func (s *sim) send(step world.Step) (refusal string) {
+	if work := world.PayloadOf[world.HostWork](step); work != nil {
+		return s.sendWork(step, work)
+	}
+	if refusal := s.checkChores(step); refusal != "" {
+		return refusal
+	}
 	s.tally[stepped]++
 	if step.Subnet() != nil {
 		s.tally[subnetSteps]++
