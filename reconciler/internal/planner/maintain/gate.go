@@ -64,7 +64,8 @@ func bootProblem(cl *cluster.Cluster, x *cluster.Member) *world.Problem {
 // Check blocks unless the cluster can spare the nodes' hosts now, all at once. It adds no step.
 func Check(plan *draft.Plan, nodes []*schema.Node) {
 	d := disruption(plan.Cluster, nodes...)
-	if len(d.Members) == 0 {
+	// Without a quorum the list of members may be incomplete, so the files have a say too.
+	if len(d.Members) == 0 && (plan.Quorum || !slices.ContainsFunc(nodes, func(n *schema.Node) bool { return n.Role == schema.RoleEtcd })) {
 		return
 	}
 	if m := plan.Maintenance; m.InTurn() && m.Node != d.Node {

@@ -143,26 +143,24 @@ func (j *Job) Decide() (before world.Memory) {
 	return before
 }
 
-// startOthers starts the stopped members but the one whose turn it is. Without a quorum it does so only in a turn, whose stop may be the cause.
+// startOthers starts the stopped members but the one whose turn it is. It revives no cluster that was down before the job began.
 func (j *Job) startOthers() bool {
-	if j.record.Phase == world.MaintainEnded || !j.Quorum && !j.record.InTurn() {
-		return false
-	}
-	started := false
-	for _, x := range j.Voters() {
-		if x.ID != j.Member() && x.Fate == cluster.Kept && x.Condition == cluster.Stopped && !x.Moved() && !j.InMaintenance[x.Node] && j.Quorum && rollout.CheckStartable(j.Plan, x) {
-			started = rollout.StartMember(j.Plan, x, rollout.NextConfig(j.Plan, x)) || started
+	steps := len(j.Steps)
+	switch {
+	case j.record.Phase == world.MaintainEnded:
+	case j.Quorum:
+		for _, x := range j.Voters() {
+			if x.ID != j.Member() && x.Fate == cluster.Kept && x.Condition == cluster.Stopped && !x.Moved() && !j.InMaintenance[x.Node] && rollout.CheckStartable(j.Plan, x) {
+				rollout.StartMember(j.Plan, x, rollout.NextConfig(j.Plan, x))
+			}
 		}
+	// The command has this turn's host, so only the other members can bring the quorum back. If they cannot, the turn goes on.
+	case j.record.Holds() && !j.Budget().RestartMeansDowntime():
+		declared, blocked := j.InMaintenance[j.record.Node], j.Blocked
+		j.InMaintenance[j.record.Node] = true
+		rollout.ColdStart(j.Plan)
+		j.InMaintenance[j.record.Node], j.Blocked = declared, blocked
 	}
-	if started || j.Quorum || j.Budget().RestartMeansDowntime() || !j.record.Holds() {
-		return started
-	}
-	// The quorum is lost while the command has its host, so the other members are all that can bring it back.
-	steps, blocked := len(j.Steps), j.Blocked
-	held := j.InMaintenance[j.record.Node]
-	j.InMaintenance[j.record.Node] = true
-	rollout.ColdStart(j.Plan)
-	j.InMaintenance[j.record.Node], j.Blocked = held, blocked
 	return len(j.Steps) > steps
 }
 

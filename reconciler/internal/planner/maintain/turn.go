@@ -230,7 +230,7 @@ func (j *Job) noteProof(x *cluster.Member) (lack string) {
 		j.record.Ready, j.record.PID = j.Observed.At, x.DataDir.Host.Process.PID
 	}
 	if lasted := j.Observed.At.Sub(j.record.Ready); lasted < j.hold(x) {
-		return fmt.Sprintf("%s has served for %s of %s", x.Node, lasted.Round(time.Second), j.hold(x))
+		return fmt.Sprintf("%s has served for %s of %s", x.Node, lasted.Truncate(time.Second), j.hold(x))
 	}
 	if x.Answer.Write == nil && len(j.Alarms) == 0 {
 		return x.Node + " has yet to take a write"

@@ -182,3 +182,13 @@ func TestAMachineThatMaintainHoldsIsNotPowerCycled(t *testing.T) {
 	r.ticks += 3600
 	r.until("machine.poweroff n2")
 }
+
+func TestAnotherMemberThatDiesDuringACommandIsStartedAtOnce(t *testing.T) {
+	s := running(t, 3)
+	s.maintain(patches, 2)
+	s.goThrough([]event{{"kill", 2, 0}})
+	if r := s.maintain(patches, noCrash); summary(r.done)[0] != "etcd.start n3" || len(r.last.Blocked) > 0 {
+		t.Fatalf("did %q, and is blocked by %v", summary(r.done), r.last.Blocked)
+	}
+	s.wantRuns(t, 1, 1, 1)
+}
