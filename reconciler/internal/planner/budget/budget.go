@@ -69,7 +69,7 @@ const (
 
 var gerunds = [...]string{
 	Restart: "restarting", Readdress: "moving", Retrust: "replacing the certificates of",
-	Remove: "removing", Defragment: "defragmenting", PowerOff: "power-cycling", Maintain: "taking down", Shutdown: "stopping",
+	Remove: "removing", Defragment: "defragmenting", PowerOff: "power-cycling", Maintain: "doing without", Shutdown: "stopping",
 }
 
 // Disruption is what a step would take away.
