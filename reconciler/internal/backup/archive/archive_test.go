@@ -164,7 +164,7 @@ func TestAMomentIsFoundOrExplained(t *testing.T) {
 	h.put(0, 10*time.Minute, "/quorate/watch/leader")
 	h.put(0, 10*time.Minute, "k")
 	h.put(10*time.Minute, 0, "k")
-	minute := func(n time.Duration) world.Moment { return world.Moment{Time: start.Add(n * time.Minute)} }
+	minute := func(n int) world.Moment { return world.Moment{Time: start.Add(time.Duration(n) * time.Minute)} }
 	for m, want := range map[world.Moment]int64{minute(0): 1, minute(9): 1, minute(10): 2, minute(15): 2, minute(39): 4, minute(99): 5, {Revision: 3}: 3} {
 		got, err := h.find(m, 5)
 		if err != nil || got != want {

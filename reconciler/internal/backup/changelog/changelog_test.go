@@ -70,8 +70,8 @@ func (r *rig) put(batches ...Batch) string {
 	return r.in.Locate(name)
 }
 
-func (r *rig) read(first, last int64) (seen string, err error) {
-	err = r.log.Read(r.Context(), r.in, r.keys.Unpacker(), r.log.Runs()[0], first, last, Visitor{Change: func(c Change) error {
+func (r *rig) readFromThree(last int64) (seen string, err error) {
+	err = r.log.Read(r.Context(), r.in, r.keys.Unpacker(), r.log.Runs()[0], 3, last, Visitor{Change: func(c Change) error {
 		seen += fmt.Sprintf(" %d.%d%s%s", c.Revision, c.Sub, c.Pair.Key, c.Pair.Value)
 		return nil
 	}})
@@ -82,7 +82,7 @@ const threeToSeven = " 3.0k3 3.1d 3.2d 4.0k4 5.0k5 6.0k6 6.1d 6.2d 7.0k7"
 
 func (r *rig) readsWhole() {
 	r.Helper()
-	seen, err := r.read(3, 7)
+	seen, err := r.readFromThree(7)
 	must(r, err)
 	etcdtest.Equal(r, seen, threeToSeven)
 }
@@ -94,7 +94,7 @@ func TestOverlappingSegmentsGiveEachChangeOnce(t *testing.T) {
 	}
 	r.readsWhole()
 	etcdtest.Equal(t, len(r.log.Runs()), 2)
-	if _, err := r.read(3, 11); !errors.Is(err, ErrMissing) || !strings.Contains(err.Error(), "revision 9") {
+	if _, err := r.readFromThree(11); !errors.Is(err, ErrMissing) || !strings.Contains(err.Error(), "revision 9") {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -109,7 +109,7 @@ func TestAReadFollowsAMergeAndNamesADeletedSegment(t *testing.T) {
 	r.log = listed
 	r.readsWhole()
 	must(t, os.Remove(merged))
-	if _, err := r.read(3, 7); !errors.Is(err, ErrMissing) || !strings.Contains(err.Error(), paths[1]) {
+	if _, err := r.readFromThree(7); !errors.Is(err, ErrMissing) || !strings.Contains(err.Error(), paths[1]) {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -125,7 +125,7 @@ func TestNoDamageGivesOtherChanges(t *testing.T) {
 			for cut, content := range [][]byte{flipped, good[:i]} {
 				must(t, os.WriteFile(path, content, 0o600))
 				// A few bits of a zstd frame's header have no bearing on its content, and a changed stanza looks like another key's.
-				seen, err := r.read(3, 7)
+				seen, err := r.readFromThree(7)
 				if named := errors.Is(err, pack.ErrDamaged) || errors.Is(err, pack.ErrLocked); !named && (err != nil || cut == 1 || seen != threeToSeven) || named && !strings.Contains(err.Error(), path) {
 					t.Fatalf("at byte %d of %d: %q, %v", i, len(good), seen, err)
 				}
@@ -140,12 +140,12 @@ func TestASegmentIsOnlyWhatItsNameSays(t *testing.T) {
 	path := r.put(r.batch(2, 8))
 	for want, from := range map[string]string{"another change log": other.put(other.batch(2, 8)), "in the place of 2": r.put(r.batch(3, 8))} {
 		must(t, os.WriteFile(path, etcdtest.ReadFile(t, from), 0o600))
-		_, err := r.read(3, 7)
+		_, err := r.readFromThree(7)
 		etcdtest.WantError(t, err, want)
 	}
 	for want, file := range map[string]string{"wrong key": newKeys(t).IdentityFile, "no identity is named": "", "cannot be read": path + "x", "is not an identity": path} {
 		r.keys.IdentityFile = file
-		_, err := r.read(3, 7)
+		_, err := r.readFromThree(7)
 		etcdtest.WantError(t, err, want)
 	}
 }
