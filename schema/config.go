@@ -17,6 +17,7 @@ type Config struct {
 	// Nodes are sorted by name.
 	Nodes  []Node
 	Policy Policy
+	Limits Limits
 	Backup Backup
 	// Defrag is nil when no defragmentation is planned.
 	Defrag *Defrag
@@ -79,6 +80,8 @@ type Node struct {
 	Address string
 	Role    Role
 	State   State
+	// Zone is empty if the files give the node none.
+	Zone string
 	// Subnets are the pinned subnets, at most one per address family, IPv4 first.
 	Subnets []netip.Prefix
 	// NoSubnet is true when the node says `subnets: []`.

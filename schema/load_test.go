@@ -22,6 +22,7 @@ func TestDefaults(t *testing.T) {
 	expectEqual(t, config, &Config{
 		Cluster: Cluster{Name: "lab"},
 		Backup:  Backup{Keep: 24},
+		Limits:  defaultLimits,
 		Policy: Policy{
 			MaxPrune: MaxPrune{Members: 1, Subnets: 10}, JoinTimeout: 5 * time.Minute, MinReady: 30 * time.Second,
 			Interval: 5 * time.Second, PruneAfter: time.Minute, RepairAfter: 10 * time.Minute,
@@ -70,6 +71,7 @@ func TestEveryFieldAndTheOverlay(t *testing.T) {
 			Auth:   &Auth{User: "root", PasswordFile: "/secrets/password"},
 		},
 		Backup: Backup{Keep: 24},
+		Limits: defaultLimits,
 		Policy: Policy{
 			Prune: true, MaxPrune: MaxPrune{Members: 0, Subnets: 25}, JoinTimeout: 90 * time.Second, MinReady: time.Minute,
 			Interval: 2 * time.Second, PruneAfter: 0, RepairAfter: time.Hour,

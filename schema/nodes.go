@@ -75,6 +75,7 @@ func (d *decoder) node(f, root field) *node {
 	role, state, own := f.get("role"), f.get("state"), f.get("etcd")
 	n := &node{Node: Node{Name: f.at.Name, Role: Role(role.text()), State: State(state.text())}, field: f, unsure: role.mistaken() || state.mistaken()}
 	n.Address, _ = parse(d, f.get("address"), parseAddress)
+	n.Zone = f.get("zone").text()
 	d.pins(n, f.get("subnets"))
 	n.BMC = d.bmc(f.get("bmc"))
 	d.checkEtcd(own)

@@ -30,7 +30,7 @@ import (
 #Config
 
 // An embedded definition does not close the top level of a package.
-[!~"^(cluster|ssh|etcd|network|nodes|clients|policy|backup|defrag|kubernetes|remediation)$"]: error("unknown field; allowed here are cluster, ssh, etcd, network, nodes, clients, policy, backup, defrag, kubernetes, remediation")
+[!~"^(cluster|ssh|etcd|network|nodes|clients|policy|warnings|backup|defrag|kubernetes|remediation)$"]: error("unknown field; allowed here are cluster, ssh, etcd, network, nodes, clients, policy, warnings, backup, defrag, kubernetes, remediation")
 
 #Config: {
 	// Which cluster this is.
@@ -110,6 +110,41 @@ import (
 		repairAfter?: #Quorate.Delay @default("10m")
 	}
 
+	// The limits of the early warnings, which change neither the health nor the plan.
+	warnings?: {
+		// A watcher measures latency over this time, and growth and elections over three
+		// times as long. It raises or clears a warning after a fifth of this time.
+		window?: #Quorate.Period @default("5m") @atLeast("1s", "is too short to measure anything in", #"Write at least "1s". The default is "5m"."#)
+
+		// The share of its quota that a database may take.
+		quotaPercent?: int & >=1 & <=100 @default(80)
+		// The least time that may be left until a growing database reaches its quota.
+		quotaWithin?: #Quorate.Period @default("4h")
+		// How many revisions of history may be kept if nobody compacts them.
+		historyRevisions?: int & >=1 & <=2147483647 @default(10000)
+		// The share of the space, and of the inodes, that must be free on the data and log volumes.
+		freePercent?: int & >=1 & <=99 @default(10)
+
+		// The 99th percentile of the syncs of a member's log.
+		fsync?: #Quorate.Period @default("10ms")
+		// The 99th percentile of the commits of a member's database.
+		commit?: #Quorate.Period @default("25ms")
+		// The round trip between two members, as a share of the election timeout.
+		roundTripPercent?: int & >=1 & <=100 @default(10)
+		// How many committed entries a member may have yet to apply.
+		lagEntries?: int & >=1 & <=2147483647 @default(1000)
+		// This many elections in three windows are too many.
+		elections?: int & >=1 & <=1000 @default(4)
+		// How far the members' clocks may be apart.
+		clockSkew?: #Quorate.Period @default("1s")
+
+		// How often `watch` compares the members' data. With "0s", it never does.
+		compareEvery?: #Quorate.Delay @default("24h")
+
+		// The codes of the warnings that are not wanted.
+		ignore?: [..."quota-near" | "quota-growth" | "history-uncompacted" | "volume-low-space" | "volume-low-inodes" | "slow-fsync" | "slow-commit" | "slow-link" | "member-lagging" | "elections-frequent" | "clock-skew" | "versions-differ" | "version-buggy" | "zone-majority"]
+	}
+
 	// Snapshots. One is taken before a live member is removed or upgraded, even without `backup`.
 	backup?: {
 		// A folder on the management host, outside every data dir.
@@ -183,6 +218,9 @@ import (
 		// "absent" retires the member, cleans its host and releases the subnet.
 		// A node in "maintenance" counts as present, and is observed but never touched.
 		state?: "present" | "absent" | "maintenance" @default("present")
+
+		// What fails as one, such as a rack or an availability zone. Quorate warns if the loss of one zone would cost the quorum.
+		zone?: Line
 
 		// Pinned subnets, at most one per address family, or [] for none.
 		// Default: allocated from network.ranges.
