@@ -25,6 +25,8 @@ type facts interface {
 	processes() (process.Found, error)
 	// writtenFolders describes the folders that a start of etcd writes to.
 	writtenFolders() []folderState
+	// spaceAt returns the zero value for a folder that is not there.
+	spaceAt(folder string) world.Space
 	// hasLog reports whether etcd's output has been kept, and logTail returns the end of that output.
 	hasLog() bool
 	logTail() string

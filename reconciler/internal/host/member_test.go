@@ -169,6 +169,10 @@ func (m *member) atRest() world.Host {
 		}
 	}
 	want.Machine = found.Machine
+	// Other tests write to the same volume between the two looks.
+	for i := range min(len(want.Space), len(found.Space)) {
+		want.Space[i].Free, want.Space[i].FreeInodes, want.Space[i].Inodes = found.Space[i].Free, found.Space[i].FreeInodes, found.Space[i].Inodes
+	}
 	// A host sends only the newest segment of its log, so the writes before that segment are given as an upper bound.
 	if writes := found.Disk.Writes; writes != nil && writes.Skipped > 0 {
 		bound, _ := writes.Beyond(0, 0)

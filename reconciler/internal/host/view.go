@@ -63,7 +63,7 @@ func (p memberHost) recordFiles() []string {
 
 // calls is the body of the usual survey script.
 func (p memberHost) calls() script {
-	calls := script{"machine"}
+	calls := script{"machine", p.spaceCall()}
 	for _, file := range p.recordFiles() {
 		calls.call("file", file)
 	}
@@ -122,6 +122,7 @@ func (p memberHost) judge(s *survey) (*view, error) {
 	if v.host.Process.Running {
 		_, v.host.Deleted = v.deleted()
 	}
+	v.noteVitals()
 	v.host.Unstartable = cmp.Or(supervisors[p.Runner].obstacle(v), v.folderObstacle())
 	return v, nil
 }

@@ -32,6 +32,8 @@ type Host struct {
 	UnitFiles *UnitFiles `json:"unitFiles,omitempty"`
 	// Volumes are where the data was when Quorate last marked the host. They are zero if it was on the root file system.
 	Volumes Volumes `json:"volumes,omitzero"`
+	// Space has the volume of the data dir, and that of the log if it is another.
+	Space []Space `json:"space,omitempty"`
 	// Next is nil unless the data dir has a unit or a manifest whose next start can be judged.
 	Next *NextStart `json:"next,omitempty"`
 	// Unstartable is set if the host is known to have something that would make a start by Quorate fail.
@@ -156,6 +158,8 @@ type Process struct {
 	Running bool `json:"running"`
 	// Returning is true if no etcd runs now, and systemd or the kubelet would start it by itself.
 	Returning bool `json:"returning,omitempty"`
+	// Restarts is how often etcd has been started again after it ended, since a person or Quorate last started its unit or pod.
+	Restarts int `json:"restarts,omitempty"`
 	// PID is 0 when the process could not be identified.
 	PID int `json:"pid,omitempty"`
 	// Unit is the systemd unit in which an external etcd runs, if there is such a unit.

@@ -218,6 +218,14 @@ folders() {
 	stat -f -c '%b %f %S %n' -- "$@" 2>/dev/null
 }
 
+# free_space FOLDER... prints the blocks and the inodes of each folder's file system: all of them, and those that are free.
+free_space() {
+	for folder in "$@"; do
+		part free-space "$folder"
+		stat -f -c '%b %a %S %c %d' -- "$folder/" 2>/dev/null || true
+	done
+}
+
 machine() {
 	part machine ''
 	read -r boot </proc/sys/kernel/random/boot_id && printf %s "$boot"

@@ -108,5 +108,8 @@ func (cl *Cluster) DescribeState(x *Member) string {
 		return "never started"
 	case stateStopped:
 	}
+	if p := x.DataDir; p != nil && p.Host.Process.InCrashLoop() {
+		return "in a crash loop: " + p.Host.Process.LastWords
+	}
 	return "stopped"
 }

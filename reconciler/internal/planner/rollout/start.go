@@ -70,6 +70,9 @@ func StartMember(plan *draft.Plan, x *cluster.Member, config world.MemberConfig)
 	}
 	launch := &world.Launch{}
 	reason := "it is stopped, and its data is intact"
+	if x.DataDir.Host.Process.InCrashLoop() {
+		reason = "it is " + plan.DescribeState(x)
+	}
 	switch {
 	case x.Fate != cluster.Kept:
 		reason = "it is not wanted, but there is no quorum without it"
