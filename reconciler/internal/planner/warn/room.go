@@ -1,0 +1,134 @@
+package warn
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
+	"github.com/quorate/quorate/reconciler/internal/world"
+)
+
+func (c *checkup) quota(f *Figures) {
+	if f.Limit == 0 {
+		return
+	}
+	size := fmt.Sprintf("its database has %s, which is %d%% of its quota of %s", world.Bytes(f.Size), f.Size*100/f.Limit, world.Bytes(f.Limit))
+	growth := ""
+	if left := f.FullIn(); left > 0 {
+		growth = fmt.Sprintf("; at the growth of the last %s, etcd refuses writes in %s", world.Rounded(f.LongSpan), world.Rounded(left))
+		if !c.brief && f.LongSpan >= c.limits.Window {
+			found := about(f, world.QuotaGrowth, fmt.Sprintf("%s%s; the limit is %s (warnings.quotaWithin)", size, growth, world.Rounded(c.limits.QuotaWithin)), c.roomRemedy(f))
+			found.wavers = true
+			c.note(found, c.limits.QuotaWithin.Seconds(), left.Seconds(), 0.5)
+		}
+	} else if !c.brief && f.LongSpan >= c.limits.Window && f.Size < f.Limit {
+		growth = "; it hardly grows at present"
+	}
+	c.note(about(f, world.QuotaNear, fmt.Sprintf("%s%s; the limit is %d%% (warnings.quotaPercent)", size, growth, c.limits.QuotaPercent), c.roomRemedy(f)),
+		float64(f.Size)*100/float64(f.Limit), float64(c.limits.QuotaPercent), 0.95)
+}
+
+func (c *checkup) roomRemedy(f *Figures) string {
+	const raise = "If the data needs the room, raise quota-backend-bytes in etcd.settings, and apply."
+	if f.InUse == 0 || f.InUse > f.Size*3/4 {
+		return fmt.Sprintf("Run %s to see what fills the database. Delete the keys or compact the history that you do not need, and then defragment. %s", c.Command("status", "--deep"), raise)
+	}
+	how := "Add `defrag: {}` to the files, and run"
+	if c.Config.Defrag != nil {
+		how = "Lower defrag.minWastePercent and defrag.minSize if need be, and run"
+	}
+	return fmt.Sprintf("Only %s are in use, and a defragmentation frees the rest. %s %s. %s", world.Bytes(f.InUse), how, c.Command("apply"), raise)
+}
+
+// logSegment is the room that etcd takes at once for each file of its log.
+const logSegment = 64_000_000
+
+// volumes reports the fullest of the member's volumes.
+func (c *checkup) volumes(f *Figures) {
+	var space, inodes []finding
+	for _, v := range f.Space() {
+		volume := "the volume of its data dir " + v.Path
+		// A defragmentation, or a snapshot from the leader, puts a second database beside the first.
+		need, purpose := logSegment+f.InUse, "the next file of its log and a copy of its database"
+		if v.Log {
+			volume, need, purpose = "the volume of its log "+v.Path, logSegment, "the next file of its log"
+		}
+		limit, why := v.Size/100*int64(c.limits.FreePercent), fmt.Sprintf("which is %d%% (warnings.freePercent)", c.limits.FreePercent)
+		if need > limit {
+			limit, why = need, "which is the room for "+purpose
+		}
+		state := "has " + world.Bytes(v.Free) + " of free space"
+		if v.Free < 1<<20 {
+			state = "is full, with " + world.Bytes(v.Free) + " free"
+		}
+		// The figure is the limit's share of the free space, so that it rises as the volume fills.
+		each := checkup{limits: c.limits}
+		each.note(about(f, world.VolumeLowSpace, fmt.Sprintf("%s %s out of %s; the limit is %s, %s", volume, state, world.Bytes(v.Size), world.Bytes(limit), why), c.spaceRemedy(f, v)),
+			float64(limit), float64(v.Free), nearLimit)
+		if space, each.found = append(space, each.found...), nil; v.Inodes > 0 {
+			each.note(about(f, world.VolumeLowInodes,
+				fmt.Sprintf("%s has %d free inodes out of %d; the limit is %d%% (warnings.freePercent)", volume, v.FreeInodes, v.Inodes, c.limits.FreePercent),
+				fmt.Sprintf("etcd ends when it cannot create a file. On the host of %s, find the folder with the most files on that volume with `du --inodes -x`, and delete those that you do not need.", f.Node),
+			), float64(v.Inodes)*float64(c.limits.FreePercent)/100, float64(v.FreeInodes), nearLimit)
+			inodes = append(inodes, each.found...)
+		}
+	}
+	for _, found := range [][]finding{space, inodes} {
+		if len(found) > 0 {
+			c.found = append(c.found, found[max(slices.IndexFunc(found, func(f finding) bool { return f.over }), 0)])
+		}
+	}
+}
+
+func (c *checkup) spaceRemedy(f *Figures, v world.Space) string {
+	remedy := fmt.Sprintf("etcd ends when it cannot write. On the host of %s, make room on the volume of %s, or enlarge it. Never delete a file in etcd's folder \"member\".", f.Node, v.Path)
+	if len(f.DataDir.Host.Quarantined) > 0 {
+		remedy += fmt.Sprintf(" %s deletes the data that is in quarantine.", c.Command("purge"))
+	}
+	return remedy
+}
+
+// compaction is when a watcher first saw the present compacted revision.
+type compaction struct {
+	revision int64
+	since    time.Time
+	// seen is true if the watcher saw that compaction happen.
+	seen bool
+}
+
+// quietWindows is how many of warnings.window may pass between two compactions by a client such as kube-apiserver.
+const quietWindows = 24
+
+func (c *checkup) history() {
+	var newest *Figures
+	for _, f := range c.figures {
+		flags, known := flagsOf(f.Member)
+		if retention := flags[cluster.RetentionFlag]; known && strings.Trim(retention, "0hms") != "" {
+			return
+		}
+		if known && f.Last.Revision > 0 && (newest == nil || f.Last.Compacted > newest.Last.Compacted) {
+			newest = f
+		}
+	}
+	if newest == nil {
+		return
+	}
+	compacted := max(newest.Last.Compacted, 0)
+	kept := newest.Last.Revision - compacted
+	// A client that compacts regularly soon leaves less history than it has dropped.
+	neglected := kept > compacted && !c.compaction.seen
+	if !c.brief && c.Observed.At.Sub(c.compaction.since) >= quietWindows*c.limits.Window {
+		neglected = true
+	}
+	if neglected {
+		c.note(finding{Problem: world.Problem{
+			Code: world.HistoryUncompacted,
+			Message: fmt.Sprintf("%s keeps %d revisions of history, no member has %s, and no client seems to compact; the limit is %d (warnings.historyRevisions)",
+				newest.Node, kept, cluster.RetentionFlag, c.limits.HistoryRevisions),
+			Remedy: fmt.Sprintf("The history grows until the quota stops all writes. Add `%q: \"1h\"` to etcd.settings, and run %s. If kube-apiserver uses this cluster, find out why it does not compact.",
+				cluster.RetentionFlag, c.Command("apply")),
+		}}, float64(kept), float64(c.limits.HistoryRevisions), nearLimit)
+	}
+}
