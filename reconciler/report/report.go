@@ -32,6 +32,8 @@ type Summary struct {
 	Serving  int `json:"serving"`
 	// FaultTolerance is how many more voters can fail without the loss of quorum.
 	FaultTolerance int `json:"faultTolerance"`
+	// RefusesWrites is true while etcd has an alarm.
+	RefusesWrites bool `json:"refusesWrites,omitempty"`
 }
 
 // Plan is what a command would do, in order, and what it cannot.
@@ -112,6 +114,8 @@ type Status struct {
 	Health   Health    `json:"health"`
 	Members  []Member  `json:"members"`
 	DataDirs []DataDir `json:"dataDirs"`
+	// Cause is nil when the cluster is healthy.
+	Cause *Cause `json:"cause,omitempty"`
 	// Subnets is nil when they are not managed, or cannot be read.
 	Subnets *Subnets `json:"subnets,omitempty"`
 	// Machines is nil when the files have no remediation.
@@ -120,6 +124,9 @@ type Status struct {
 	Backup *Backup `json:"backup,omitempty"`
 	// Comparison is set by a deep status.
 	Comparison *Comparison `json:"comparison,omitempty"`
+	// Latency and Contents are set by a deep status too, if a member serves.
+	Latency  *Latency  `json:"latency,omitempty"`
+	Contents *Contents `json:"contents,omitempty"`
 	// Watchers are the one on this state folder, and those that etcd lists.
 	Watchers []Watcher `json:"watchers"`
 	Problems []Problem `json:"problems"`
@@ -142,6 +149,7 @@ type Member struct {
 	ClientURLs []string `json:"clientURLs"`
 	// Detail describes the member's state in words.
 	Detail string `json:"detail"`
+	Vitals Vitals `json:"vitals"`
 }
 
 // DataDir is one declared or remembered data dir.

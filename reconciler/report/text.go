@@ -67,6 +67,9 @@ func (s Summary) headline() string {
 	if s.Serving == 0 {
 		return line + ", so no quorum is confirmed"
 	}
+	if s.RefusesWrites {
+		return line + " reads, but etcd refuses every write"
+	}
 	return line + ", tolerates " + world.Count(s.FaultTolerance, "more failure")
 }
 
@@ -144,10 +147,10 @@ func (p Problem) String() string {
 // String renders the status as text.
 func (s Status) String() string {
 	var out page
-	out.paragraph(fmt.Sprintf("%s. %s", s.Health, s.headline()))
+	out.paragraph(s.lead()...)
 	var members, dirs [][]string
 	for _, m := range s.Members {
-		members = append(members, []string{m.Node, m.ID, m.role(), cmp.Or(m.Version, "-"), cmp.Or(strings.Join(m.ClientURLs, ","), "-"), m.Detail})
+		members = append(members, []string{m.Node, m.ID, m.role(), cmp.Or(m.Version, "-"), cmp.Or(strings.Join(m.ClientURLs, ","), "-"), m.Vitals.Database(), m.Detail})
 	}
 	out.table("Members", members)
 	for _, d := range s.DataDirs {
@@ -160,6 +163,8 @@ func (s Status) String() string {
 	s.Machines.render(&out)
 	s.Backup.render(&out)
 	s.Comparison.render(&out)
+	s.Latency.render(&out)
+	s.Contents.render(&out)
 	var watchers [][]string
 	for _, w := range s.Watchers {
 		watchers = append(watchers, append(w.cells(), strings.TrimSpace(fmt.Sprintf("%s %.12s", w.Role, w.Commit))))

@@ -19,6 +19,15 @@ type WatchStatus struct {
 	Hold *Hold `json:"hold,omitempty"`
 	// Steps is the pending plan.
 	Steps []Step `json:"steps"`
+	// Running has the last event of each step that this watcher has in flight. Its time is that of the step's start.
+	Running []Event `json:"running"`
+	// Target is the shell words that name this cluster in a command, on the watcher's host.
+	Target string `json:"target"`
+	// Timeline has the last periods in which the cluster was not healthy, oldest first.
+	Timeline []Period `json:"timeline"`
+	Trends   []Trend  `json:"trends"`
+	// ComparedAt is when a watcher on this state folder last compared the members' data.
+	ComparedAt time.Time `json:"comparedAt,omitzero"`
 	// History is the end of the audit log, oldest first.
 	History []Record `json:"history"`
 }
@@ -79,6 +88,8 @@ type Watcher struct {
 	StateDir string    `json:"stateDir"`
 	Since    time.Time `json:"since"`
 	Role     Role      `json:"role"`
+	// RoleSince is when the watcher took its role, and Since when it started.
+	RoleSince time.Time `json:"roleSince"`
 	// Commit is the commit of the watcher's files, or empty if they did not come from git.
 	Commit string `json:"commit,omitempty"`
 }
