@@ -36,7 +36,7 @@ func problemOf(p world.Problem) report.Problem {
 func (r *Reconciler) summaryOf(obs *observe.Observation, v cluster.View) report.Summary {
 	return report.Summary{
 		FormatVersion: report.FormatVersion, ObservedAt: obs.At, Cluster: r.config.Cluster.Name, ClusterID: v.Cluster.String(),
-		Declared: v.Declared, Voters: v.Voters, Serving: v.Serving, FaultTolerance: v.Tolerance,
+		Declared: v.Declared, Voters: v.Voters, Serving: v.Serving, FaultTolerance: v.Tolerance, RefusesWrites: obs.Alarmed(),
 	}
 }
 
@@ -81,6 +81,7 @@ func (r *Reconciler) statusOf(obs *observe.Observation, res draft.Result, remedy
 		Members: convert(v.Members, memberOf), DataDirs: convert(v.DataDirs, dataDirOf),
 		Problems: convert(problemsOf(res, obs.Control.Stop, remedy), problemOf), Warnings: r.warningsOf(res), Watchers: []report.Watcher{},
 	}
+	r.addCrashes(&status, obs)
 	if use := v.Subnets; use != nil {
 		status.Subnets = &report.Subnets{Wanted: use.Wanted, Present: use.Present, Used: use.Used, Capacity: use.Capacity}
 	}
@@ -175,5 +176,5 @@ func dataDirOf(d cluster.DataDirView) report.DataDir {
 }
 
 func watcherOf(p memory.Presence) report.Watcher {
-	return report.Watcher{Host: p.Host, PID: p.PID, StateDir: string(p.Folder), Since: p.Since, Role: report.Role(p.Role), Commit: p.Commit}
+	return report.Watcher{Host: p.Host, PID: p.PID, StateDir: string(p.Folder), Since: p.Since, RoleSince: cmp.Or(p.RoleSince, p.Since), Role: report.Role(p.Role), Commit: p.Commit}
 }

@@ -1,6 +1,7 @@
 package reconciler
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -34,6 +35,7 @@ type feed struct {
 	files   source.Source
 	dryRun  bool
 	journal *journal
+	monitor *monitor
 	// ready is closed once the watcher's first round has reported.
 	ready chan struct{}
 
@@ -44,6 +46,8 @@ type feed struct {
 	totals   map[web.Total]uint64
 	// causes are the commits that the open steps began under.
 	causes map[stepLabel]*source.Commit
+	// running has the last event of each open step, with the time of its start.
+	running map[stepLabel]report.Event
 
 	telling  sync.Mutex
 	progress func(report.Event)
@@ -66,6 +70,7 @@ func newFeed(r *Reconciler, files source.Source, opts WatchOptions) *feed {
 	f := &feed{
 		first: r, files: files, dryRun: opts.DryRun, journal: r.journal("watch"), progress: opts.Progress,
 		ready: make(chan struct{}), totals: map[web.Total]uint64{}, causes: map[stepLabel]*source.Commit{},
+		running: map[stepLabel]report.Event{}, monitor: newMonitor(r),
 	}
 	watcher := engine.Status{Files: files.State(), Role: report.RoleStandby}
 	if opts.DryRun {
@@ -92,6 +97,9 @@ func (f *feed) publish(watcher engine.Status) {
 	}
 	f.posted.Store(&p)
 	f.announce(&p)
+	if watcher.Observation != nil {
+		f.followHealth(&p, f.judged(&p))
+	}
 	select {
 	case <-f.ready:
 	default:
@@ -123,14 +131,15 @@ func sourceOf(files source.State) report.Source {
 		s.Commit = new(report.Commit(*files.Commit))
 	}
 	if files.Problem != nil {
-		s.Problem = new(problemOf(*files.Problem))
+		s.Problem = new(problemOf(withFilesInForce(*files.Problem, files.LoadedAt)))
 	}
 	return s
 }
 
 // judged adds what is wrong with the source, and with the watcher itself, to the status of the cluster.
-func (p *posting) judged() report.WatchStatus {
+func (f *feed) judged(p *posting) report.WatchStatus {
 	status := p.status
+	status.Running, status.Target = f.inFlight(), p.r.target
 	status.Role, status.Source = p.watcher.Role, sourceOf(p.watcher.Files)
 	status.Problems = append(convert(p.watcher.Faults, problemOf), status.Problems...)
 	if problem := status.Source.Problem; problem != nil {
@@ -139,13 +148,40 @@ func (p *posting) judged() report.WatchStatus {
 	if status.Health == report.Healthy && len(status.Problems) > 0 {
 		status.Health = report.Degraded
 	}
+	status.Cause = causeOf(status.Status, status.Running)
 	return status
+}
+
+// inFlight returns the open steps, the oldest first.
+func (f *feed) inFlight() []report.Event {
+	f.counting.Lock()
+	defer f.counting.Unlock()
+	events := slices.AppendSeq([]report.Event{}, maps.Values(f.running))
+	slices.SortFunc(events, func(a, b report.Event) int { return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Node, b.Node)) })
+	return events
+}
+
+// followStep keeps the open steps up to date. A wait that belongs to no step, such as that for a lock, is left out.
+func (f *feed) followStep(event report.Event) {
+	f.counting.Lock()
+	defer f.counting.Unlock()
+	step := stepLabel{event.Action, event.Node}
+	switch open, isOpen := f.running[step]; {
+	case event.Result == report.Started:
+		f.running[step] = event
+	case event.Result == report.Waiting && isOpen:
+		event.Time = open.Time
+		f.running[step] = event
+	default:
+		delete(f.running, step)
+	}
 }
 
 // Status implements web.Feed.
 func (f *feed) Status() report.WatchStatus {
 	p := f.posted.Load()
-	status := p.judged()
+	status := f.judged(p)
+	f.monitor.complete(&status)
 	status.Source.CheckedAt = f.files.State().CheckedAt.UTC()
 	limit := 2*p.r.config.Policy.Interval + staleSlack
 	status.StaleAfterSeconds = limit.Seconds()
@@ -202,7 +238,7 @@ func (f *feed) Totals() []web.Total {
 
 // step reports on a step.
 func (f *feed) step(record report.Record) {
-	if record.Result != report.Waiting {
+	if f.followStep(record.Event); record.Result != report.Waiting {
 		f.record(record, f.count(record))
 	}
 	f.tell(record.Event)

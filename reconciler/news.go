@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/engine"
@@ -51,9 +52,12 @@ func (f *feed) announce(p *posting) {
 	f.announceFiles(p.watcher.Files)
 	f.announceRole(p.watcher)
 	if p.watcher.Observation != nil {
-		health := fmt.Sprintf("%s, with %d serving and %d declared", p.judged().Health, p.status.Serving, p.status.Declared)
+		status := f.judged(p)
+		health := fmt.Sprintf("%s, with %d serving and %d declared", status.Health, status.Serving, status.Declared)
 		if health != f.news.health {
-			f.news.health = health
+			if f.news.health = health; status.Cause != nil {
+				health += ": " + status.Cause.Summary
+			}
 			f.tell(report.Event{Action: "cluster.health", Result: report.Waiting, Message: health})
 		}
 	}
@@ -76,17 +80,29 @@ func (f *feed) announceFiles(files source.State) {
 		if c := files.Commit; c != nil {
 			message = fmt.Sprintf("commit %.12s is in force: %s", c.ID, c.Subject)
 		}
+		if p := files.Problem; p != nil && slices.Contains(refusals, p.Code) && files.Commit == nil {
+			message = fmt.Sprintf("the last good files from %s, loaded at %s, are in force", files.Location, files.LoadedAt.UTC().Format(time.RFC3339))
+		}
 		f.chronicle(report.Event{Action: "source.load", Result: report.Started, Message: message})
 		f.news.source = topic{}
 	}
 	switch problem := files.Problem; {
 	case problem == nil && f.news.source != (topic{}):
 		f.news.source = topic{}
-		f.tell(report.Event{Action: "source.load", Result: report.Waiting, Message: "the newest files are in force again"})
-	case problem != nil && (topicOf(*problem) != f.news.source || files.Held != f.news.held):
-		f.news.source, f.news.held = topicOf(*problem), files.Held
-		f.chronicle(blockedEvent("source.load", *problem))
+		f.chronicle(report.Event{Action: "source.load", Result: report.Waiting, Message: "the newest files are in force again"})
+	case problem != nil && (sourceTopic(*problem) != f.news.source || files.Held != f.news.held):
+		f.news.source, f.news.held = sourceTopic(*problem), files.Held
+		f.chronicle(blockedEvent("source.load", withFilesInForce(*problem, files.LoadedAt)))
 	}
+}
+
+// sourceTopic keeps the digits of a refusal, since two mistakes may differ in nothing but a line number or a value.
+func sourceTopic(p world.Problem) topic {
+	if !slices.Contains(refusals, p.Code) {
+		return topicOf(p)
+	}
+	refusal, outage, _ := strings.Cut(p.Message, "; also, ")
+	return topic{p.Code, p.Node, refusal + digits.ReplaceAllString(outage, "")}
 }
 
 func (f *feed) announceRole(watcher engine.Status) {

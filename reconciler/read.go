@@ -14,6 +14,7 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/planner"
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
 	"github.com/quorate/quorate/reconciler/internal/planner/draft"
+	"github.com/quorate/quorate/reconciler/internal/planner/warn"
 	"github.com/quorate/quorate/reconciler/internal/state/memory"
 	"github.com/quorate/quorate/reconciler/internal/state/offline"
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -69,19 +70,46 @@ func PlanObserved(ctx context.Context, config *schema.Config, source string, opt
 	return r.reviewed(&observe.Observation{Observed: *fitted.Observed}, res, opts)
 }
 
-// Status judges the cluster against the files, within five seconds. It takes no lock and writes nothing.
+// Status judges the cluster against the files, within five seconds. It takes no lock, and changes no key and no file.
 func (r *Reconciler) Status(ctx context.Context) (report.Status, error) {
-	obs, res, err := r.forecast(ctx, statusBudget, false)
+	deadline := time.Now().Add(statusBudget)
+	observer, disconnect, err := r.connect()
 	if err != nil {
 		return report.Status{}, err
 	}
+	defer disconnect()
+	obs, res, glance, err := r.glance(ctx, observer)
+	if err != nil {
+		return report.Status{}, err
+	}
+	t, watched := r.watchersTrail()
+	// The last reading needs some of the time too.
+	if left := time.Until(deadline) - time.Second/2; !watched && res.View.Quorum && !res.InDoubt && left > time.Second/2 && glance.Suspects() {
+		bounded, cancel := context.WithDeadline(ctx, deadline)
+		defer cancel()
+		sample(bounded, observer, obs, &glance, min(left, confirmFor), confirmProposals)
+	}
 	status := r.statusWithWatchers(ctx, obs, res)
+	r.addVitals(&status, glance.Judge(), t, watched)
+	addCause(&status, obs, t)
 	for i, p := range status.Problems {
 		if p.Code == string(world.HostUnreachable) && strings.HasSuffix(p.Message, "timed out") {
 			status.Problems[i].Remedy = fmt.Sprintf("The host may only be slow: status waits %s, and %s waits longer. %s", statusBudget, world.Command("plan", r.target), p.Remedy)
 		}
 	}
 	return status, nil
+}
+
+// glance observes and plans for a status, and reads the members' vitals meanwhile.
+func (r *Reconciler) glance(ctx context.Context, observer observe.Observer) (*observe.Observation, draft.Result, warn.Glance, error) {
+	readings := observer.Glance(ctx)
+	obs, err := r.observeWith(ctx, observer, statusBudget)
+	if err != nil {
+		readings(nil)
+		return nil, draft.Result{}, warn.Glance{}, err
+	}
+	res, err := planner.Converge(r.config, &obs.Observed, r.plannerOptions(false))
+	return obs, res, warn.Glance{Cluster: r.factsOf(obs), Readings: readings(obs.Answered(res.View.Cluster)), Changing: changesMembers(res)}, err
 }
 
 func (r *Reconciler) statusWithWatchers(ctx context.Context, obs *observe.Observation, res draft.Result) report.Status {
@@ -99,13 +127,25 @@ func (r *Reconciler) statusWithWatchers(ctx context.Context, obs *observe.Observ
 	}
 	status := r.statusOf(obs, res, remedy)
 	status.Warnings = append(status.Warnings, convert(outdated, problemOf)...)
-	for _, watcher := range watchers {
+	for i, watcher := range watchers {
 		status.Watchers = append(status.Watchers, watcherOf(watcher))
-		if p := watcher.Trouble; p != nil {
-			status.Warnings = append(status.Warnings, report.Problem{
-				Code: string(p.Code), Message: fmt.Sprintf("the watcher on %s says: %s", watcher.Host, p.Message), Remedy: p.Remedy,
-			})
+		if watcher.Trouble == nil {
+			continue
 		}
+		p := world.Problem(*watcher.Trouble)
+		ofSource := slices.Contains(sourceCodes, p.Code)
+		if ofSource {
+			p = withFilesInForce(p, watcher.FilesLoadedAt)
+		}
+		// The kept files are this watcher's, so the status must be the watcher's too.
+		if ofSource && r.recalled && i == 0 && memory.Folder(r.stateDir).Watched() {
+			if status.Problems = append(status.Problems, problemOf(p)); status.Health == report.Healthy {
+				status.Health = report.Degraded
+			}
+			continue
+		}
+		p.Message = fmt.Sprintf("the watcher on %s says: %s", watcher.Host, p.Message)
+		status.Warnings = append(status.Warnings, problemOf(p))
 	}
 	return status
 }

@@ -81,6 +81,7 @@ func Watch(ctx context.Context, opts WatchOptions) (err error) {
 	}
 	serving.Go(func() { systemd.Supervise(ctx, f.ready, f) })
 	serving.Go(func() { forward(ctx, opts.Refresh, files.Refresh) })
+	serving.Go(func() { f.measure(ctx) })
 	defer f.journal.flush()
 	return job.Run(ctx)
 }
@@ -105,13 +106,18 @@ func (o WatchOptions) open(ctx context.Context, admit source.Admit) (files sourc
 	case o.Git != nil && o.Dir == "" && o.Cluster == "":
 		return o.openGit(ctx, admit)
 	case o.Git == nil && o.Dir != "" && o.Cluster == "":
+		var kept resumed
 		files, err = source.OpenFolder(ctx, o.Dir, func() (*schema.Config, error) {
 			r, err := RecallDir(o.Dir, o.Options)
 			if err != nil {
 				return nil, err
 			}
+			kept.config, kept.loadedAt = r.config, memory.Folder(r.stateDir).FilesKeptAt()
 			return r.config, nil
 		}, admit)
+		if kept.Source = files; err == nil && !kept.loadedAt.IsZero() {
+			files = kept
+		}
 		return files, cleanUp, err
 	case o.Git == nil && o.Dir == "" && o.Cluster != "":
 		r, err := Recall(o.Cluster, o.Options)
@@ -129,6 +135,22 @@ func (o WatchOptions) open(ctx context.Context, admit source.Admit) (files sourc
 		return kept, cleanUp, nil
 	}
 	return nil, nil, errors.New("DIR, --git and --cluster each name the files to use. Give one of them")
+}
+
+// resumed is a folder whose files were refused when the watcher started, so that the files kept in the state folder are in force.
+type resumed struct {
+	source.Source
+	config   *schema.Config
+	loadedAt time.Time
+}
+
+// State dates the kept files by when they first came into force.
+func (r resumed) State() source.State {
+	state := r.Source.State()
+	if state.Config == r.config {
+		state.LoadedAt = r.loadedAt
+	}
+	return state
 }
 
 // openGit chooses the clone's folder without cluster.stateDir, because the files can be loaded only from the clone.

@@ -111,7 +111,7 @@ func (c *cli) statusCommand() *cobra.Command {
 		}
 		return c.print(status)
 	})
-	cmd.Flags().BoolVar(&deep, "deep", false, "also compare the members' hashes at one revision, for which each reads its whole database")
+	cmd.Flags().BoolVar(&deep, "deep", false, "also name a slow disk or link, list the largest key prefixes, and compare the members' hashes, for which each reads its whole database")
 	return cmd
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/errs"
+	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/observe"
 	"github.com/quorate/quorate/reconciler/internal/planner"
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
@@ -48,6 +49,7 @@ type Status struct {
 	// Observation is nil if the round failed before it had a Result.
 	Observation *observe.Observation
 	Result      draft.Result
+	Etcd        *etcd.Client
 	Role        report.Role
 	// Why says what keeps the role from being active.
 	Why string
@@ -183,7 +185,7 @@ func (w *watcher) fault(err error) { w.status.Faults = append(w.status.Faults, f
 
 func (w *watcher) publish() {
 	status := w.status
-	status.Faults = slices.Clone(status.Faults)
+	status.Faults, status.Etcd = slices.Clone(status.Faults), w.via.Etcd
 	status.Busy = len(w.tracker.open)+len(w.running) > 0 || w.person != nil || status.Role == report.RoleActive && len(status.Result.Steps) > 0 && w.failure == nil
 	if status.Failure = w.failure; w.failure != nil {
 		status.Faults = append(status.Faults, faultOf(w.failure))

@@ -76,6 +76,12 @@ func (w *watcher) settleRole(ctx context.Context, obs *observe.Observation, res 
 // updatePresence updates what the watcher says of itself to people and to other watchers.
 func (w *watcher) updatePresence(control world.Control) {
 	files := w.status.Files
+	if w.self.Role != string(w.shownRole()) {
+		w.self.RoleSince = w.now().UTC()
+	}
+	if w.self.FilesLoadedAt = (time.Time{}); files.Problem != nil {
+		w.self.FilesLoadedAt = files.LoadedAt.UTC()
+	}
 	w.self.Role, w.self.Commit, w.self.HeldCommit, w.self.Trouble = string(w.shownRole()), "", files.Held, (*memory.Trouble)(files.Problem)
 	if files.Commit != nil {
 		w.self.Commit = files.Commit.ID

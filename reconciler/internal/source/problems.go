@@ -35,7 +35,7 @@ func (b *branch) unsigned(ctx context.Context, commit *Commit) *world.Problem {
 }
 
 func (b *branch) badCommit(commit *Commit, err error) *world.Problem {
-	then := "Push a commit that mends this. `quorate validate` on a checkout lists every mistake."
+	then := "Push a commit that mends this. In a checkout, " + world.Command("validate", world.ShellWord(cmp.Or(b.opts.Path, "."))) + " lists every mistake."
 	if _, ok := errors.AsType[*schema.Error](err); !ok {
 		then = "Push a commit that mends this, or correct --path."
 	}

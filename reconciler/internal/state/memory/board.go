@@ -36,6 +36,10 @@ const (
 type Presence struct {
 	Holder
 	Role string `json:"role"`
+	// RoleSince is zero while the watcher has the role that it began with.
+	RoleSince time.Time `json:"roleSince,omitzero"`
+	// FilesLoadedAt is when the files in force were loaded. It is set only while newer files are not in force.
+	FilesLoadedAt time.Time `json:"filesLoadedAt,omitzero"`
 	// Heeded is the time of the last pause or resume that the watcher obeys. Once it has heeded a pause, it has no running step.
 	Heeded time.Time `json:"heeded,omitzero"`
 	// Commit is the commit whose files are in force, and HeldCommit is a commit that waits for a person to accept it.

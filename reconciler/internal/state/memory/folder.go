@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/host/localfs"
 	"github.com/quorate/quorate/reconciler/internal/state/versioned"
@@ -121,6 +122,15 @@ func (f Folder) SaveWatermarks(memory world.Memory) error {
 func (f Folder) LoadFiles() (schema.Files, error) {
 	stored, err := read[storedFiles](f.file(filesFile), "Run apply with the configuration's folder, which writes it again")
 	return schema.Files{Dir: stored.Dir, Content: stored.Content, Copies: stored.Copies}, err
+}
+
+// FilesKeptAt returns when the kept configuration last changed, or the zero time if there is none.
+func (f Folder) FilesKeptAt() time.Time {
+	info, err := os.Stat(f.file(filesFile))
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
 }
 
 // SaveFiles keeps a copy of the configuration, for when its folder or its repository is out of reach.

@@ -36,7 +36,10 @@ type lab struct {
 	flags []string
 	// minReady is zero unless the test is about the wait for a change to hold.
 	minReady time.Duration
-	// earlierFields leaves minReady out of the files, because an earlier Quorate does not know it.
+	// limits is CUE for the fields of `warnings`. heeded are the warnings of machineBound that the test is about.
+	limits string
+	heeded []string
+	// earlierFields leaves minReady and warnings out of the files, because an earlier Quorate does not know them.
 	earlierFields bool
 	// imported, if set, takes the place of the files that the nodes would give.
 	imported string
@@ -157,7 +160,7 @@ func (l *lab) wanted() []string {
 
 func (l *lab) write() {
 	if l.imported != "" {
-		must(l, os.WriteFile(filepath.Join(l.dir, "cluster.cue"), []byte(l.imported+"\n"+l.extra+"\n"+l.minReadyField()), 0o600))
+		must(l, os.WriteFile(filepath.Join(l.dir, "cluster.cue"), []byte(l.imported+"\n"+l.extra+"\n"+l.minReadyField()+l.warningsField()), 0o600))
 		return
 	}
 	var cue strings.Builder
@@ -181,7 +184,7 @@ func (l *lab) write() {
 		}
 		fmt.Fprintf(&cue, ", %s}\n", n.more)
 	}
-	cue.WriteString("}\n" + l.minReadyField())
+	cue.WriteString("}\n" + l.minReadyField() + l.warningsField())
 	must(l, os.WriteFile(filepath.Join(l.dir, "cluster.cue"), []byte(cue.String()), 0o600))
 }
 

@@ -77,6 +77,7 @@ func runSoak(t *testing.T, makeLab labMaker, version string) {
 	length, err := time.ParseDuration(os.Getenv("QUORATE_TEST_SOAK"))
 	must(t, err)
 	s := newSoak(makeLab(t, 0, memberNames, version), seeded(t, rand.Uint64()))
+	s.stayCalm(max(length/10, 90*time.Second))
 	began, rounds, slowest := time.Now(), 0, time.Duration(0)
 	for ; time.Since(began) < length; rounds++ {
 		s.emptyQuarantines()
@@ -107,6 +108,29 @@ func runSoak(t *testing.T, makeLab labMaker, version string) {
 	t.Logf("in %d changes to the records of %d nodes, no subnet overlapped or moved", s.subnets.changes, len(s.subnets.first))
 }
 
+// stayCalm checks that a cluster under load, which nothing has befallen yet, raises no warning at the default limits.
+func (s *soak) stayCalm(length time.Duration) {
+	s.watcher.awaitHealthy()
+	for began := time.Now(); time.Since(began) < length; {
+		for _, status := range []report.Status{s.watcher.turns(4).Status, s.status(report.Healthy)} {
+			if len(status.Warnings) > 0 {
+				s.Fatalf("a healthy lab has a warning:\n%s", status)
+			}
+		}
+	}
+	s.Logf("no warning in %s of calm", length)
+}
+
+// checkWarnings allows only the early warnings that the events can cause. A member that is frozen or killed makes disks and links look slow.
+func (s *soak) checkWarnings() {
+	status := s.watcher.status()
+	for _, code := range []string{"quota-near", "quota-growth", "history-uncompacted", "clock-skew", "versions-differ", "version-buggy", "zone-majority", "data-diverged"} {
+		if slices.ContainsFunc(status.Warnings, func(p report.Problem) bool { return p.Code == code }) {
+			s.Fatalf("nothing has given cause for %s:\n%s", code, status)
+		}
+	}
+}
+
 // seeded draws from QUORATE_TEST_SEED, or else from the given seed.
 func seeded(t *testing.T, seed uint64) *rand.Rand {
 	t.Helper()
@@ -122,6 +146,7 @@ func seeded(t *testing.T, seed uint64) *rand.Rand {
 func newSoak(l *lab, random *rand.Rand) *soak {
 	l.Helper()
 	s := &soak{repository: l.repository(), random: random, snapshotCount: 1000, counts: map[string]int{}}
+	s.heeded = machineBound
 	s.policy(`interval: "1s"`, `repairAfter: "2s"`)
 	// The range is small, so that the subnets of retired workers are given out again.
 	s.hosts += "\n" + `network: {store: "openshift4", ranges: [{cidr: "10.128.0.0/19", nodePrefix: 24}]}` + "\nbackup: keep: 3"
@@ -348,6 +373,7 @@ func (s *soak) endRound() time.Duration {
 		}
 	}
 	s.load.checkNew()
+	s.checkWarnings()
 	s.same("the nodes with subnets", s.subnets.replay(), s.wantedWorkers())
 	return took
 }
