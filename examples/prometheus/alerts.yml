@@ -75,6 +75,83 @@ groups:
           summary: The watcher at {{ $labels.instance }} cannot read its source, or refuses the newest files.
           remedy: Follow the remedy on its page. The last good files stay in force.
 
+  # The watcher holds the figures against the limits in its files, under `warnings`. So these rules have no thresholds of their own.
+  - name: quorate-early-warnings
+    rules:
+      - alert: QuorateDatabaseFilling
+        expr: max by (etcd_cluster, node, code) (quorate_member_warning{code=~"quota-near|quota-growth"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The database of {{ $labels.node }} of {{ $labels.etcd_cluster }} is near its quota, or will soon reach it: {{ $labels.code }}."
+          remedy: Run `quorate status --deep`, which lists what fills it. At the quota, etcd refuses all writes.
+
+      - alert: QuorateHistoryUncompacted
+        expr: max by (etcd_cluster) (quorate_warnings{code="history-uncompacted"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Nobody compacts the history of {{ $labels.etcd_cluster }}."
+          remedy: Set auto-compaction-retention in etcd.settings.
+
+      - alert: QuorateVolumeFilling
+        expr: max by (etcd_cluster, node, code) (quorate_member_warning{code=~"volume-low-space|volume-low-inodes"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A volume of {{ $labels.node }} of {{ $labels.etcd_cluster }} is running out of space or inodes: {{ $labels.code }}."
+          remedy: Make room on the volume that `quorate status` names. etcd ends when it cannot write.
+
+      - alert: QuorateMemberSlow
+        expr: max by (etcd_cluster, node, code) (quorate_member_warning{code=~"slow-fsync|slow-commit|slow-link|member-lagging"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} of {{ $labels.etcd_cluster }} is slow: {{ $labels.code }}."
+          remedy: Run `quorate status --deep`, which names the slow disk or link.
+
+      - alert: QuorateElectionsFrequent
+        expr: max by (etcd_cluster) (quorate_warnings{code="elections-frequent"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.etcd_cluster }} keeps electing leaders."
+          remedy: Run `quorate status --deep`, which names a slow disk or link.
+
+      - alert: QuorateClockSkew
+        expr: max by (etcd_cluster, node, code) (quorate_member_warning{code="clock-skew"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The clock of {{ $labels.node }} of {{ $labels.etcd_cluster }} differs from those of its peers."
+          remedy: Have all members follow the same time servers.
+
+      - alert: QuorateDataDiverged
+        expr: max by (etcd_cluster) (quorate_warnings{code="data-diverged"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The members of {{ $labels.etcd_cluster }} hold different data."
+          remedy: Run `quorate status --deep`, and follow its remedy.
+
+      # The member may serve between two crashes, and the problem is then a warning.
+      - alert: QuorateCrashLoop
+        expr: |
+          max by (etcd_cluster) (
+            max_over_time(quorate_problems{code="crash-loop"}[5m]) or max_over_time(quorate_warnings{code="crash-loop"}[5m])
+          ) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A member of {{ $labels.etcd_cluster }} is in a crash loop."
+          remedy: Run `quorate status`, which quotes etcd's fatal line.
+
+      - alert: QuorateClusterFragile
+        expr: max by (etcd_cluster, code) (quorate_warnings{code=~"version-buggy|versions-differ|even-members|zone-majority"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The versions or the layout of {{ $labels.etcd_cluster }} put it at risk: {{ $labels.code }}."
+          remedy: Run `quorate status`, which gives the figure, the limit and the remedy.
+
   # These fire once for a cluster, on the worst that any of its watchers sees.
   - name: quorate-cluster
     rules:

@@ -24,6 +24,53 @@ tests:
           - {labels: '{alertname="QuorateObservationStale"}', value: 1}
           - {labels: '{alertname="QuorateClusterUnobserved"}', value: 1}
 
+  - name: early warnings fire once for a member, and only if they last
+    interval: 1m
+    input_series:
+      - {series: 'up{job="quorate", instance="a"}', values: 1x120}
+      - {series: 'quorate_member_warning{etcd_cluster="prod", instance="a", node="cp1", code="quota-near"}', values: 1x70 stale}
+      - {series: 'quorate_member_warning{etcd_cluster="prod", instance="b", node="cp1", code="quota-near"}', values: 1x70 stale}
+      - {series: 'quorate_member_warning{etcd_cluster="prod", instance="a", node="cp2", code="volume-low-inodes"}', values: 1x70 stale}
+      - {series: 'quorate_member_warning{etcd_cluster="prod", instance="a", node="cp1", code="slow-fsync"}', values: 1x70 stale}
+      - {series: 'quorate_member_warning{etcd_cluster="prod", instance="a", node="cp2", code="slow-link"}', values: 1x6 stale}
+      - {series: 'quorate_member_warning{etcd_cluster="prod", instance="a", node="cp3", code="clock-skew"}', values: 1x70 stale}
+      - {series: 'quorate_member_warning{etcd_cluster="prod", instance="a", node="cp3", code="certificate-expiring"}', values: 1x70 stale}
+      - {series: 'quorate_warnings{etcd_cluster="prod", instance="a", code="history-uncompacted"}', values: 1x70 stale}
+      - {series: 'quorate_warnings{etcd_cluster="prod", instance="a", code="elections-frequent"}', values: 1x70 stale}
+      - {series: 'quorate_warnings{etcd_cluster="prod", instance="a", code="data-diverged"}', values: 1x70 stale}
+      - {series: 'quorate_warnings{etcd_cluster="prod", instance="a", code="zone-majority"}', values: 1x70 stale}
+      - {series: 'quorate_warnings{etcd_cluster="prod", instance="a", code="versions-differ"}', values: 1x20 stale}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{alertname="QuorateDataDiverged"}', value: 1}
+      - expr: *firing
+        eval_time: 65m
+        exp_samples:
+          - {labels: '{alertname="QuorateDatabaseFilling"}', value: 1}
+          - {labels: '{alertname="QuorateVolumeFilling"}', value: 1}
+          - {labels: '{alertname="QuorateMemberSlow"}', value: 1}
+          - {labels: '{alertname="QuorateClockSkew"}', value: 1}
+          - {labels: '{alertname="QuorateHistoryUncompacted"}', value: 1}
+          - {labels: '{alertname="QuorateElectionsFrequent"}', value: 1}
+          - {labels: '{alertname="QuorateDataDiverged"}', value: 1}
+          - {labels: '{alertname="QuorateClusterFragile"}', value: 1}
+      - {expr: *firing, eval_time: 75m, exp_samples: []}
+
+  - name: a crash loop keeps firing while its member serves for moments
+    interval: 1m
+    input_series:
+      - {series: 'up{job="quorate", instance="a"}', values: 1x30}
+      - {series: 'quorate_problems{etcd_cluster="prod", instance="a", code="crash-loop"}', values: 1 1 stale _ _ 1 stale}
+      - {series: 'quorate_warnings{etcd_cluster="prod", instance="a", code="crash-loop"}', values: _ _ 1 stale}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples:
+          - {labels: '{alertname="QuorateCrashLoop"}', value: 1}
+      - {expr: *firing, eval_time: 15m, exp_samples: []}
+
   - name: the only watcher is dropped from the scrape job
     interval: 1m
     input_series:

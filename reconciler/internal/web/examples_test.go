@@ -61,6 +61,13 @@ func TestAlertsUseOnlyWhatIsServed(t *testing.T) {
 			f.Problems = append(f.Problems, report.Problem{Code: string(code)})
 		}
 		f.Warnings = append(f.Warnings, report.Problem{Code: string(world.FencedWrites)})
+		for _, code := range []world.Code{
+			world.QuotaNear, world.QuotaGrowth, world.HistoryUncompacted, world.VolumeLowSpace, world.VolumeLowInodes, world.SlowFsync, world.SlowCommit, world.SlowLink, world.MemberLagging,
+			world.ElectionsFrequent, world.ClockSkew, world.VersionsDiffer, world.VersionBuggy, world.ZoneMajority, world.CrashLoop, world.DataDiverged, "even-members",
+		} {
+			f.Warnings = append(f.Warnings, report.Problem{Code: string(code), Node: "cp1"})
+		}
+		f.Problems = append(f.Problems, report.Problem{Code: string(world.CrashLoop)})
 	})), "\n")
 	for _, selector := range matches(t, `(quorate_\w+)(?:\{(\w+)=~?"([^"]+)"\})?`, read(t, alertRules)) {
 		name, key := selector[1], selector[2]

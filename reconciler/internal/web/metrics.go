@@ -176,6 +176,7 @@ func (all samples) cluster(s report.WatchStatus) {
 		all.add(subnetsUsed, float64(n.Used))
 		all.add(subnetsCapacity, float64(n.Capacity))
 	}
+	all.vitals(s)
 	all.machines(s.Machines)
 	all.backup(s.Backup)
 	for _, p := range s.Problems {

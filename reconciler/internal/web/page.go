@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"html/template"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -39,7 +40,10 @@ var pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
 	"script": func() template.JS { return template.JS(pageJS) },
 	"text":   func(s string) string { return visible(clip(s, maxText)) },
 	// A remedy is never shortened, because half a command is worse than a long one.
-	"remedy": visible,
+	"remedy": func(s string) []phrase { return phrases(visible(s)) },
+	"prose":  func(s string) []phrase { return phrases(visible(clip(s, maxText))) },
+	"whole":  visible,
+	"join":   strings.Join,
 	"short":  shortCommit,
 	"count":  world.Count,
 }).Parse(pageHTML))

@@ -4,7 +4,7 @@
 (() => {
   // In seconds.
   const pollEvery = 2, answerWithin = 5, silenceLimit = 8;
-  const advice = " The cluster may be in any state. Check the watcher and the way to it, or run `quorate status` for a fresh look.";
+  const advice = " The cluster may be in any state. Check the watcher and the way to it, or run ";
 
   // Only differences are used, so the browser's clock need not agree with the server's.
   // The monotonic clock may stand still while a laptop sleeps, and the wall clock may be set back.
@@ -51,7 +51,9 @@
       }
       const notice = next.querySelector("#notice");
       notice.hidden = false;
-      notice.textContent = cause + advice;
+      const look = document.createElement("code");
+      look.textContent = next.dataset.look;
+      notice.replaceChildren(cause + advice, look, " for a fresh look.");
     }
     patch(live, next);
     const title = cause ? last.title.dataset.fallback : last.title.textContent;

@@ -40,6 +40,9 @@ func screenshot(t *testing.T, p *browsertest.Page, name string) {
 	must(t, os.WriteFile(filepath.Join(t.ArtifactDir(), name+".png"), browsertest.Run(p, chromedp.FullScreenshot(100)), 0o644))
 }
 
+// asShown is a text without the backquotes, since the page sets what they enclose as code.
+func asShown(text string) string { return strings.ReplaceAll(text, "`", "") }
+
 func looksStale(t *testing.T, p *browsertest.Page, cause string) {
 	t.Helper()
 	lacks(t, p.Await("Stale", cause), "Healthy", "tolerates", "have theirs", "None.", "No steps.")
@@ -80,7 +83,7 @@ func TestPageFollowsTheWatcherUntilItEnds(t *testing.T) {
 	p.Await("Healthy", "tolerates 1 more failure", "cp3", "7 of 512 in use", "active", "mgmt1", "4be1f09c4be1", "3 h ago", "subnet.allocate")
 	screenshot(t, p, "healthy")
 	feed.edit(troubled)
-	p.Await("Degraded", "tolerates 0 more", unreachable.Remedy, "rack move", "member.remove", "Probe /livez.", "not in force")
+	p.Await("Degraded", "tolerates 0 more", asShown(unreachable.Remedy), "rack move", "member.remove", "Probe /livez.", "not in force")
 	screenshot(t, p, "degraded")
 	feed.edit(healthy, stale)
 	looksStale(t, p, "Observed 5 min ago")
@@ -147,7 +150,7 @@ func TestRefreshKeepsASelectedRemedy(t *testing.T) {
 	feed.edit(func(f *facts) {
 		reworded := unreachable
 		reworded.Message = "ssh cp3:22 was refused"
-		f.Hold, f.Problems = nil, []report.Problem{{Code: "alarm", Message: "NOSPACE", Remedy: "Free space."}, f.Problems[1], reworded}
+		f.Hold, f.Cause, f.Problems = nil, nil, []report.Problem{{Code: "alarm", Message: "NOSPACE", Remedy: "Free space."}, f.Problems[1], reworded}
 	})
 	text := p.Await("NOSPACE", "was refused")
 	if strings.Index(text, "unknown field") > strings.Index(text, "was refused") {
@@ -155,7 +158,7 @@ func TestRefreshKeepsASelectedRemedy(t *testing.T) {
 	}
 	feed.edit(stale)
 	p.Await("Stale")
-	if got := eval[string](p, `getSelection().toString().trim()`); got != unreachable.Remedy {
+	if got := eval[string](p, `getSelection().toString().trim()`); got != asShown(unreachable.Remedy) {
 		t.Errorf("the selection is %q", got)
 	}
 }
@@ -186,7 +189,7 @@ func TestPageWithoutScripts(t *testing.T) {
 	t.Parallel()
 	feed := newFeed(troubled)
 	p := browsertest.Open(t, serve(t, feed), call(emulation.SetScriptExecutionDisabled, emulation.SetScriptExecutionDisabledParams{Value: true}))
-	p.Await("Degraded", unreachable.Remedy, "Observed 1 s ago")
+	p.Await("Degraded", asShown(unreachable.Remedy), "Observed 1 s ago")
 
 	const cover = `getComputedStyle(document.querySelector(".expired")).visibility`
 	if before, after := eval[string](p, cover), eval[string](p, `document.getAnimations()[0].finish(); `+cover); before != "hidden" || after != "visible" {

@@ -164,7 +164,7 @@ func TestServeReportsALostListener(t *testing.T) {
 
 func TestThePageStaysSmall(t *testing.T) {
 	t.Parallel()
-	body := get(t, serve(t, newFeed(huge))).body
+	body := get(t, serve(t, newFeed(huge, measured))).body
 	has(t, body, "5000 steps", "4970 more", "4950 more")
 	if len(body) > 50<<10 {
 		t.Errorf("it has %d bytes", len(body))

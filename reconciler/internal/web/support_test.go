@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -62,7 +63,8 @@ func newFeed(changes ...func(*facts)) *fakeFeed { return new(fakeFeed).edit(heal
 
 func member(n int, up bool, detail string) report.Member {
 	name := fmt.Sprint("cp", n)
-	return report.Member{Name: name, Node: name, ID: fmt.Sprint("8238fb8747162a1", n), Alive: up, Serving: up, Leader: n == 1, Version: "3.7.4", Detail: detail}
+	return report.Member{Name: name, Node: name, ID: fmt.Sprint("8238fb8747162a1", n), Alive: up, Serving: up, Leader: n == 1, Version: "3.7.4", Detail: detail,
+		ClientURLs: []string{fmt.Sprintf("https://192.0.2.1%d:2379", n)}}
 }
 
 func healthy(f *facts) {
@@ -76,14 +78,14 @@ func healthy(f *facts) {
 			},
 			Health:   report.Healthy,
 			Members:  []report.Member{member(1, true, "serving"), member(2, true, "serving"), member(3, true, "serving")},
-			Watchers: []report.Watcher{{Host: "mgmt1", PID: 812, StateDir: "/var/lib/quorate/prod", Since: now.Add(-72 * time.Hour), Role: report.RoleActive}},
+			Watchers: []report.Watcher{{Host: "mgmt1", PID: 812, StateDir: "/var/lib/quorate/prod", Since: now.Add(-72 * time.Hour), RoleSince: now.Add(-5 * time.Hour), Role: report.RoleActive}},
 			Subnets:  &report.Subnets{Wanted: 7, Present: 7, Used: 7, Capacity: 512},
 			Backup: &report.Backup{
 				Dir: "/var/backups/etcd", Count: 24, OverdueSeconds: 7200,
 				Newest: &report.SnapshotFile{TakenAt: now.Add(-20 * time.Minute), AgeSeconds: 1200, Revision: 9041, Size: 1 << 20},
 			},
 		},
-		AgeSeconds: 1.5, StaleAfterSeconds: 15, Role: report.RoleActive,
+		AgeSeconds: 1.5, StaleAfterSeconds: 15, Role: report.RoleActive, Target: "/srv/etcd/prod",
 		Source: report.Source{Location: "git.example.com:ops/etcd.git", Branch: "main", Path: "prod", Commit: commit, LoadedAt: now.Add(-time.Hour), CheckedAt: now},
 		History: []report.Record{{
 			Event:  report.Event{Time: now.Add(-time.Hour), Action: "subnet.allocate", Node: "w7", Result: report.Done},
@@ -105,6 +107,29 @@ func troubled(f *facts) {
 	f.Machines = &report.Machines{Healthy: 4, Unhealthy: 2, Unknown: 1, Nodes: []report.Machine{{Node: "w1", Health: "unhealthy", Phase: "failed"}}}
 	f.Hold = &report.Hold{Command: "pause", Since: time.Now().Add(-10 * time.Minute), By: "ada@mgmt1", Reason: "rack move"}
 	f.Steps = []report.Step{{Action: "member.remove", Node: "cp3", Reason: "retired and not answering", Disruptive: true}}
+	f.Cause = &report.Cause{Kind: report.CauseMember, Node: "cp3", Summary: "cp3 is not answering, and its host cannot be reached", Since: time.Now().Add(-4 * time.Minute)}
+	f.Timeline = append(slices.Clip(f.Timeline), report.Period{Cause: *f.Cause, Health: f.Health})
+	measured(f)
+}
+
+// measured gives the members that serve an hour of figures.
+func measured(f *facts) {
+	now := time.Now()
+	f.Members, f.Trends, f.ComparedAt = slices.Clone(f.Members), nil, now.Add(-time.Hour)
+	for i, m := range f.Members {
+		trend := report.Trend{ID: m.ID}
+		for n := range 120 {
+			trend.Points = append(trend.Points, report.Point{
+				Time: now.Add(time.Duration(n-119) * 30 * time.Second), DBSize: int64(400+2*n) << 20, FsyncSeconds: 0.002 + 0.0002*float64((n/4+i)*7%11),
+			})
+		}
+		if f.Trends = append(f.Trends, trend); m.Serving {
+			f.Members[i].Vitals = report.Vitals{
+				DBSize: 638 << 20, DBInUse: 500 << 20, Quota: 2 << 30, FullInSeconds: 21000, FsyncSeconds: 0.0034, CommitSeconds: 0.008, RoundTripSeconds: 0.001,
+				Volumes: []report.Volume{{Path: "/var/lib/etcd", Size: 20 << 30, Free: 12 << 30, Inodes: 1000, FreeInodes: 900}},
+			}
+		}
+	}
 }
 
 func stale(f *facts) { f.Health, f.Stale, f.AgeSeconds = report.Stale, true, 300 }

@@ -98,6 +98,9 @@ func statusLine(s report.WatchStatus, stalled error) string {
 		line = "Stale: last observed at " + stamp(s.ObservedAt)
 	default:
 		line = fmt.Sprintf("%s: %d of %s serving, %s", s.Health, s.Serving, world.Count(s.Voters, "voter"), world.Count(len(s.Problems), "problem"))
+		if s.Cause != nil {
+			line += "; " + clip(s.Cause.Summary, maxCause)
+		}
 	}
 	if s.Role != "" {
 		line += "; " + string(s.Role)

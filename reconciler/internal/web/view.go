@@ -3,7 +3,7 @@ package web
 import (
 	"cmp"
 	"fmt"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -38,6 +38,7 @@ const (
 	warn    tone = "warn"
 	bad     tone = "bad"
 	unknown tone = "unknown"
+	change  tone = "change"
 )
 
 // claim is a statement about the present, which only a fresh observation supports.
@@ -60,6 +61,9 @@ func (v view) Claim(text, fallback string) claim { return v.claim(plain, text, f
 // Was is a claim that falls back to what was last seen, since in an outage that may be all that is known.
 func (v view) Was(text string) claim { return v.claim(plain, text, "was: "+text) }
 
+// Command is a command for this cluster, which can be pasted on the watcher's host.
+func (v view) Command(verb string) string { return strings.Trim(world.Command(verb, v.Target), "`") }
+
 func (v view) Title() claim {
 	name := " · " + cmp.Or(v.Cluster, "Quorate")
 	return v.claim(plain, string(v.Health)+name, string(report.Stale)+name)
@@ -71,7 +75,9 @@ func (v view) Verdict() claim {
 	case report.Healthy:
 		t = good
 	case report.Degraded:
-		t = warn
+		if t = warn; v.RefusesWrites {
+			t = bad
+		}
 	default:
 	}
 	return v.claim(t, string(v.Health), string(report.Stale))
@@ -82,6 +88,8 @@ func (v view) Tolerance() claim {
 	switch {
 	case v.Serving == 0:
 		t, text = bad, "no quorum is confirmed"
+	case v.RefusesWrites:
+		t, text = bad, "etcd refuses every write"
 	case v.FaultTolerance < 1:
 		t = warn
 	}
@@ -200,12 +208,5 @@ func first[T any](items []T, n int) excerpt[T] {
 	return excerpt[T]{items[:n], len(items) - n}
 }
 
-func (v view) ShownProblems() excerpt[report.Problem] { return first(v.Problems, maxProblems) }
 func (v view) ShownWarnings() excerpt[report.Problem] { return first(v.Warnings, maxProblems) }
 func (v view) ShownSteps() excerpt[report.Step]       { return first(v.Steps, maxSteps) }
-
-func (v view) ShownHistory() excerpt[report.Record] {
-	newest := slices.Clone(v.History)
-	slices.Reverse(newest)
-	return first(newest, maxHistory)
-}

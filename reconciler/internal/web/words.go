@@ -2,6 +2,7 @@ package web
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -35,4 +36,38 @@ func span(seconds float64) string {
 	default:
 		return fmt.Sprintf("%d days", s/86400)
 	}
+}
+
+// phrase is a part of a message. Code is true for a part that the message has in backquotes.
+type phrase struct {
+	Text string
+	Code bool
+}
+
+// phrases cuts a message at its backquotes. A backquote that a shell would read as part of a quoted word does not end a command.
+func phrases(text string) (parts []phrase) {
+	for {
+		before, rest, opens := strings.Cut(text, "`")
+		end := closingQuote(rest)
+		if !opens || end < 0 {
+			return append(parts, phrase{Text: text})
+		}
+		parts, text = append(parts, phrase{Text: before}, phrase{Text: rest[:end], Code: true}), rest[end+1:]
+	}
+}
+
+func closingQuote(command string) int {
+	quoted := false
+	for i := 0; i < len(command); i++ {
+		switch c := command[i]; {
+		case c == '\'':
+			quoted = !quoted
+		case quoted:
+		case c == '\\':
+			i++
+		case c == '`':
+			return i
+		}
+	}
+	return -1
 }
