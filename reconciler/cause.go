@@ -68,7 +68,7 @@ func causeOf(s report.Status, running []report.Event) *report.Cause {
 	case among(doubts...) != nil:
 		return from(report.CauseUnavailable, among(doubts...))
 	case s.Health == report.Unavailable && among(world.QuorumLost) != nil:
-		return &report.Cause{Kind: report.CauseUnavailable, Summary: "the quorum is lost: " + among(world.QuorumLost).Message}
+		return from(report.CauseUnavailable, among(world.QuorumLost))
 	case s.Health == report.Unavailable:
 		return from(report.CauseUnavailable, &s.Problems[0])
 	case among(world.Alarm) != nil:

@@ -33,9 +33,9 @@ func pastOutage(f *facts) {
 func quorumLost(f *facts) {
 	f.Health, f.Serving, f.FaultTolerance = report.Unavailable, 0, 0
 	f.Members = []report.Member{member(1, false, "running, but serves no reads: it has no leader"), member(2, false, "stopped"), member(3, false, "stopped")}
-	lost := report.Problem{Code: "quorum-lost", Message: "1 of 3 voters runs, and 2 must", Remedy: "Bring their hosts back, or run `quorate recover /srv/etcd/prod`."}
+	lost := report.Problem{Code: "quorum-lost", Message: "there is no quorum, which takes 2 of 3 voters: cp2 is stopped; cp3 is stopped", Remedy: "Bring their hosts back, or run `quorate recover /srv/etcd/prod`."}
 	f.Problems = []report.Problem{unreachable, lost}
-	f.Cause = &report.Cause{Kind: report.CauseUnavailable, Summary: "the quorum is lost: " + lost.Message, Since: time.Now().Add(-3 * time.Minute)}
+	f.Cause = &report.Cause{Kind: report.CauseUnavailable, Summary: lost.Message, Since: time.Now().Add(-3 * time.Minute)}
 	f.Timeline = append(f.Timeline[:2:2], report.Period{Cause: *f.Cause, Health: f.Health})
 }
 
@@ -59,9 +59,9 @@ func TestPageInEachStateOnADesktopAndAPhone(t *testing.T) {
 	}{
 		{"healthy", measured, []string{"Healthy"}, "", "quorate history /srv/etcd/prod"},
 		{"degraded", troubled, []string{"Degraded", "cp3 is not answering", "Since 20"}, "host-unreachable", "quorate resume /srv/etcd/prod"},
-		{"quorum-lost", quorumLost, []string{"Unavailable", "the quorum is lost", "Since 20"}, "quorum-lost", "quorate recover /srv/etcd/prod"},
+		{"quorum-lost", quorumLost, []string{"Unavailable", "there is no quorum", "Since 20"}, "quorum-lost", "quorate recover /srv/etcd/prod"},
 		{"refused-files", refusedFiles, []string{"Degraded", "the new files were refused; those loaded at 2026-03-01T09:00:00Z stay in force"}, "source-invalid", "quorate validate /srv/etcd/prod"},
-		{"stale", func(f *facts) { quorumLost(f); stale(f) }, []string{"Stale", "was: the quorum is lost"}, "quorum-lost", "quorate status /srv/etcd/prod"},
+		{"stale", func(f *facts) { quorumLost(f); stale(f) }, []string{"Stale", "was: there is no quorum"}, "quorum-lost", "quorate status /srv/etcd/prod"},
 	} {
 		feed.edit(healthy, pastOutage, measured, state.edit)
 		for _, screen := range []struct{ width, height int64 }{{1200, 800}, {360, 640}} {

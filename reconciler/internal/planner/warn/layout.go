@@ -122,7 +122,7 @@ func crashRemedy(x *cluster.Member) string {
 	host := x.DataDir.Host
 	for _, v := range host.Space {
 		if v.Free < logSegment || v.Inodes > 0 && v.FreeInodes == 0 {
-			return fmt.Sprintf("The volume of %s is full, with %s and %d inodes free. Make room there, but never delete a file in etcd's folder \"member\". Until then, no start will last.",
+			return fmt.Sprintf("The volume of %s is full or nearly full, with %s and %d inodes free. Make room there, but never delete a file in etcd's folder \"member\". Until then, no start will last.",
 				v.Path, world.Bytes(v.Free), v.FreeInodes)
 		}
 	}
