@@ -48,7 +48,7 @@ func refusedFiles(f *facts) {
 
 func TestPageInEachStateOnADesktopAndAPhone(t *testing.T) {
 	t.Parallel()
-	feed := newFeed()
+	feed := newFeed(pastOutage, measured)
 	p := browsertest.Open(t, serve(t, feed))
 	for _, state := range []struct {
 		name string

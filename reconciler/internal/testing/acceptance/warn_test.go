@@ -148,15 +148,19 @@ func TestASlowLinkAndAWrongClockAreNamed(t *testing.T) {
 		// etcd smooths its round trips and reports them every 30 s, so a watcher needs minutes for the rest.
 		return
 	}
-	etcdtest.Within(t, 4*time.Minute, "the watcher to warn", func() bool { time.Sleep(time.Second); return warns(w.status().Status, "slow-link", "cp1") })
+	slowly := func(what string, raised bool) {
+		etcdtest.Within(t, 4*time.Minute, what, func() bool { return warns(w.turns(1).Status, "slow-link", "cp1") == raised })
+	}
+	slowly("the watcher to warn", true)
 	l.mentions(w.awaitWarning("slow-link", "cp1").Message, "to cp3 takes")
-	w.stop()
-	l.warned("slow-link", "cp3")
-	w = l.watch(report.RoleActive)
 	proxy.delay.Store(0)
-	w.awaitCleared("slow-link", "cp1")
+	slowly("the warning to clear", false)
+
+	t.Log("without a watcher, status goes by the link as it is now")
 	w.stop()
 	l.notWarned("slow-link", "cp3")
+	proxy.delay.Store(int64(300 * time.Millisecond))
+	l.warned("slow-link", "cp3")
 }
 
 func TestElectionsAndDataThatDiffersAreWarnedOf(t *testing.T) {
