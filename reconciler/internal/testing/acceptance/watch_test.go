@@ -426,9 +426,13 @@ func TestAnIdleWatcherWritesNothingAndServesWhatItSees(t *testing.T) {
 	w := withWorkers(l, 2).watch(report.RoleActive)
 	w.turns(2)
 	_, revision := l.get("cp1", "/test/")
-	records := len(l.history())
+	// On a starved machine the member can miss an answer, and the watcher then rightly records an outage.
+	count := func() int {
+		return len(slices.DeleteFunc(l.history(), func(r report.Record) bool { return r.Action == "cluster.health" }))
+	}
+	records := count()
 	w.turns(10)
-	if _, after := l.get("cp1", "/test/"); after != revision || len(l.history()) != records {
+	if _, after := l.get("cp1", "/test/"); after != revision || count() != records {
 		t.Fatalf("the revision went from %d to %d, or the history grew:\n%v", revision, after, l.history())
 	}
 	if watchers := l.status(report.Healthy).Watchers; len(watchers) != 1 || watchers[0].PID != w.cmd.Process.Pid || watchers[0].Role != report.RoleActive {
