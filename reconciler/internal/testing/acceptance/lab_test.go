@@ -38,7 +38,10 @@ type lab struct {
 	hostCommand []string
 	// minReady is zero unless the test is about the wait for a change to hold.
 	minReady time.Duration
-	// earlierFields leaves minReady out of the files, because an earlier Quorate does not know it.
+	// limits is CUE for the fields of `warnings`. heeded are the warnings of machineBound that the test is about.
+	limits string
+	heeded []string
+	// earlierFields leaves minReady and warnings out of the files, because an earlier Quorate does not know them.
 	earlierFields bool
 	// imported, if set, takes the place of the files that the nodes would give.
 	imported string
@@ -159,7 +162,7 @@ func (l *lab) wanted() []string {
 
 func (l *lab) write() {
 	if l.imported != "" {
-		must(l, os.WriteFile(filepath.Join(l.dir, "cluster.cue"), []byte(l.imported+"\n"+l.extra+"\n"+l.minReadyField()), 0o600))
+		must(l, os.WriteFile(filepath.Join(l.dir, "cluster.cue"), []byte(l.imported+"\n"+l.extra+"\n"+l.minReadyField()+l.warningsField()), 0o600))
 		return
 	}
 	var cue strings.Builder
@@ -183,7 +186,7 @@ func (l *lab) write() {
 		}
 		fmt.Fprintf(&cue, ", %s}\n", n.more)
 	}
-	cue.WriteString("}\n" + l.minReadyField())
+	cue.WriteString("}\n" + l.minReadyField() + l.warningsField())
 	must(l, os.WriteFile(filepath.Join(l.dir, "cluster.cue"), []byte(cue.String()), 0o600))
 }
 
