@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/quorate/quorate/reconciler/internal/backup/archive"
 	"github.com/quorate/quorate/reconciler/internal/backup/salvage"
@@ -76,10 +77,19 @@ func (s *recoverySources) list(ctx context.Context, obs *world.Observed) error {
 // verify reads a backup whole, makes the checks that a restore would, and finds what the planner must know before it stops a member.
 func (s *recoverySources) verify(ctx context.Context, location string) {
 	work, tell := world.WorkFolderOf(s.r.stateDir), reminder(world.SnapshotVerify, s.progress)
+	ctx, cancel := context.WithCancel(ctx)
+	var early sync.WaitGroup
+	defer early.Wait()
+	defer cancel()
+	describe := sync.OnceValues(func() (salvage.Description, error) { return salvage.Describe(ctx, work.Plain(location), tell) })
+	if world.IsPlainSnapshot(location) {
+		// The file is already in its place, so its two readings can run side by side.
+		early.Go(func() { _, _ = describe() })
+	}
 	found, err := s.archive.Fetch(ctx, location, work, tell)
 	var held salvage.Description
 	if err == nil {
-		held, err = salvage.Describe(ctx, work.Plain(location), tell)
+		held, err = describe()
 	}
 	var client *etcd.Client
 	if err == nil {

@@ -45,6 +45,13 @@ func localTime(t time.Time) string { return t.Local().Format(time.RFC3339) }
 
 // Cost says in words what the loss of every member would cost, if only this store were left.
 func (s Store) Cost() string {
+	if !s.OffHost && s.Revision > 0 {
+		return s.lacks() + "; all data if this folder is lost too"
+	}
+	return s.lacks()
+}
+
+func (s Store) lacks() string {
 	switch {
 	case s.Revision == 0 && !s.Reachable:
 		return "not known, since the store cannot be listed"
@@ -62,9 +69,6 @@ func renderStores(out *page, stores []Store) {
 	var rows [][]string
 	for _, s := range stores {
 		cost := s.Cost()
-		if !s.OffHost && s.Revision > 0 {
-			cost += "; all data if this folder is lost too"
-		}
 		switch d := s.Drill; {
 		case d == nil:
 		case d.Outcome == string(world.OutcomeSkipped):

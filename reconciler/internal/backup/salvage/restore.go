@@ -96,7 +96,7 @@ func Restore(ctx context.Context, dbPath, dataDir string, f Founding, progress f
 			if err := create(db, func(to *store) error { return f.fill(m, s, to, cluster) }); err != nil {
 				return err
 			}
-			if err := read(m, db, func(made source) error { size = made.tx.Size(); return nil }); err != nil {
+			if err := readChecked(db, 0, func(made source) error { size = made.tx.Size(); return nil }); err != nil {
 				return err
 			}
 			return errs.Join(writeLog(staged, cluster, v2), localfs.Sync(filepath.Join(staged, "snap")))

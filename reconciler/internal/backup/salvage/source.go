@@ -46,6 +46,11 @@ func read(m *meter, path string, work func(source) error) error {
 	if err := checkOnce(m, file, info.Size()); err != nil {
 		return err
 	}
+	return readChecked(path, info.Size(), work)
+}
+
+// readChecked is for a database that is known to be whole.
+func readChecked(path string, size int64, work func(source) error) error {
 	return guard(path, func() error {
 		db, err := bolt.Open(path, 0o600, &bolt.Options{ReadOnly: true, Timeout: time.Second})
 		switch {
@@ -55,7 +60,7 @@ func read(m *meter, path string, work func(source) error) error {
 			return damaged(path, err)
 		}
 		defer func() { _ = db.Close() }()
-		return db.View(func(tx *bolt.Tx) error { return work(source{path: path, tx: tx, size: info.Size()}) })
+		return db.View(func(tx *bolt.Tx) error { return work(source{path: path, tx: tx, size: size}) })
 	})
 }
 
@@ -215,11 +220,17 @@ func (s source) copyTo(m *meter, to *store, keep func(record) bool) error {
 	if err != nil {
 		return err
 	}
-	return s.each(m, "copying the keys", func(r record) error {
+	err = s.each(m, "copying the keys", func(r record) error {
 		if keep(r) {
-			to.UnsafeSeqPut(schema.Key, r.id, r.stored)
+			to.tx.Bucket(schema.Key.Name()).FillPercent = sequentialFill
+			to.borrow(schema.Key.Name(), r.id, r.stored)
 			to.settle()
 		}
 		return nil
 	})
+	if err == nil {
+		// The borrowed values are gone once the source is closed.
+		to.commit()
+	}
+	return err
 }

@@ -7,6 +7,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 	"go.etcd.io/etcd/server/v3/storage/backend"
 	"go.etcd.io/etcd/server/v3/storage/schema"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/quorate/quorate/reconciler/internal/errs"
 )
@@ -22,9 +23,14 @@ type store struct {
 	tx *bolt.Tx
 	// touched counts the bytes read and written since the last commit. unsynced counts those that were committed since the last sync.
 	touched, unsynced int
+	syncing           errgroup.Group
 }
 
-const syncBytes = 64 << 20
+const (
+	syncBytes = 64 << 20
+	// sequentialFill is the share of a page that etcd fills in a bucket that only grows at its end.
+	sequentialFill = 0.9
+)
 
 // create makes a database at path, or opens the one that is there, and syncs it once work has filled it.
 func create(path string, work func(*store) error) (err error) {
@@ -38,6 +44,7 @@ func create(path string, work func(*store) error) (err error) {
 	db.NoGrowSync = true
 	defer func() { err = errs.Join(err, db.Close()) }()
 	s := &store{db: db}
+	defer func() { _ = s.syncing.Wait() }()
 	if s.tx, err = db.Begin(true); err != nil {
 		return err
 	}
@@ -51,19 +58,23 @@ func create(path string, work func(*store) error) (err error) {
 	if err := s.tx.Commit(); err != nil {
 		return err
 	}
-	return db.Sync()
+	return errs.Join(s.syncing.Wait(), db.Sync())
 }
 
 // settle commits once the transaction is large enough. Slices that were read before the call must not be used after it.
 func (s *store) settle() {
-	if s.touched < batchBytes {
-		return
+	if s.touched >= batchBytes {
+		s.commit()
 	}
+}
+
+func (s *store) commit() {
 	check(s.tx.Commit())
-	// Syncing along the way avoids one long sync at the end, during which no progress could be reported.
+	// Syncing beside the work avoids one long sync at the end, during which no progress could be reported.
 	if s.unsynced += s.touched; s.unsynced >= syncBytes {
 		s.unsynced = 0
-		check(s.db.Sync())
+		check(s.syncing.Wait())
+		s.syncing.Go(s.db.Sync)
 	}
 	tx, err := s.db.Begin(true)
 	check(err)
@@ -74,8 +85,11 @@ func (s *store) settle() {
 // entryOverhead is about what bbolt keeps in memory for an entry, besides its bytes.
 const entryOverhead = 128
 
-func (s *store) put(bucket, key, value []byte) {
-	check(s.tx.Bucket(bucket).Put(key, append([]byte{}, value...)))
+func (s *store) put(bucket, key, value []byte) { s.borrow(bucket, key, append([]byte{}, value...)) }
+
+// borrow stores a value that stays valid until the next commit.
+func (s *store) borrow(bucket, key, value []byte) {
+	check(s.tx.Bucket(bucket).Put(key, value))
 	s.touched += len(key) + len(value) + entryOverhead
 }
 
@@ -117,7 +131,7 @@ func (s *store) UnsafeDeleteBucket(bucket backend.Bucket) { check(s.tx.DeleteBuc
 func (s *store) UnsafePut(bucket backend.Bucket, key, value []byte) { s.put(bucket.Name(), key, value) }
 
 func (s *store) UnsafeSeqPut(bucket backend.Bucket, key, value []byte) {
-	s.tx.Bucket(bucket.Name()).FillPercent = 0.9
+	s.tx.Bucket(bucket.Name()).FillPercent = sequentialFill
 	s.put(bucket.Name(), key, value)
 }
 

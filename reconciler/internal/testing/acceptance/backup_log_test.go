@@ -205,7 +205,7 @@ func TestTheChangeLogSurvivesATakeoverAndReportsAGap(t *testing.T) {
 	l.compactAt(l.revision())
 	l.mentions(l.run(0, "status").stdout, "2 revisions, written since")
 	third := l.watch(report.RoleActive)
-	l.mentions(third.awaitWarning("change-log-gap").Message, "compacted")
+	l.mentions(third.awaitBackupWarning("change-log-gap").Message, "compacted")
 	l.writeKey()
 	third.awaitShipped()
 	l.mentions(l.backup(0, "list").stdout, "gap", "etcd had compacted its history")
@@ -332,7 +332,7 @@ func TestAChangeLogDoesNotContinueAnotherHistory(t *testing.T) {
 	}
 	l.change(0, "accept", "--cluster-id", id)
 	w = l.watch(report.RoleActive)
-	l.mentions(w.awaitWarning("change-log-gap").Message, "restore by hand")
+	l.mentions(w.awaitBackupWarning("change-log-gap").Message, "restore by hand")
 	w.awaitShipped()
 	l.mentions(l.backup(0, "verify").stdout, "exactly as the cluster had them")
 	w.stop()

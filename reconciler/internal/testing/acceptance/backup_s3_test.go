@@ -139,8 +139,8 @@ func TestAStoreThatHangsDelaysNoRepairAndTakesNoMemory(t *testing.T) {
 		_, _ = rand.Read(value)
 		l.put(fmt.Sprint("/large/", i%3), string(value))
 	}
-	l.mentions(w.awaitWarning("backup-store-unreachable").Message, "has not answered in time")
-	w.awaitWarning("change-log-stalled")
+	l.mentions(w.awaitBackupWarning("backup-store-unreachable").Message, "has not answered in time")
+	w.awaitBackupWarning("change-log-stalled")
 	if status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", w.cmd.Process.Pid)); err == nil {
 		if kB, _ := strconv.Atoi(string(anonymous.FindSubmatch(status)[1])); kB > 150<<10 {
 			t.Fatalf("the watcher has %d kB", kB)

@@ -78,7 +78,7 @@ func (w *watcher) awaitShipped() int64 {
 	return revision
 }
 
-func (w *watcher) awaitWarning(code string) report.Problem {
+func (w *watcher) awaitBackupWarning(code string) report.Problem {
 	w.l.Helper()
 	status := w.until(code, func(s report.WatchStatus) bool {
 		return slices.ContainsFunc(s.Warnings, func(p report.Problem) bool { return p.Code == code })
