@@ -187,6 +187,7 @@ func spansOf(spans []archive.Span, since time.Time) []report.Span {
 		case before == nil:
 		case before.Span.Bases[0].Cluster != s.Bases[0].Cluster:
 			span.GapBefore = "the cluster was recovered, and a new history began"
+		case s.Log != nil && s.Log == before.Span.Log && from.Revision <= before.Revision+1:
 		case s.Log != nil && s.Log == before.Span.Log:
 			span.GapBefore = fmt.Sprintf("revisions %d to %d cannot be restored: a piece of the change log is missing", before.Revision+1, from.Revision-1)
 		case s.Log != nil && s.Log.Gap != "" && before.Span.Log != nil:

@@ -83,6 +83,7 @@ func (r *Reconciler) Recover(ctx context.Context, opts RecoverOptions) (report.O
 			switch req.Regrowing = req.Regrowing || res.Sources.Regrowing; {
 			case res.Sources.Unverified != "":
 				sources.verify(ctx, res.Sources.Unverified)
+				sources.addSound(obs)
 			case res.Sources.Unmeasured != "":
 				req.Measured = new(r.measure(ctx, res.Sources.Unmeasured, reminder(world.SnapshotVerify, sources.progress)))
 			default:

@@ -3,10 +3,13 @@ package reconciler
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/quorate/quorate/reconciler/internal/backup/archive"
+	"github.com/quorate/quorate/reconciler/internal/backup/changelog"
 	"github.com/quorate/quorate/reconciler/internal/backup/salvage"
 	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/planner/recovery"
@@ -24,6 +27,8 @@ type recoverySources struct {
 
 	// catalogs is nil until the stores have been listed.
 	catalogs []archive.Catalog
+	// sound are the last points before the damage in each change log that could not be read to its end.
+	sound []world.Snapshot
 	// key is the issuer's key, from keyAt, while the management host lacks it. keyFault is why the backups did not give it.
 	key      []byte
 	keyAt    string
@@ -44,8 +49,17 @@ func (s *recoverySources) addTo(ctx context.Context, obs *world.Observed) error 
 			}
 		}
 	}
+	s.addSound(obs)
 	obs.Certificates.IssuerKeyMissing = obs.Certificates.IssuerKeyMissing && s.key == nil
 	return nil
+}
+
+func (s *recoverySources) addSound(obs *world.Observed) {
+	for _, point := range s.sound {
+		if b := obs.Backups; b != nil && !slices.ContainsFunc(b.Snapshots, func(listed world.Snapshot) bool { return listed.Path == point.Path }) {
+			archive.Insert(b, []world.Snapshot{point})
+		}
+	}
 }
 
 func (s *recoverySources) list(ctx context.Context, obs *world.Observed) error {
@@ -94,6 +108,9 @@ func (s *recoverySources) verify(ctx context.Context, location string) {
 	var client *etcd.Client
 	if err == nil {
 		client, err = etcd.NewClient(s.r.config.Client, s.r.stateDir)
+	}
+	if _, broken := errors.AsType[*changelog.BreakError](err); broken {
+		s.sound = append(s.sound, found)
 	}
 	if err != nil {
 		s.req.Verified[location] = recovery.Verified{Fault: err.Error()}

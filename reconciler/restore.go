@@ -107,7 +107,9 @@ func planRestore(ctx context.Context, v backupView, work *restore.Work, scratch 
 	})
 	if plan.Revision == 0 {
 		points, err := find()
-		if err != nil {
+		if err != nil && v.Settings.Continuous {
+			return nil, err
+		} else if err != nil {
 			return nil, fmt.Errorf("%w. Only the change log has times. With a revision, etcd's own history serves too, and `quorate backup list --prefix PREFIX` finds the revisions of deletions there", err)
 		}
 		plan.Revision = points[0].Revision
@@ -164,7 +166,7 @@ func (r *Reconciler) writeKeys(ctx context.Context, work *restore.Work, outcome 
 	t := beginTask(world.KeysRestore, reason, journal.recording(opts.Progress))
 	result, err := work.Write(ctx, t.advance)
 	if err != nil {
-		err = fmt.Errorf("%d of %s were written, and then: %s. Run the command again, which writes the rest", result.Written, world.Count(work.Writes(), "key"), etcd.Explain(err))
+		err = fmt.Errorf("at least %d of %s were written, and then: %s. Run the command again, which writes the rest", result.Written, world.Count(work.Writes(), "key"), etcd.Explain(err))
 	}
 	t.end(err, fmt.Sprintf("written: %d; changed by a client meanwhile: %d; left out because the lease has ended: %d", result.Written, result.Overtaken.Count, work.LeaseEnded+result.LeaseEnded))
 	if plan.Warnings = append(plan.Warnings, journal.warnings()...); result.Overtaken.Count > 0 {

@@ -28,7 +28,7 @@ const (
 // It only reads from the cluster, so it takes no lock and runs beside a watcher or any other command.
 func (r *Reconciler) Snapshot(ctx context.Context, opts RunOptions) (outcome report.SnapshotOutcome, err error) {
 	err = r.onBackups(ctx, opts.Timeout, func(ctx context.Context, v backupView) error {
-		outcome = report.SnapshotOutcome{Summary: r.summaryOf(v.obs, v.plan.View), Blocked: convert(v.plan.Blocked, problemOf), Warnings: r.warningsOf(v.plan)}
+		outcome = report.SnapshotOutcome{Summary: r.summaryOf(v.obs, v.plan.View), Blocked: convert(v.plan.Blocked, problemOf), Warnings: append(r.warningsOf(v.plan), r.keyMismatch()...)}
 		if v.live == nil {
 			return nil
 		}

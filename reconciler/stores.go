@@ -2,10 +2,12 @@ package reconciler
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/backup/archive"
+	"github.com/quorate/quorate/reconciler/internal/backup/pack"
 	"github.com/quorate/quorate/reconciler/internal/backup/ship"
 	"github.com/quorate/quorate/reconciler/internal/backup/store"
 	"github.com/quorate/quorate/reconciler/internal/observe"
@@ -75,9 +77,10 @@ func (r *Reconciler) addStores(status *report.Status, states []world.StoreState,
 	}
 	backup := *status.Backup
 	status.Backup, status.Warnings = &backup, slices.Clip(status.Warnings)
+	status.Warnings = append(status.Warnings, r.keyMismatch()...)
 	for _, s := range states {
 		shown := report.Store{
-			Location: s.Location, OffHost: world.InBucket(s.Location), Reachable: s.Unreachable == "", Revision: s.Revision, At: s.At,
+			Location: s.Location, OffHost: world.InBucket(s.Location), Reachable: s.Unreachable == "", Revision: s.Revision, At: s.At, BeforeRecovery: s.BeforeRecovery,
 			Continuous: r.config.Backup.Continuous, Stalled: s.Stalled != "" && current > 0, LagSeconds: s.Lag.Round(time.Millisecond).Seconds(), Drill: drillOf(s.Location, s.Drill),
 		}
 		if current > 0 && s.Revision > 0 {
@@ -90,4 +93,14 @@ func (r *Reconciler) addStores(status *report.Status, states []world.StoreState,
 		backup.Stores = append(backup.Stores, shown)
 		status.Warnings = append(status.Warnings, convert(upkeep.StoreWarnings(s, current > 0, time.Now(), r.target), problemOf)...)
 	}
+}
+
+func (r *Reconciler) keyMismatch() []report.Problem {
+	if err := pack.Keys(r.config.Backup.Encrypt).Mismatch(); err != nil {
+		return []report.Problem{{
+			Code: string(world.BackupUnread), Message: err.Error(),
+			Remedy: fmt.Sprintf("Add the public key that `age-keygen -y` prints for that file to the recipients, and run %s. Or name the right identity.", world.Command("snapshot", r.target)),
+		}}
+	}
+	return nil
 }

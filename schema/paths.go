@@ -48,6 +48,10 @@ func (d *decoder) path(f field) string {
 	if f.text() == "" {
 		return ""
 	}
+	if privateKey.MatchString(f.text()) {
+		d.refuse(f.at, invalid("is a private key, where the path of a file belongs", "Put the key in a file that git ignores, and write that file's path. Make a new key if this key was committed."))
+		return ""
+	}
 	return d.abs(f.text())
 }
 

@@ -10,8 +10,9 @@ import (
 var (
 	// secretField matches the paths of fields where a secret gets written by mistake.
 	secretField = regexp.MustCompile(`(^|\.)((auth|bmc\.command)([.\[]|$)|bmc$|(?i:password\w*|passphrase|keyFile|identityFile|credentialsFile)$)`)
+	privateKey  = regexp.MustCompile(`PRIVATE KEY|(?i:AGE-SECRET-KEY-(PQ-)?1)`)
 	// secretText matches a private key, and the user:password@ of a URL.
-	secretText = regexp.MustCompile(`PRIVATE KEY|(?i:AGE-SECRET-KEY)|^([A-Za-z][A-Za-z0-9+-]*://)?[^/:]*:([^/].*)?@`)
+	secretText = regexp.MustCompile(privateKey.String() + `|^([A-Za-z][A-Za-z0-9+-]*://)?[^/:]*:([^/].*)?@`)
 )
 
 const passwordRemedy = "Remove it: secrets are never written in the files. Put the password in a file and name that in etcd.auth.passwordFile, or in a bmc's passwordFile. SSH uses keys."

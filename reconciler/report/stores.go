@@ -18,6 +18,8 @@ type Store struct {
 	// Revision is the last one that the store can restore, or 0 if there is none. The store has no write from after At.
 	Revision int64     `json:"revision"`
 	At       time.Time `json:"at,omitzero"`
+	// BeforeRecovery is true if the store has backups only from before the cluster's last recovery. Revision is then 0.
+	BeforeRecovery bool `json:"beforeRecovery,omitempty"`
 	// RevisionsAtRisk counts the later revisions, which a total loss would cost. It is nil if no member serves, or the store has nothing.
 	RevisionsAtRisk *int64 `json:"revisionsAtRisk,omitempty"`
 	// Continuous is true if the files ask for a change log, and Stalled if that does not keep up.
@@ -55,8 +57,12 @@ func (s Store) lacks() string {
 	switch {
 	case s.Revision == 0 && !s.Reachable:
 		return "not known, since the store cannot be listed"
+	case s.BeforeRecovery:
+		return "every write since the recovery, until a snapshot is taken"
 	case s.Revision == 0:
 		return "all data, since the store has no snapshot of this cluster"
+	case s.Drill != nil && s.Drill.Outcome == string(world.OutcomeFailed):
+		return fmt.Sprintf("not known: the store goes up to revision %d, and has yet to pass a drill again", s.Revision)
 	case s.RevisionsAtRisk == nil:
 		return fmt.Sprintf("any write after revision %d, of %s", s.Revision, localTime(s.At))
 	case *s.RevisionsAtRisk == 0:

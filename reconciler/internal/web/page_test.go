@@ -172,7 +172,7 @@ func TestPageOnADarkPhoneShowsOddTextAsText(t *testing.T) {
 	})
 	p := browsertest.Open(t, serve(t, feed), chromedp.EmulateViewport(360, 740), call(emulation.SetEmulatedMedia,
 		emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: "dark"}}}))
-	p.Await(markup, "a\uFFFD", `rm \u202egpj.x`)
+	p.Await(markup, `a\xff`, `rm \u202egpj.x`)
 	screenshot(t, p, "phone")
 	for _, check := range []string{
 		`document.images.length === 0`,

@@ -85,7 +85,7 @@ func TestTheStatusLineIsOneShortLine(t *testing.T) {
 	line := statusLine(newFeed(stale, func(f *facts) {
 		f.Source.Problem = &report.Problem{Message: "a\nREADY=1\x00\xff" + strings.Repeat("𝄞", 5000)}
 	}).Status(), nil)
-	has(t, line, "Stale: last observed at ", `a READY=1\x00`+"\uFFFD")
+	has(t, line, "Stale: last observed at ", `a READY=1\x00\xff`)
 	lacks(t, line, "\n", "serving")
 	if len(line) > 4000 {
 		t.Errorf("it has %d bytes", len(line))

@@ -71,6 +71,8 @@ type StoreState struct {
 	// Revision is the last one that can be restored from this store alone, or 0 if there is none. The store has no write from after At.
 	Revision int64
 	At       time.Time
+	// BeforeRecovery is true if the store has backups only from before the cluster's last recovery.
+	BeforeRecovery bool
 	// Stalled is why the change log does not keep up. Lag is the age of the oldest write that it may lack, which only the watcher knows.
 	Stalled string
 	Lag     time.Duration

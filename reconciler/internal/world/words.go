@@ -37,13 +37,16 @@ func Count(n int, noun string) string {
 }
 
 // Visible spells out each character that could hide or reorder text, or move the cursor, unless keep lists it.
-// Invalid UTF-8 becomes U+FFFD.
+// So it does with each byte that is not UTF-8.
 func Visible(text string, keep ...rune) string {
 	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) || slices.Contains(keep, r) {
+	for i, r := range text {
+		switch {
+		case r == unicode.ReplacementChar && !strings.HasPrefix(text[i:], string(r)):
+			fmt.Fprintf(&out, `\x%02x`, text[i])
+		case unicode.IsGraphic(r) || slices.Contains(keep, r):
 			out.WriteRune(r)
-		} else {
+		default:
 			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		}
 	}

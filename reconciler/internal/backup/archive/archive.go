@@ -135,6 +135,12 @@ func (a Archive) read(ctx context.Context, in store.Store, depth Depth) (Catalog
 	c.Unusable = append(c.Unusable, unusable...)
 	listing.SetLimit(8)
 	for i := range c.Logs {
+		// A log's first snapshot is taken as the log begins. The guess only serves to say that the log's writes cannot be reached.
+		for _, e := range c.Entries {
+			if c.Logs[i].Headless && (c.Logs[i].Cluster == 0 || !e.TakenAt.Before(c.Logs[i].StartedAt)) {
+				c.Logs[i].Cluster, c.Logs[i].UID = e.Cluster, e.UID
+			}
+		}
 		var from int64
 		if newest := c.Newest(c.Logs[i].Cluster, c.Logs[i].UID); depth == Recent && newest != nil {
 			from = newest.Revision
@@ -166,6 +172,8 @@ func (c Catalog) State(identity world.Identity) world.StoreState {
 	}
 	if end := Latest(world.Filter(c.Spans(&identity), func(s Span) bool { return s.Bases[0].Cluster == identity.ID })); end != nil {
 		state.Revision, state.At = end.Revision, end.At
+	} else {
+		state.BeforeRecovery = len(c.Spans(&identity)) > 0
 	}
 	if log := c.LogOf(identity); log != nil {
 		state.Gap, state.GapEnd = log.Gap, log.StartedAt
@@ -175,7 +183,7 @@ func (c Catalog) State(identity world.Identity) world.StoreState {
 
 // LogOf returns the cluster's newest log, or nil.
 func (c Catalog) LogOf(identity world.Identity) *changelog.Log {
-	if i := slices.IndexFunc(c.Logs, func(l changelog.Log) bool { return l.Cluster == identity.ID && l.UID == identity.UID }); i >= 0 {
+	if i := slices.IndexFunc(c.Logs, func(l changelog.Log) bool { return !l.Headless && l.Cluster == identity.ID && l.UID == identity.UID }); i >= 0 {
 		return &c.Logs[i]
 	}
 	return nil

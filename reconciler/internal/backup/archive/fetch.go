@@ -27,6 +27,7 @@ import (
 const replayRemind = 1000
 
 // Rebuild writes the database that the cluster had at the point to a new file, and describes it. If a snapshot is damaged, an older one and more of the log take its place.
+// With a changelog.BreakError, it describes the last point that can be rebuilt.
 func (a Archive) Rebuild(ctx context.Context, p Point, path string, progress func(string)) (world.Snapshot, error) {
 	unpacker := a.Keys().Unpacker()
 	var first error
@@ -61,6 +62,9 @@ func replay(ctx context.Context, unpacker *pack.Unpacker, p Point, base snapshot
 		}
 		return p.Span.Log.Read(ctx, p.Span.Store, unpacker, p.Span.Segments, base.Revision+1, p.Revision, visit)
 	})
+	if broken, is := errors.AsType[*changelog.BreakError](err); is {
+		p = p.Span.at(broken.Sound)
+	}
 	return p.Snapshot(), err
 }
 
@@ -128,7 +132,11 @@ func (a Archive) unpack(ctx context.Context, location, path string, progress fun
 	if err != nil {
 		return world.Snapshot{}, err
 	}
-	return snapshot.Verify(ctx, path, progress)
+	found, err := snapshot.Verify(ctx, path, progress)
+	if err != nil && ctx.Err() == nil {
+		err = errors.New(strings.ReplaceAll(err.Error(), path, "the content of "+location))
+	}
+	return found, err
 }
 
 // Scratch returns a new private folder in the state folder, and a function that deletes it. It first deletes those that killed runs have left, since they hold the cluster's secrets.

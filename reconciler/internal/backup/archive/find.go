@@ -89,6 +89,9 @@ func (a Archive) Find(ctx context.Context, catalogs []Catalog, owner *world.Iden
 		}
 	}
 	if len(points) == 0 {
+		for _, c := range catalogs {
+			err = cmp.Or(err, c.Err)
+		}
 		return nil, cmp.Or(err, outside(catalogs, owner, spans, m))
 	}
 	// Only a restore by hand gives two histories the same revision. The later history is then meant.
@@ -165,8 +168,8 @@ func outside(catalogs []Catalog, owner *world.Identity, spans []Span, m world.Mo
 		text += fmt.Sprintf(" The nearest later moment is --at %d, of %s.", after.Revision, world.When(after.At))
 	}
 	for _, c := range catalogs {
-		if _, stranded := c.Stranded(owner); cmp.Or(c.Err, stranded) != nil {
-			text += fmt.Sprintf(" Note that %v.", cmp.Or(c.Err, stranded))
+		if _, stranded := c.Stranded(owner); stranded != nil {
+			text += fmt.Sprintf(" Note that %v.", stranded)
 		} else if len(c.Unusable) > 0 {
 			text += fmt.Sprintf(" Note that %s.", c.Unusable[0])
 		}

@@ -103,7 +103,7 @@ func (a Archive) trimLogs(ctx context.Context, c Catalog, saved snapshot.Entry, 
 	followed := a.Settings.Continuous && (c.Store == a.Bucket || !a.bucketOnly())
 	for i := range c.Logs {
 		log := &c.Logs[i]
-		if !isOf(saved, log.Cluster, log.UID) {
+		if log.Headless || !isOf(saved, log.Cluster, log.UID) {
 			continue
 		}
 		// Only the newest log can still be written to. A log that goes beyond the snapshot has writes that a restore by hand has dropped.

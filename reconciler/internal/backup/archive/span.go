@@ -96,7 +96,7 @@ func owns(owner *world.Identity, cluster world.ClusterID, uid string) bool {
 
 // OnLog reports whether the snapshot was taken in the log's history. The times tell two histories apart that share their cluster ID and their revisions.
 func OnLog(e snapshot.Entry, log *changelog.Log) bool {
-	return isOf(e, log.Cluster, log.UID) && e.Verdict != world.SnapshotSuspect && e.Revision >= log.After && !e.TakenAt.Before(log.StartedAt.Add(-skew))
+	return !log.Headless && isOf(e, log.Cluster, log.UID) && e.Verdict != world.SnapshotSuspect && e.Revision >= log.After && !e.TakenAt.Before(log.StartedAt.Add(-skew))
 }
 
 func startsRun(e snapshot.Entry, log *changelog.Log, run []changelog.Segment) bool {
@@ -152,6 +152,9 @@ func (c Catalog) Stranded(owner *world.Identity) (world.Snapshot, error) {
 	}) {
 		return world.Snapshot{}, nil
 	}
+	if log.Headless {
+		return end, fmt.Errorf("%w: the header %s.json does not exist, or is damaged", changelog.ErrMissing, place)
+	}
 	if runs := log.Runs(); len(runs) > 0 {
 		var reach int64
 		if n := len(runs); n > 1 {
@@ -193,7 +196,7 @@ func (c Catalog) AddTo(b *world.Backups) (faults map[string]string) {
 			more, faults[end.Path] = append(more, end), err.Error()
 		}
 	}
-	insert(b, more)
+	Insert(b, more)
 	return faults
 }
 
@@ -203,11 +206,11 @@ func AddBucket(b *world.Backups, bucket store.Store, l snapshot.Listing, err err
 		b.BucketUnknown = store.Cause(err)
 	}
 	b.Standing, b.Unusable = slices.Concat(b.Standing, l.Standing), slices.Concat(b.Unusable, l.Unusable)
-	insert(b, l.Snapshots())
+	Insert(b, l.Snapshots())
 }
 
-// insert keeps the order of the snapshots that are there, which does not rest on the clock.
-func insert(b *world.Backups, more []world.Snapshot) {
+// Insert adds backups to a listing. It keeps the order of the snapshots that are there, which does not rest on the clock.
+func Insert(b *world.Backups, more []world.Snapshot) {
 	b.Snapshots = slices.Clone(b.Snapshots)
 	for _, s := range more {
 		at := slices.IndexFunc(b.Snapshots, func(other world.Snapshot) bool { return isLater(s, other) })

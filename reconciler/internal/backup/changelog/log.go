@@ -31,6 +31,7 @@ import (
 const (
 	formatVersion = 1
 	headerSuffix  = ".json"
+	folderLayout  = "20060102T150405Z"
 	timeLayout    = "20060102T150405.000Z"
 )
 
@@ -49,6 +50,8 @@ type Log struct {
 	// Folder holds the segments, which are sorted by their last revision.
 	Folder   string    `json:"-"`
 	Segments []Segment `json:"-"`
+	// Headless is true if the header is missing or damaged. Only the folder's name then says when the log began, and nothing says whose it is.
+	Headless bool `json:"-"`
 }
 
 func folderOf(cluster string) string { return cluster + ".changes/" }
@@ -58,7 +61,7 @@ func New(identity world.Identity, revision int64, index uint64, gap string) Log 
 	now := time.Now().UTC()
 	return Log{
 		Header: versioned.Version(formatVersion), Cluster: identity.ID, UID: identity.UID, StartedAt: now, After: revision, Index: index, Gap: gap,
-		Folder: folderOf(identity.Name) + now.Format("20060102T150405Z-") + strings.ToLower(rand.Text()[:6]),
+		Folder: folderOf(identity.Name) + now.Format(folderLayout) + "-" + strings.ToLower(rand.Text()[:6]),
 	}
 }
 
@@ -127,6 +130,13 @@ func List(ctx context.Context, in store.Store, cluster string) (logs []Log, unus
 		})
 	}
 	err = reading.Wait()
+	for _, o := range objects {
+		folder, isFolder := strings.CutSuffix(o.Name, "/")
+		began, _, _ := strings.Cut(path.Base(folder), "-")
+		if at, err := time.Parse(folderLayout, began); isFolder && err == nil && !slices.ContainsFunc(logs, func(l Log) bool { return l.Folder == folder }) {
+			logs = append(logs, Log{Folder: folder, StartedAt: at, Headless: true})
+		}
+	}
 	slices.SortFunc(logs, func(a, b Log) int { return cmp.Or(b.StartedAt.Compare(a.StartedAt), cmp.Compare(b.Folder, a.Folder)) })
 	slices.Sort(unusable)
 	return logs, unusable, err

@@ -29,6 +29,18 @@ const (
 // ErrMissing is matched by the errors for a revision that no segment has.
 var ErrMissing = errors.New("a piece of the change log is missing")
 
+// BreakError means that the log was read whole up to the revision Sound, and no further.
+type BreakError struct {
+	Sound int64
+	Err   error
+}
+
+func (e *BreakError) Error() string {
+	return fmt.Sprintf("%v; the change log is sound up to revision %d", e.Err, e.Sound)
+}
+
+func (e *BreakError) Unwrap() error { return e.Err }
+
 // Change is a put or a deletion of one key.
 type Change struct {
 	// Sub counts the earlier changes of the same revision.
@@ -49,8 +61,13 @@ type Visitor struct {
 
 // Read visits the changes of the revisions from first to last, each once and in order. run is one of the log's Runs.
 // A segment is known to be whole only at its end, so after an error the caller must discard all that it was told.
-func (l *Log) Read(ctx context.Context, in store.Store, unpacker *pack.Unpacker, run []Segment, first, last int64, visit Visitor) error {
+func (l *Log) Read(ctx context.Context, in store.Store, unpacker *pack.Unpacker, run []Segment, first, last int64, visit Visitor) (err error) {
 	r := reader{log: l, visit: visit, next: first, last: last}
+	defer func() {
+		if r.next > first && r.next <= last && (errors.Is(err, pack.ErrDamaged) || errors.Is(err, ErrMissing)) {
+			err = &BreakError{Sound: r.next - 1, Err: err}
+		}
+	}()
 	for {
 		gone, err := r.run(ctx, in, unpacker, run)
 		if gone == "" {

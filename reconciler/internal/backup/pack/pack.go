@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"strings"
 	"sync"
 
@@ -113,6 +114,9 @@ func (k Keys) identities() ([]age.Identity, error) {
 	if path == "" {
 		return nil, fmt.Errorf("no identity is named; set backup.encrypt.identityFile, or the variable %s, to the file that age-keygen wrote", IdentityVariable)
 	}
+	if strings.Contains(path, "AGE-SECRET-KEY-") {
+		return nil, fmt.Errorf("the variable %s holds the private key itself; put the key in a file, and set the variable to that file's path", IdentityVariable)
+	}
 	text, err := usertext.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("the identity %s cannot be read: %w; put the file there, or set the variable %s to its path", path, document.Cause(err), IdentityVariable)
@@ -126,6 +130,17 @@ func (k Keys) identities() ([]age.Identity, error) {
 		return nil, fmt.Errorf("%s is not an identity of age; the file needs a whole line that begins with AGE-SECRET-KEY-, and no passphrase", path)
 	}
 	return identities, nil
+}
+
+// Mismatch returns an error if the identity can be read, and does not open what is packed with these keys.
+func (k Keys) Mismatch() error {
+	identities, unread := k.identities()
+	if probe, err := k.Wrap(nil); k.Encrypts() && unread == nil && err == nil {
+		if _, err := age.Decrypt(bytes.NewReader(probe), identities...); err != nil {
+			return fmt.Errorf("the identity in %s belongs to none of backup.encrypt.recipients, so it cannot open the backups that are taken now", k.identityFile())
+		}
+	}
+	return nil
 }
 
 // Unpacker reads one object after another.
@@ -144,7 +159,7 @@ func (k Keys) Unpacker() *Unpacker {
 
 // Unpack returns the content of the object at that location, whose suffix says how it is packed. Only a read to the end shows that the content is whole.
 func (u *Unpacker) Unpack(location string, stored io.Reader) (io.Reader, error) {
-	if strings.HasSuffix(location, Encrypted) {
+	if path.Ext(location) == path.Ext(Encrypted) {
 		identities, err := u.identities()
 		if err != nil {
 			return nil, fmt.Errorf("%s is encrypted, and %w: %w", location, ErrLocked, err)

@@ -121,8 +121,8 @@ func (s *keptStore) check(ctx context.Context) error {
 	if shipped.log == nil {
 		return nil
 	}
-	if !slices.ContainsFunc(c.Logs, func(l changelog.Log) bool { return l.Folder == shipped.log.Folder }) {
-		// Someone has emptied the store.
+	if !slices.ContainsFunc(c.Logs, func(l changelog.Log) bool { return l.Folder == shipped.log.Folder && !l.Headless }) {
+		// Someone has emptied the store, or a rule of the bucket has expired the header.
 		if err := shipped.log.Begin(ctx, s.store); err != nil {
 			return err
 		}
@@ -156,6 +156,12 @@ func (s *keptStore) baseOf(c archive.Catalog, shipped position, reach int64) (*s
 func (s *keptStore) whyRenew(ctx context.Context, c archive.Catalog, base snapshot.Entry, shipped position) string {
 	if drill := s.Archive.Drills()[s.store.Locate("")]; drill.Damaged && drill.At.After(base.TakenAt) {
 		return "since a drill has found the backups damaged"
+	}
+	if !base.IsPackedFor(s.Archive.Keys()) {
+		return "since backup.encrypt.recipients has changed"
+	}
+	if !slices.Contains(c.Standing, base.Path) {
+		return "since `quorate destroy` in another folder has marked this cluster's snapshots as those of a destroyed cluster"
 	}
 	if shipped.end.Last <= max(s.checked, base.Revision) {
 		return ""

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/quorate/quorate/reconciler/internal/backup/pack"
 	"github.com/quorate/quorate/reconciler/internal/backup/store"
 	"github.com/quorate/quorate/reconciler/internal/state/versioned"
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -47,9 +48,11 @@ type description struct {
 	Size   int64  `json:"size"`
 	SHA256 string `json:"sha256"`
 	// PackedSize and PackedSHA256 are of the file, if that is compressed or encrypted.
-	PackedSize     int64  `json:"packedSize,omitempty"`
-	PackedSHA256   string `json:"packedSHA256,omitempty"`
-	AutoCompaction string `json:"autoCompaction,omitempty"`
+	PackedSize   int64  `json:"packedSize,omitempty"`
+	PackedSHA256 string `json:"packedSHA256,omitempty"`
+	// Recipients are the public keys that the file is encrypted to.
+	Recipients     []string `json:"recipients,omitempty"`
+	AutoCompaction string   `json:"autoCompaction,omitempty"`
 	// These are as in world.Snapshot. A description that lacks them is of a snapshot that was not compared.
 	Verdict      world.Verdict    `json:"verdict,omitempty"`
 	Finding      string           `json:"finding,omitempty"`
@@ -98,6 +101,11 @@ type Entry struct {
 
 func newEntry(in store.Store, file string, about description) Entry {
 	return Entry{about.snapshot(in.Locate(file)), in, file, about}
+}
+
+// IsPackedFor reports whether the snapshot is encrypted to exactly the recipients of those keys.
+func (e Entry) IsPackedFor(keys pack.Keys) bool {
+	return slices.Equal(slices.Sorted(slices.Values(e.about.Recipients)), slices.Sorted(slices.Values(keys.Recipients)))
 }
 
 // Stem is the same for the copies of one snapshot in different stores.

@@ -140,7 +140,7 @@ func (f Folder) Save(ctx context.Context, stream Stream, progress func(string)) 
 		if err := cmp.Or(f.Keys.Pack(packed, content), file.Sync()); err != nil {
 			return Entry{}, f.fault(err)
 		}
-		saved.PackedSize, saved.PackedSHA256 = packed.size, packed.sum()
+		saved.PackedSize, saved.PackedSHA256, saved.Recipients = packed.size, packed.sum(), f.Keys.Recipients
 	}
 	if err := f.publish(file.Name(), final, &saved); err != nil {
 		return Entry{}, f.fault(err)

@@ -33,7 +33,7 @@ func (e Entry) CopyTo(ctx context.Context, to store.Store, keys pack.Keys, progr
 		return err
 	}
 	if about.PackedSize == 0 {
-		file += keys.Suffix()
+		file, about.Recipients = file+keys.Suffix(), keys.Recipients
 		write = func(w io.Writer) error {
 			packed := newTally(w)
 			err := keys.Pack(packed, e.check(ctx, stored, e.Size-sha256.Size, about.SHA256, "uploading the snapshot", progress))

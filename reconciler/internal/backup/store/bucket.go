@@ -65,14 +65,15 @@ func (b *Bucket) List(ctx context.Context, prefix, after string) (objects []Obje
 			if o.Err != nil {
 				return o.Err
 			}
-			if name := strings.TrimPrefix(o.Key, b.key("")); !strings.HasSuffix(name, "/") && name > after {
+			// Some programs store an empty object with the name of the folder itself.
+			if name := strings.TrimPrefix(o.Key, b.key("")); name > after && (name != prefix || !strings.HasSuffix(name, "/")) {
 				objects = append(objects, Object{name, o.Size})
 			}
 		}
 		// The iterator ends without an error when its context does.
 		return ctx.Err()
 	})
-	slices.SortFunc(objects, func(a, b Object) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(objects, byName)
 	return objects, err
 }
 

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -50,10 +51,13 @@ func (d Dir) List(ctx context.Context, prefix, after string) ([]Object, error) {
 		case errors.Is(err, fs.ErrNotExist):
 		case err != nil:
 			return nil, &Error{"list", d.Locate(name), err}
-		case !info.IsDir():
+		case info.IsDir():
+			objects = append(objects, Object{Name: name + "/"})
+		default:
 			objects = append(objects, Object{name, info.Size()})
 		}
 	}
+	slices.SortFunc(objects, byName)
 	return objects, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"strings"
 
 	"github.com/quorate/quorate/reconciler/internal/state/document"
 )
@@ -17,6 +18,7 @@ type Store interface {
 	// Locate returns the path or URL of an object, or of the store itself for the empty name.
 	Locate(name string) string
 	// List returns the objects whose name begins with prefix, has no further slash, and sorts after the name after. They are sorted by name.
+	// A subfolder is listed too, with a slash at the end of its name.
 	List(ctx context.Context, prefix, after string) ([]Object, error)
 	// Open returns an error that matches fs.ErrNotExist if there is no such object.
 	Open(ctx context.Context, name string) (io.ReadCloser, error)
@@ -31,6 +33,8 @@ type Object struct {
 	Name string
 	Size int64
 }
+
+func byName(a, b Object) int { return strings.Compare(a.Name, b.Name) }
 
 // Error means that the store itself has failed, which says nothing against what the store holds.
 type Error struct {

@@ -47,9 +47,9 @@ func keepsTheContract(t *testing.T, s store.Store) {
 	for _, name := range []string{"a-2", "a-1", "a.log/3", "a.log/deeper/4", "b"} {
 		must(t, store.PutBytes(ctx, s, name, []byte(name)))
 	}
-	etcdtest.Equal(t, names(t, s, "a", ""), []string{"a-1", "a-2"})
-	etcdtest.Equal(t, names(t, s, "a", "a-1"), []string{"a-2"})
-	etcdtest.Equal(t, names(t, s, "a.log/", ""), []string{"a.log/3"})
+	etcdtest.Equal(t, names(t, s, "a", ""), []string{"a-1", "a-2", "a.log/"})
+	etcdtest.Equal(t, names(t, s, "a-", "a-1"), []string{"a-2"})
+	etcdtest.Equal(t, names(t, s, "a.log/", ""), []string{"a.log/3", "a.log/deeper/"})
 	etcdtest.Equal(t, names(t, s, "none/", ""), nil)
 
 	t.Log("a stream of unknown length takes several parts, and one that breaks leaves nothing")

@@ -42,7 +42,7 @@ func (cl *Cluster) BackupsProblem() *world.Problem {
 	case cl.hasBackups():
 		return world.NewProblem(world.BackupsExist, "",
 			fmt.Sprintf("no new, empty cluster is created, since %s has %s of a cluster named %q that was not destroyed", b.StoresOf(b.Standing), world.Count(len(b.Standing), "snapshot"), cl.Config.Cluster.Name),
-			fmt.Sprintf("To bring that cluster back with its data, run %s. To start over with an empty one, run %s, which deletes no snapshot, and then apply.",
+			fmt.Sprintf("To bring that cluster back with its data, run %s. If these files are for a second cluster, give that another cluster.name or another store. If the first cluster is gone for good, run %s, which deletes no snapshot, and then apply.",
 				cl.Command("recover"), cl.Command("destroy")))
 	}
 	return nil

@@ -66,6 +66,8 @@ type recovery struct {
 	sources *draft.Sources
 	// ordinary plans an apply.
 	ordinary draft.Goal
+	// guessed is true if only the backups say which cluster is meant.
+	guessed bool
 	// resumed is true if the recovery was begun by an earlier round.
 	resumed bool
 	// sourceIsGone is true if neither the data dir that was salvaged nor its copy is there any more.
@@ -75,8 +77,9 @@ type recovery struct {
 // Goal plans the way from no quorum to the declared cluster. converge is the goal that takes over once the first member serves.
 func Goal(req Request, converge draft.Goal) draft.Goal {
 	return func(cfg *schema.Config, obs *world.Observed, opts cluster.Options) (draft.Result, error) {
+		remembered := obs.Memory.Cluster
 		obs = withBackedUpCluster(cfg, obs, opts, req.Snapshot)
-		r := &recovery{Plan: draft.New(cfg, obs, opts), req: req, ordinary: converge, sources: &draft.Sources{At: obs.At}}
+		r := &recovery{Plan: draft.New(cfg, obs, opts), req: req, guessed: obs.Memory.Cluster != remembered, ordinary: converge, sources: &draft.Sources{At: obs.At}}
 		r.Doubts = world.Filter(r.Doubts, func(p world.Problem) bool {
 			return p.Code != world.RecoveryUnfinished && p.Code != world.RevisionRegressed
 		})

@@ -299,7 +299,9 @@ func (r *recovery) snapshots() []*draft.Candidate {
 		case r.Identity == nil:
 			c.Usable, c.Detail = true, fmt.Sprintf("it is of cluster %s, and none is remembered to compare that with", s.Cluster)
 		case !r.isOurs(s):
-			c.Detail = fmt.Sprintf("it is of another cluster, %s", s.Cluster)
+			if c.Detail = fmt.Sprintf("it is of another cluster, %s", s.Cluster); !s.TakenAt.IsZero() && r.isDismissed(s) {
+				c.Detail += ", which `quorate destroy` has marked as destroyed"
+			}
 		case !verified:
 			c.Usable, c.Detail = true, "not verified"
 		default:
@@ -308,7 +310,17 @@ func (r *recovery) snapshots() []*draft.Candidate {
 		r.heedVerdict(c, s)
 		all = append(all, c)
 	}
+	if i := slices.IndexFunc(listed, func(s world.Snapshot) bool { return r.Identity != nil && !r.isOurs(s) && r.isDismissed(s) }); i >= 0 && r.guessed {
+		r.Warn(world.BackupsExist, "", fmt.Sprintf("the backups are of two clusters with this name: cluster %s is recovered, since `quorate destroy` has marked the snapshots of cluster %s as those of a destroyed cluster", r.Identity.ID, listed[i].Cluster),
+			fmt.Sprintf("If you want the destroyed cluster, answer no, and run %s.", r.Command("recover", "--from-snapshot", world.ShellWord(listed[i].Path))))
+	}
 	return all
+}
+
+// isDismissed reports whether the snapshot is in a store, and is marked there as that of a destroyed cluster.
+func (r *recovery) isDismissed(s world.Snapshot) bool {
+	log, _ := world.SplitLogMoment(s.Path)
+	return log == "" && s.Path != r.record.Snapshot && !slices.Contains(r.StandingBackups(), s.Path)
 }
 
 // isOurs reports whether the snapshot is of this cluster. It goes by the UID where both have a UID, since two clusters can share an ID.
@@ -326,7 +338,7 @@ func (r *recovery) explainNoSource() {
 	switch unread := r.unreadBackup(nil); {
 	case named >= 0:
 		r.Block(world.RecoveryUnusable, "", fmt.Sprintf("the snapshot %s is refused: %s", r.record.Snapshot, r.sources.Candidates[named].Detail),
-			fmt.Sprintf("Name a whole snapshot of this cluster, as in %s.", another))
+			fmt.Sprintf("Mend the cause and run the command again, or name a whole snapshot of this cluster, as in %s.", another))
 	case r.sourceIsGone:
 		taken := r.record.Source
 		r.Block(world.RecoveryUnusable, taken.Node, fmt.Sprintf("the copy of %s is gone, and no data dir that is left is as fresh", taken.Path),
@@ -339,7 +351,16 @@ func (r *recovery) explainNoSource() {
 		if seen := r.ClustersSeen(); len(seen) > 0 {
 			remedy += fmt.Sprintf(" To recover from the data dirs, first say that they are this cluster's with %s.", r.AcceptCommand(seen[0]))
 		}
-		r.Block(world.NothingToRecover, "", "no cluster is remembered, and no host is marked as that of one", remedy)
+		message := "no cluster is remembered, and no host is marked as that of one"
+		switch b, standing := r.Observed.Backups, r.StandingSnapshots(); {
+		case b == nil:
+		case len(b.Snapshots) == 0 && b.Bucket != "":
+			message += fmt.Sprintf("; %s has no snapshot of a cluster named %q", b.Bucket, r.Config.Cluster.Name)
+			remedy = "Check the bucket and the prefix in backup.s3. " + remedy
+		case slices.ContainsFunc(standing, func(s world.Snapshot) bool { return s.UID != standing[0].UID }):
+			message += fmt.Sprintf("; the snapshots in %s are of several unrelated clusters with this name", b.StoresOf(b.Standing))
+		}
+		r.Block(world.NothingToRecover, "", message, remedy)
 	case unread != nil:
 		r.Block(world.RecoveryUnusable, "", "no data dir and no backup can be recovered from: "+unread.Detail,
 			fmt.Sprintf("Mend the cause, and run the command again. %s shows the other moments that can be named with --at.", r.Command("backup list")))

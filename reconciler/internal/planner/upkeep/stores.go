@@ -43,7 +43,7 @@ func Unreachable(location, cause string) world.Problem {
 
 // DrillProblem reports a drill that has not passed.
 func DrillProblem(location string, d world.Drill, target string) world.Problem {
-	remedy := "Mend the cause"
+	remedy := "Mend the cause. If the backups were taken with other recipients than the files have now, run " + world.Command("snapshot", target)
 	if d.Damaged {
 		remedy = fmt.Sprintf("Run %s, so that the latest backup no longer rests on the damaged one", world.Command("snapshot", target))
 	}

@@ -144,15 +144,17 @@ func (l *lab) putLeased(key, value string, lease int64) {
 // objects returns all that the store has of the lab, by name.
 func (l *lab) objects(in store.Store) map[string][]byte {
 	l.Helper()
-	all, prefixes := map[string][]byte{}, []string{"lab", "lab.keys/", "lab.changes/"}
+	all, prefixes := map[string][]byte{}, []string{"lab"}
 	for i := 0; i < len(prefixes); i++ {
 		listed, err := in.List(l.Context(), prefixes[i], "")
 		must(l, err)
 		for _, o := range listed {
-			all[o.Name], err = store.ReadAll(l.Context(), in, o.Name)
-			if must(l, err); prefixes[i] == "lab.changes/" {
-				prefixes = append(prefixes, strings.TrimSuffix(o.Name, ".json")+"/")
+			if strings.HasSuffix(o.Name, "/") {
+				prefixes = append(prefixes, o.Name)
+				continue
 			}
+			all[o.Name], err = store.ReadAll(l.Context(), in, o.Name)
+			must(l, err)
 		}
 	}
 	return all
