@@ -210,6 +210,13 @@ import (
 		reload?: =~#"\S"# & !~#"[^\P{Cc}\n\t]"# @want("shell commands in one string") @invalid("is empty, or holds a control character", "Write one or more lines of shell, or leave the field out.")
 		// A reload that takes longer than this has failed.
 		reloadTimeout?: Period @default("5m")
+		// With it, Quorate keeps ca.crt, client.crt and client.key in that folder too, and renews them. It needs etcd.tls.issuer.
+		certificate?: {
+			// The certificate's common name, which etcd takes for the user if authentication is on. May be "". Default: the client's name.
+			commonName?: CommonName
+			// The user, or user:group, who owns client.key and alone may read it. Default: the user who writes it.
+			owner?: Owner
+		}
 	}
 
 	#BMC: {
@@ -370,6 +377,10 @@ import (
 				// How long an issued certificate lasts.
 				validFor?: Period @default("2160h") @atLeast("1m", "is too short to renew a certificate in", #"Write at least "1m". The default is "2160h", which is 90 days."#)
 			}
+			// Files on the management host with further authorities that the members trust; the same for all members. It needs an issuer.
+			trust?: [...Path]
+			// Serve clients plain http too, on the same port, until they have moved to https. Off loopback, it needs `insecure`.
+			alsoPlain?: bool @default(false)
 		}
 
 		// A user of etcd's own authentication; the same for all members. It needs both fields.
@@ -452,6 +463,10 @@ import (
 	AgentOption: =~#"^(--[a-zA-Z][\w-]*(=|$)|[a-zA-Z][\w-]*=)"# @invalid("is not a long option, and only those can be given on an agent's input", #"Write it as "--name=value" or "--flag". To run the agent through another program, name a script that does so."#)
 
 	Unit: =~#"^[A-Za-z0-9_][A-Za-z0-9:_.-]*(@[A-Za-z0-9:_.-]+)?\.(service|socket|timer|path|target)$"# & strings.MaxRunes(255) @invalid("is not the name of a systemd unit", #"Write a service, socket, timer, path or target in full, such as "etcd.service" or "etcd@a.service"."#)
+
+	CommonName: !~#"\p{Cc}"# & strings.MaxRunes(64) @invalid("is longer than 64 characters, or holds a control character", "Write a short name, such as that of the client's etcd user.")
+
+	Owner: =~"^[A-Za-z0-9_][A-Za-z0-9_.@-]*(:[A-Za-z0-9_][A-Za-z0-9_.@-]*)?$" @invalid("is not a user, or a user and a group", #"Write a name such as "postgres", or "postgres:postgres"."#)
 
 	EnvKey: =~"^[A-Za-z_][A-Za-z0-9_]*$" @invalid("is not the name of an environment variable", #"Write only the name, such as "ETCD_ENV": letters, digits and underscores, with no digit first."#)
 

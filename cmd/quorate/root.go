@@ -15,7 +15,7 @@ To try it:  quorate init --local lab && quorate apply lab`,
 	root.SetOut(c.stdout)
 	root.SetErr(c.stderr)
 	root.SetFlagErrorFunc(usageError)
-	root.AddCommand(c.initCommand(), c.validateCommand(), c.schemaCommand())
+	root.AddCommand(c.initCommand(), c.authorityCommand(), c.validateCommand(), c.schemaCommand())
 	root.AddCommand(c.planCommand(), c.statusCommand(), c.observeCommand(), c.historyCommand())
 	root.AddCommand(c.changeCommands()...)
 	root.AddCommand(c.snapshotCommand(), c.watchCommand())

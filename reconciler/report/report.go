@@ -112,6 +112,9 @@ type Status struct {
 	Health   Health    `json:"health"`
 	Members  []Member  `json:"members"`
 	DataDirs []DataDir `json:"dataDirs"`
+	// Certificates and Authorities are left out without TLS.
+	Certificates []Certificate `json:"certificates,omitempty"`
+	Authorities  []Authority   `json:"authorities,omitempty"`
 	// Subnets is nil when they are not managed, or cannot be read.
 	Subnets *Subnets `json:"subnets,omitempty"`
 	// Machines is nil when the files have no remediation.

@@ -154,6 +154,7 @@ func (s Status) String() string {
 		dirs = append(dirs, []string{d.Node, d.State, d.describe()})
 	}
 	out.table("Data dirs", dirs)
+	s.renderCertificates(&out)
 	if n := s.Subnets; n != nil {
 		out.paragraph(fmt.Sprintf("Subnets: %d of %s have theirs; %d of %d are in use", n.Present, world.Count(n.Wanted, "node"), n.Used, n.Capacity))
 	}

@@ -63,6 +63,8 @@ func (x Executor) Do(ctx context.Context, step world.Step) error {
 		return x.remediate(ctx, step)
 	case *world.ClientChange:
 		return x.changeClient(ctx, step.Action, *payload)
+	case *world.TrustChange:
+		return x.updateTrust(ctx, payload)
 	case *world.Decision:
 		// The engine writes the memory.
 		return x.prepareStarts(ctx, payload.Starts)

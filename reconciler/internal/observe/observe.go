@@ -44,7 +44,7 @@ type Observer struct {
 	// AllConnections has the connections read although the files drop no endpoint, for a plan that is made from other files.
 	AllConnections bool
 
-	// repeated is true once Observe has started over because a member ended meanwhile. Observe starts over only once for that reason.
+	// repeated is true once Observe has started over because a member ended meanwhile, or has an authority that was not known. Observe starts over only once for those reasons.
 	repeated bool
 }
 
@@ -123,7 +123,7 @@ func (o Observer) Observe(ctx context.Context, local world.Memory) (*Observation
 	var clientFolders map[world.ClientDirKey]world.ClientFolder
 	aside.Go(func() { clientFolders = o.readClientFolders(ctx) })
 	o.inspectHosts(ctx, &obs.Observed)
-	if !o.repeated && o.endedMeanwhile(ctx, &obs.Observed) {
+	if learnt := o.learnAuthorities(&obs.Observed); !o.repeated && (learnt || o.endedMeanwhile(ctx, &obs.Observed)) {
 		aside.Wait()
 		o.repeated = true
 		return o.Observe(ctx, local)
@@ -135,6 +135,7 @@ func (o Observer) Observe(ctx context.Context, local world.Memory) (*Observation
 	obs.Auth = o.askAuth(ctx, obs)
 	o.checkAPIServer(ctx, obs)
 	obs.ClientFolders = clientFolders
+	o.completeCertificates(ctx, &obs.Observed)
 	obs.Connections = o.readConnections(ctx, obs)
 	o.findOwnMachines(&obs.Observed)
 	o.Recent.tidy(obs)
@@ -215,6 +216,9 @@ func (o Observer) readCluster(ctx context.Context, obs *Observation) error {
 	}
 	var err error
 	obs.Memory, err = obs.Mirror.Newer(obs.Memory, obs.Cluster)
+	if damaged, is := errors.AsType[*memory.DamagedError](err); is {
+		damaged.Etcdctl = o.etcdctl().At(obs.Endpoints()...)
+	}
 	return err
 }
 

@@ -59,6 +59,7 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts cluster.Options) (dr
 	observed := slices.Clone(plan.Members)
 	for before := 0; ; before = len(plan.Steps) {
 		plan.Blocked = nil
+		clients.EndPlain(plan)
 		certs.Issue(plan)
 		cleanup.DataDirs(plan)
 		if subnetPlan == nil && plan.Writable() {

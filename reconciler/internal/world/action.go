@@ -27,6 +27,7 @@ const (
 	QuarantinePurge    Action = "quarantine.purge"
 	CertificateIssue   Action = "certificate.issue"
 	CertificateRestore Action = "certificate.restore"
+	TrustUpdate        Action = "trust.update"
 	ClientUpdate       Action = "client.update"
 	ClientReload       Action = "client.reload"
 	ClientsAccept      Action = "clients.accept"
@@ -91,6 +92,7 @@ var traits = map[Action]Traits{
 	QuarantinePurge:    {Lane: LaneCleanup, Consent: ConsentAlways, Harmless: true},
 	CertificateIssue:   {Lane: LaneCleanup, Consent: ConsentNever},
 	CertificateRestore: {Lane: LaneCleanup, Consent: ConsentNever, Harmless: true},
+	TrustUpdate:        {Lane: LaneCleanup, Consent: ConsentAlways, Harmless: true},
 	ClientUpdate:       {Lane: LaneMembership, Consent: ConsentNever, Harmless: true},
 	ClientReload:       {Lane: LaneMembership, Consent: ConsentAlways, Harmless: true},
 	ClientsAccept:      {Lane: LaneMembership, Consent: ConsentAlways, Harmless: true},

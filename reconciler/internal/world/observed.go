@@ -23,6 +23,8 @@ type Observed struct {
 	// Heard are the members that did not answer Quorate, and that the leader hears from.
 	Heard        []MemberID   `json:"heard,omitempty"`
 	Certificates Certificates `json:"certificates,omitzero"`
+	// EtcdctlVariables are the names of the variables in Quorate's environment that etcdctl would take for flags.
+	EtcdctlVariables []string `json:"etcdctlVariables,omitempty"`
 	// V2Data describes the v2 store of the serving cluster or, in a recovery, of the freshest data dir.
 	V2Data V2Data `json:"v2Data,omitempty"`
 	// Capacities is nil unless the observation is a recovery's.

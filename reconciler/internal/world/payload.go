@@ -76,6 +76,8 @@ func (s Step) Host() *HostChange {
 		return p
 	case *CertificateChange:
 		return p.Host
+	case *TrustChange:
+		return p.Host
 	case *Salvage:
 		return p.Host
 	}
