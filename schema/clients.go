@@ -23,6 +23,16 @@ type DeclaredClient struct {
 	// Reload is a shell script, or empty if the client has none.
 	Reload        string
 	ReloadTimeout time.Duration
+	// Certificate is nil unless Quorate issues the client a certificate.
+	Certificate *ClientCertificate
+}
+
+// ClientCertificate is the certificate that a declared client asks for.
+type ClientCertificate struct {
+	// CommonName may be empty.
+	CommonName string
+	// Owner is a user or user:group on the client's host. If it is empty, the key belongs to the user who writes it.
+	Owner string
 }
 
 // clients returns the declared clients by name. A client on an absent node has left with that node, and is not returned.
@@ -63,7 +73,23 @@ func (d *decoder) declaredClient(f, root field, nodes []*node) (c DeclaredClient
 		}
 	}
 	c.Dir = d.hostPath(access, f.get("dir"))
+	if certificate := f.get("certificate"); certificate.ok() {
+		c.Certificate = &ClientCertificate{CommonName: c.Name, Owner: certificate.get("owner").text()}
+		if name := certificate.get("commonName"); name.set() {
+			c.Certificate.CommonName = name.text()
+		}
+		d.checkIssuable(certificate, nodes)
+	}
 	return c, true
+}
+
+// checkIssuable reports a client's certificate that nothing could issue.
+func (d *decoder) checkIssuable(certificate field, nodes []*node) {
+	if !d.partial && slices.ContainsFunc(nodes, func(n *node) bool {
+		return n.isMember() && !n.member.credentialsUnknown() && !n.member.block.get("tls").get("issuer").set()
+	}) {
+		d.fail(certificate.at, "missing-tls", "needs etcd.tls.issuer, with which Quorate issues it", "Set etcd.tls.issuer, or take `certificate` out. `quorate authority` creates an issuer.")
+	}
 }
 
 // nodeNamed returns nil, and reports that, if the files have no node of that name.

@@ -42,3 +42,25 @@ func TestMistakesInClients(t *testing.T) {
 		{"a folder in the data dir", oneHost + `clients: app: {node: "a", dir: "/var/lib/etcd/app"}`, 1, "overlapping-dirs", "set aside"},
 	})
 }
+
+const withIssuer = `etcd: tls: issuer: {certFile: "ca.crt", keyFile: "ca.key"}` + "\n"
+
+func TestAClientAsksForACertificate(t *testing.T) {
+	config := mustLoad(t, oneMember+withIssuer+`clients: {a: {dir: "/a", certificate: {}}, b: {dir: "/b", certificate: {commonName: "", owner: "postgres:postgres"}}}`)
+	expectEqual(t, []*ClientCertificate{config.Clients[0].Certificate, config.Clients[1].Certificate}, []*ClientCertificate{{CommonName: "a"}, {Owner: "postgres:postgres"}})
+	checkVerdicts(t, []verdict{
+		{"no issuer", oneMember + `clients: app: {dir: "/a", certificate: {}}`, 1, "missing-tls", "etcd.tls.issuer"},
+		{"an option as the owner", oneMember + withIssuer + `clients: app: {dir: "/a", certificate: owner: "--help"}`, 2, "invalid-value", "is not a user"},
+		{"a line break in the name", oneMember + withIssuer + `clients: app: {dir: "/a", certificate: commonName: "a\nb"}`, 2, "invalid-value", "control character"},
+	})
+}
+
+func TestTrustAndPlainHTTPBesideAnIssuer(t *testing.T) {
+	config := mustLoad(t, oneMember+withIssuer+`etcd: tls: {trust: ["old.crt"], alsoPlain: true}`)
+	expectEqual(t, config.Client.Trust, []string{testDir + "/old.crt"})
+	expectEqual(t, config.Nodes[0].Etcd.ListenClientURLs, []string{"http://127.0.0.1:2379", "https://127.0.0.1:2379"})
+	expectEqual(t, mustLoad(t, oneMember+withIssuer+`etcd: tls: trust: []`).Client.HasTrust, true)
+	checkVerdicts(t, []verdict{
+		{"plain http off loopback", `cluster: name: "c", nodes: a: {address: "192.0.2.1", role: "etcd"}, etcd: tls: alsoPlain: true, ` + withIssuer, 1, "insecure", "insecure: true"},
+	})
+}

@@ -35,6 +35,12 @@ func (d *decoder) clientOf(block field) Client {
 	if issuer.set() {
 		client.Issuer = &Issuer{CertFile: d.certificatePath(issuer), KeyFile: d.secretPath(issuer.get("keyFile")), ValidFor: issuer.get("validFor").duration()}
 	}
+	if trust := block.get("tls").get("trust"); trust.set() {
+		client.HasTrust = true
+		for _, path := range trust.items() {
+			client.Trust = append(client.Trust, d.publicPath(path))
+		}
+	}
 	if auth.set() {
 		client.Auth = &Auth{User: auth.get("user").text(), PasswordFile: d.secretPath(auth.get("passwordFile"))}
 	}
@@ -70,6 +76,8 @@ func (d *decoder) client(nodes []*node) Client {
 			differs("tls.issuer")
 		case !samePointee(client.TLS, own.TLS):
 			differs("tls.client")
+		case client.HasTrust != own.HasTrust || !slices.Equal(client.Trust, own.Trust):
+			differs("tls.trust")
 		}
 		if !samePointee(client.Auth, own.Auth) {
 			differs("auth")
@@ -100,6 +108,9 @@ func (d *decoder) checkCredentials(n *node) {
 		d.need(issuer, "Name the authority's certificate and key on the management host. `quorate init` creates them for a new cluster.", "certFile", "keyFile")
 		d.checkIssuedPaths(tls, n.Etcd)
 		return
+	}
+	if trust := tls.get("trust"); trust.set() {
+		d.fail(trust.at, "missing-tls", "needs tls.issuer, since without an issuer Quorate writes no CA file", "Set tls.issuer, or put those authorities in the members' caFile yourself.")
 	}
 	check := func(name string, urls ...[]placed[endpoint]) {
 		if certs := tls.get(name); certs.set() {

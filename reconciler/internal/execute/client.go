@@ -20,6 +20,13 @@ func (x Executor) changeClient(ctx context.Context, action world.Action, change 
 	if action == world.ClientReload {
 		do, awaited = x.Hosts.ReloadClient, "for its reload command"
 	}
+	if wanted := change.Credentials; wanted != nil && wanted.Request != nil {
+		issued, err := x.issueForClient(ctx, change.Dir, *wanted.Request)
+		if err != nil {
+			return err
+		}
+		change.Credentials = &world.ClientCredentials{Authorities: wanted.Authorities, Issued: issued}
+	}
 	ctx, cancel := context.WithTimeout(ctx, 2*change.ReloadTimeout+reloadMargin)
 	defer cancel()
 	done := make(chan error, 1)
@@ -36,4 +43,16 @@ func (x Executor) changeClient(ctx context.Context, action world.Action, change 
 		case <-ticks:
 		}
 	}
+}
+
+// issueForClient makes a client's certificate, and has the members accept it on new connections before it goes to the client.
+func (x Executor) issueForClient(ctx context.Context, dir world.ClientDir, request world.CertificateRequest) ([]world.File, error) {
+	files, err := x.Etcd.Certificates.Issuer.Issue(request, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	if err := x.Etcd.Certificates.Prove(ctx, x.Etcd.Route, request, files); err != nil {
+		return nil, fmt.Errorf("%s is not written, since the members must accept it first: %w", dir.Named(world.ClientCertFile), err)
+	}
+	return files, nil
 }

@@ -42,7 +42,7 @@ func (x Executor) issue(ctx context.Context, step world.Step, now time.Time) err
 	})
 }
 
-// issueOwn has the members accept Quorate's new certificate before it takes the data dir of the former one.
+// issueOwn has the members accept Quorate's new certificate before it takes the place of the former one.
 func (x Executor) issueOwn(ctx context.Context, request world.CertificateRequest, now time.Time) error {
 	client := x.Etcd.Certificates
 	request.Former = client.Stored()
@@ -51,9 +51,9 @@ func (x Executor) issueOwn(ctx context.Context, request world.CertificateRequest
 		return err
 	}
 	if err := client.Prove(ctx, x.Etcd.Route, request, files); err != nil {
-		return fmt.Errorf("%s: %w", world.FormerCertificateKept, err)
+		return fmt.Errorf("%s: %s on the management host: %w", world.FormerCertificateKept, request.Files.CertFile, err)
 	}
-	return pki.Write(files)
+	return client.Store(files, request.Authorities)
 }
 
 // replace installs certificates in place of certificates that work. From the first change until the proof has passed, the host records them as
@@ -70,7 +70,8 @@ func (x Executor) replace(ctx context.Context, s host.Session, step world.Step, 
 	}
 	outcome, cause := "nothing was changed", s.Put(ctx, slices.Concat(issued...))
 	for i := 0; i < len(step.Requests()) && cause == nil; i++ {
-		outcome, cause = world.FormerCertificateKept, x.Etcd.Certificates.Prove(ctx, x.Etcd.Route, step.Requests()[i], issued[i])
+		request := step.Requests()[i]
+		outcome, cause = world.FormerCertificateKept+": "+step.Host().HostSpec.Path(request.Files.CertFile), x.Etcd.Certificates.Prove(ctx, x.Etcd.Route, request, issued[i])
 	}
 	if cause == nil {
 		return s.EndReplacement(ctx, nil)
@@ -81,6 +82,19 @@ func (x Executor) replace(ctx context.Context, s host.Session, step world.Step, 
 		return fmt.Errorf("%w, and the former certificate is not back yet: %w", cause, err)
 	}
 	return fmt.Errorf("%s: %w", outcome, cause)
+}
+
+// updateTrust writes a member's CA files. Connections that are open would go on working without an authority that they need, so new ones
+// must first show that none of the ports needs an authority that is dropped.
+func (x Executor) updateTrust(ctx context.Context, change *world.TrustChange) error {
+	var files []world.File
+	for _, f := range change.Files {
+		if err := x.Etcd.Certificates.ProveTrust(ctx, x.Etcd.Route, change.Handshakes, f.Authorities); err != nil {
+			return notYet(fmt.Sprintf("%s keeps its authorities, since %s", change.Host.HostSpec.Path(f.Path), err))
+		}
+		files = append(files, world.File{Path: f.Path, Content: world.Bundle(f.Authorities)})
+	}
+	return x.onHost(ctx, change.Host, func(s host.Session) error { return s.Put(ctx, files) })
 }
 
 // restoreCertificates takes back a replacement that was cut short.

@@ -34,6 +34,11 @@ type Client struct {
 	roots *x509.CertPool
 	// hostnames has each member's list of the names that it accepts in a client's certificate.
 	hostnames []string
+	// trust has the authorities of etcd.tls.trust, and authoritiesFile is the path of world.AuthoritiesFile.
+	trust           []world.Authority
+	authoritiesFile string
+	// learnt is nil without an issuer.
+	learnt *learnt
 }
 
 // LoadClient reads the files, and writes none. It returns nil if there is no TLS.
@@ -54,7 +59,13 @@ func LoadClient(settings schema.Client, stateDir string) (*Client, error) {
 		}
 	}
 	if c.roots, err = LoadAuthorities(c.Files.CAFile); err != nil {
-		return nil, fmt.Errorf("cannot use the CA file %s: %w. Set etcd.tls.client.caFile to the certificate of the members' authority", c.Files.CAFile, err)
+		return nil, fmt.Errorf("cannot use the CA file %s on the management host: %w. Set etcd.tls.client.caFile to the certificate of the members' authority", c.Files.CAFile, err)
+	}
+	if c.Issuer != nil {
+		c.learnt, c.authoritiesFile = &learnt{asked: map[string][]string{}}, filepath.Join(stateDir, world.AuthoritiesFile)
+		if err := c.loadTrust(settings.Trust); err != nil {
+			return nil, err
+		}
 	}
 	c.Config = &tls.Config{RootCAs: c.roots, MinVersion: tls.VersionTLS12}
 	if c.Files.CertFile == "" {
@@ -83,20 +94,23 @@ func (c *Client) keyPair(now time.Time) (tls.Certificate, error) {
 	pair, err := LoadKeyPair(c.Files.CertFile, c.Files.KeyFile)
 	if c.Issuer == nil {
 		if err != nil {
-			err = fmt.Errorf("cannot use the client certificate %s with the key %s: %w. Set etcd.tls.client to a certificate and its unencrypted key, both in PEM", c.Files.CertFile, c.Files.KeyFile, err)
+			err = fmt.Errorf("cannot use the client certificate on the management host: %w. Set etcd.tls.client to a certificate and its unencrypted key, both in PEM", err)
 		}
 		return pair, err
 	}
-	// The stand-in has the stored certificate's subject even if the key is lost, since that names the etcd user.
+	if err == nil && len((&world.Certificate{Names: namesOf(pair.Leaf)}).Lacking(c.hostnames)) == 0 && pair.Leaf.NotAfter.After(now.Add(standInLife)) && c.ofKnownAuthority(pair.Leaf) {
+		return pair, nil
+	}
+	return c.standIn(now)
+}
+
+// standIn has the stored certificate's subject even if the key is lost, since that names the etcd user.
+func (c *Client) standIn(now time.Time) (tls.Certificate, error) {
 	request := world.CertificateRequest{Subject: world.ClientSubject, ClientOnly: true, Renews: true, Former: c.Stored()}
 	if stored := parse(request.Former); len(stored) > 0 {
 		request.Subject, request.Names = stored[0].Subject.CommonName, namesOf(stored[0])
 	}
-	lacking := (&world.Certificate{Names: request.Names}).Lacking(c.hostnames)
-	if err == nil && len(lacking) == 0 && pair.Leaf.NotAfter.After(now.Add(standInLife)) && c.ofKnownAuthority(pair.Leaf) {
-		return pair, nil
-	}
-	request.Names = append(request.Names, lacking...)
+	request.Names = append(request.Names, (&world.Certificate{Names: request.Names}).Lacking(c.hostnames)...)
 	certificate, key, err := c.Issuer.sign(request, now, standInLife)
 	if err != nil {
 		return tls.Certificate{}, err
@@ -132,7 +146,24 @@ func LoadKeyPair(certFile, keyFile string) (tls.Certificate, error) {
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	return tls.X509KeyPair(certificate, key)
+	pair, err := tls.X509KeyPair(certificate, key)
+	switch {
+	case err == nil:
+	case len(parse(certificate)) == 0 && len(parse(key)) > 0:
+		err = fmt.Errorf("%s has no certificate in PEM, and %s has one: the two may have been switched", certFile, keyFile)
+	case len(parse(certificate)) == 0:
+		err = fmt.Errorf("%s has no certificate in PEM", certFile)
+	case tlsfile.PublicKeyIn(key) == nil:
+		err = fmt.Errorf("%s has no unencrypted private key in PEM", keyFile)
+	default:
+		err = fmt.Errorf("%s is not the key of that certificate: %w", keyFile, err)
+	}
+	return pair, err
+}
+
+// Store puts Quorate's new certificate in its place, after the authorities that a person's etcdctl needs with it.
+func (c *Client) Store(files []world.File, authorities []world.Authority) error {
+	return Write(append([]world.File{{Path: c.authoritiesFile, Content: world.Bundle(authorities)}}, files...))
 }
 
 // read describes a local file in the same form as a file on a member's host.

@@ -36,14 +36,48 @@ func (c *Client) Prove(ctx context.Context, route Route, request world.Certifica
 	if err != nil {
 		return err
 	}
-	failures := make([]error, len(request.Handshakes))
+	return shakeAll(ctx, request.Handshakes, func(h world.Handshake) error { return c.shakeHands(ctx, route, h, &pair) })
+}
+
+// ProveTrust checks, on new connections, that each of those ports presents a certificate that leads to one of the authorities.
+func (c *Client) ProveTrust(ctx context.Context, route Route, handshakes []world.Handshake, authorities []world.Authority) error {
+	return shakeAll(ctx, handshakes, func(h world.Handshake) error {
+		config := c.ConfigFor(h.URL)
+		name, dial := route(h.URL)
+		// Only the authority is in question. A peer's certificate need not have the name that Quorate dials.
+		config.ServerName, config.InsecureSkipVerify = name, true
+		verified := false
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			err := verify(state.PeerCertificates, world.Bundle(authorities))
+			verified = err == nil
+			return err
+		}
+		if err := exchange(ctx, dial, config); !verified {
+			return err
+		}
+		return nil
+	})
+}
+
+// AskForAuthorities makes a handshake whose only purpose is that TakeAsked has an answer for a port whose certificate Quorate does not accept.
+func (c *Client) AskForAuthorities(ctx context.Context, route Route, rawURL string) {
+	config := c.ConfigFor(rawURL)
+	name, dial := route(rawURL)
+	config.ServerName, config.InsecureSkipVerify = name, true
+	if conn, err := Connect(ctx, dial, config); err == nil {
+		_ = conn.Close()
+	}
+}
+
+func shakeAll(ctx context.Context, handshakes []world.Handshake, shake func(world.Handshake) error) error {
+	failures := make([]error, len(handshakes))
 	var shaking sync.WaitGroup
-	for i, h := range request.Handshakes {
+	for i, h := range handshakes {
 		shaking.Go(func() {
-			err := c.shakeHands(ctx, route, h, &pair)
+			err := shake(h)
 			for try := 1; try < handshakeTries && err != nil && !IsAlert(err) && ctx.Err() == nil; try++ {
 				time.Sleep(handshakePause)
-				err = c.shakeHands(ctx, route, h, &pair)
+				err = shake(h)
 			}
 			if err != nil {
 				failures[i] = fmt.Errorf("the handshake with %s at %s failed: %w", h.Node, h.URL, err)
@@ -59,7 +93,7 @@ func (c *Client) shakeHands(ctx context.Context, route Route, h world.Handshake,
 	if !strings.HasPrefix(h.URL, "https:") {
 		return nil
 	}
-	config := c.Config.Clone()
+	config := c.ConfigFor(h.URL)
 	name, dial := route(h.URL)
 	config.ServerName = name
 	if h.Kind != world.ServesClients {

@@ -29,6 +29,7 @@ type Issuer struct {
 	// pem is the authority's certificate, and any that its file has after it.
 	pem      []byte
 	validFor time.Duration
+	certFile string
 }
 
 // LoadIssuer reads the authority. Its errors never quote the key.
@@ -42,6 +43,7 @@ func LoadIssuer(files schema.Issuer) (*Issuer, error) {
 		return nil, fmt.Errorf("cannot use etcd.tls.issuer: %s is not a certificate authority's. Name the CA's certificate, not one that it issued", files.CertFile)
 	}
 	issuer := &Issuer{certificate: pair.Leaf, key: key, validFor: files.ValidFor}
+	issuer.certFile = files.CertFile
 	for _, der := range pair.Certificate {
 		issuer.pem = append(issuer.pem, encodeCertificate(der)...)
 	}
@@ -63,7 +65,9 @@ func (i *Issuer) Issue(request world.CertificateRequest, now time.Time) ([]world
 		return nil, err
 	}
 	var files []world.File
-	if request.Trust {
+	if request.Trust && len(request.Authorities) > 0 {
+		files = append(files, world.File{Path: request.Files.CAFile, Content: world.Bundle(request.Authorities)})
+	} else if request.Trust {
 		files = append(files, world.File{Path: request.Files.CAFile, Content: i.pem})
 	}
 	if request.Files.CertFile == request.Files.KeyFile {
@@ -78,7 +82,8 @@ func (i *Issuer) Issue(request world.CertificateRequest, now time.Time) ([]world
 
 func (i *Issuer) sign(request world.CertificateRequest, now time.Time, validFor time.Duration) (certificate, key []byte, err error) {
 	if end := i.certificate.NotAfter; now.After(end) {
-		return nil, nil, fmt.Errorf("the certificate of etcd.tls.issuer expired on %s. Renew it, with the same key", end.Format(time.DateOnly))
+		return nil, nil, fmt.Errorf("the certificate of etcd.tls.issuer, %s on the management host, expired on %s. Create a new authority with `quorate authority`, name it as etcd.tls.issuer, and apply",
+			i.certFile, end.Format(time.DateOnly))
 	}
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: request.Subject}, NotBefore: now.Add(-backdate), NotAfter: now.Add(validFor),

@@ -27,7 +27,13 @@ func Survey(client *Client, hostSpecs map[world.DataDirKey]world.HostSpec, hosts
 		out.Client = s.describe(client.Files, world.Host{TLSFiles: files})
 		if client.Issuer != nil {
 			issuer := authorityOf(client.Issuer.certificate)
-			out.Issuer, s.authorities = &issuer, append(s.authorities, client.Issuer.certificate)
+			out.Issuer, out.Trust, out.Chain = &issuer, client.trust, authoritiesOf(parse(client.Issuer.pem)[1:])
+			s.authorities = append(s.authorities, parse(world.Bundle(out.Named()))...)
+			// Quorate trusts what it has learnt from the members.
+			out.Client.Trusts = world.WithAuthorities(out.Client.Trusts, out.Named()...)
+			for _, content := range CAFiles(hostSpecs, hosts) {
+				out.Client.Trusts = world.WithAuthorities(out.Client.Trusts, authoritiesOf(parse(content))...)
+			}
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(hostSpecs)) {
@@ -49,6 +55,30 @@ func Survey(client *Client, hostSpecs map[world.DataDirKey]world.HostSpec, hosts
 	}
 	s.trace()
 	return out
+}
+
+// CAFiles returns the content of the CA files on the hosts that have a member's data, each content once.
+func CAFiles(hostSpecs map[world.DataDirKey]world.HostSpec, hosts map[world.DataDirKey]world.Host) (contents [][]byte) {
+	for _, key := range slices.Sorted(maps.Keys(hostSpecs)) {
+		tls, host := hostSpecs[key].TLS, hosts[key]
+		content := host.TLSFiles[cmp.Or(tls.Server.CAFile, tls.Peer.CAFile)].PEM
+		if host.Disk.Member != 0 && len(content) > 0 && !slices.ContainsFunc(contents, func(known []byte) bool { return bytes.Equal(known, content) }) {
+			contents = append(contents, content)
+		}
+	}
+	return contents
+}
+
+// SurveyClient describes the certificate in a declared client's folder. known are the authorities that it may lead to.
+func SurveyClient(dir world.ClientDir, keys world.ClientKeys, known []world.Authority) *world.Certificate {
+	s, files := survey{authorities: parse(world.Bundle(known))}, dir.CertFiles()
+	c := s.describe(files, world.Host{TLSFiles: map[string]world.TLSFile{files.CertFile: {PEM: keys.PEM, Missing: len(keys.PEM) == 0}}})
+	// A CA file that is missing is no fault of the certificate, and is written again alone.
+	if c.Trusts = authoritiesOf(parse(keys.CA)); len(keys.PEM) > 0 && !c.NotAfter.IsZero() {
+		c.Fault = ""
+	}
+	s.trace()
+	return c
 }
 
 // survey collects every authority that any host trusts, so that one host's certificate can be checked against what another host trusts.
@@ -78,9 +108,8 @@ func (s *survey) describe(paths world.CertFiles, host world.Host) *world.Certifi
 			c.Fault = cmp.Or(c.Fault, path+" has no certificate in PEM")
 		}
 	}
-	for _, authority := range parse(files[paths.CAFile].PEM) {
-		c.Trusts, s.authorities = append(c.Trusts, authorityOf(authority)), append(s.authorities, authority)
-	}
+	trusted := parse(files[paths.CAFile].PEM)
+	c.Trusts, s.authorities = authoritiesOf(trusted), append(s.authorities, trusted...)
 	chain := parse(files[paths.CertFile].PEM)
 	if len(chain) == 0 {
 		if retired := parse(files[paths.CertFile].Retired); len(retired) > 0 {
@@ -96,7 +125,7 @@ func (s *survey) describe(paths world.CertFiles, host world.Host) *world.Certifi
 	}
 	leaf := chain[0]
 	c.NotBefore, c.NotAfter, c.Subject = leaf.NotBefore, leaf.NotAfter, leaf.Subject.CommonName
-	c.Names, c.Key = namesOf(leaf), keyTypeOf(leaf)
+	c.Names, c.Key, c.IssuedBy = namesOf(leaf), keyTypeOf(leaf), leaf.Issuer.String()
 	if !c.Unproven && mismatched(leaf, files[paths.KeyFile].PublicKey) {
 		c.Fault = cmp.Or(c.Fault, paths.KeyFile+" is not the key of the certificate "+paths.CertFile)
 	}
@@ -139,10 +168,20 @@ func signed(child, parent *x509.Certificate) bool {
 	return bytes.Equal(child.RawIssuer, parent.RawSubject) && child.CheckSignatureFrom(parent) == nil
 }
 
+// authoritiesOf lists a certificate that is there twice only once, as etcd does.
+func authoritiesOf(certificates []*x509.Certificate) (authorities []world.Authority) {
+	for i, c := range certificates {
+		if !slices.ContainsFunc(certificates[:i], c.Equal) {
+			authorities = append(authorities, authorityOf(c))
+		}
+	}
+	return authorities
+}
+
 func authorityOf(c *x509.Certificate) world.Authority {
 	sum := sha256.Sum256(slices.Concat(c.RawSubject, c.RawSubjectPublicKeyInfo))
 	constraints := len(c.PermittedDNSDomains) + len(c.ExcludedDNSDomains) + len(c.PermittedIPRanges) + len(c.ExcludedIPRanges)
-	return world.Authority{ID: hex.EncodeToString(sum[:16]), Subject: c.Subject.String(), NotAfter: c.NotAfter, Constrained: constraints > 0}
+	return world.Authority{ID: hex.EncodeToString(sum[:16]), Subject: c.Subject.String(), NotAfter: c.NotAfter, Constrained: constraints > 0, PEM: string(encodeCertificate(c.Raw))}
 }
 
 func parse(content []byte) []*x509.Certificate {

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/planner/budget"
+	"github.com/quorate/quorate/reconciler/internal/planner/clients"
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
 	"github.com/quorate/quorate/reconciler/internal/planner/draft"
 	"github.com/quorate/quorate/reconciler/internal/planner/guard"
@@ -15,30 +15,15 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
-// WarnBefore is how long before its expiry a certificate is warned of. No certificate is renewed earlier than that.
-const WarnBefore = 30 * 24 * time.Hour
-
 // Issue plans one round's work on certificates. A certificate that no running member depends on is written at once and without a quorum, since
 // an expired certificate may be why no quorum is seen. The other certificates are replaced on one member in each round.
 func Issue(plan *draft.Plan) {
 	open := restoreCertificates(plan)
-	issuer := plan.Observed.Certificates.Issuer
-	if issuer == nil || plan.Config.Client.Issuer == nil {
+	if plan.Observed.Certificates.Issuer == nil || plan.Config.Client.Issuer == nil {
 		return
 	}
-	for _, x := range plan.Members {
-		if x.DataDir == nil || !x.Started() {
-			continue
-		}
-		for _, c := range x.DataDir.OwnCertificates() {
-			if len(c.Trusts) > 0 && !issuer.Among(c.Trusts) {
-				plan.Block(world.CertificateUntrusted, x.Node,
-					fmt.Sprintf("no certificate is issued, since %s lacks the authority of etcd.tls.issuer", x.DataDir.HostSpec.Path(c.Files.CAFile)),
-					"Set etcd.tls.issuer to the authority that the members trust.")
-				return
-			}
-		}
-	}
+	st := stageOf(plan)
+	updateTrust(plan, st)
 	IssueOwn(plan)
 	// A certificate that was refused on one member will probably be refused on the next.
 	refused := slices.ContainsFunc(plan.Options.Failed, func(f cluster.Failure) bool {
@@ -59,7 +44,7 @@ func Issue(plan *draft.Plan) {
 			continue
 		}
 		if !guard.Forbids("a refused certificate reaches no second member", refused) {
-			open = replaceFor(plan, s)
+			open = replaceFor(plan, s, st)
 		} else if f := plan.Failure(func(f world.Step) bool { return f.Action == world.CertificateIssue && f.Node == s.Node }); f != nil {
 			plan.Report(plan.FailureProblem(f))
 		}
@@ -106,29 +91,7 @@ func restoreCertificates(plan *draft.Plan) (open bool) {
 
 // isValid reports whether the certificate is whole and valid now, so that something would be lost with it.
 func isValid(cl *cluster.Cluster, c *world.Certificate) bool {
-	return c.Fault == "" && preflight.WhyNotValid(cl, c, "") == ""
-}
-
-// whyRenew says what calls for a new certificate apart from what it must suit. It is "" if nothing does.
-func whyRenew(cl *cluster.Cluster, c *world.Certificate) string {
-	issuer := cl.Observed.Certificates.Issuer
-	switch renewAt := c.NotAfter.Add(-renewalMargin(cl)); {
-	case c.Fault != "":
-		return c.Fault
-	case !issuer.Among(c.Trusts) || c.TrustedBy(c.Trusts) == nil:
-		return c.Files.CertFile + " is of another authority"
-	// No certificate outlasts its authority. A certificate that expires with the authority would therefore be renewed again and again.
-	case !c.NotAfter.Before(issuer.NotAfter):
-	case renewAt.After(cl.Observed.At):
-		cl.WakeAt(renewAt)
-	default:
-		return fmt.Sprintf("%s is valid only until %s", c.Files.CertFile, c.NotAfter.Format(time.RFC3339))
-	}
-	return ""
-}
-
-func renewalMargin(cl *cluster.Cluster) time.Duration {
-	return min(WarnBefore, cl.Config.Client.Issuer.ValidFor/3)
+	return c.Fault == "" && preflight.ValidityProblem(cl, "", c, cluster.OwnFile) == nil
 }
 
 // whyUnsuited says which name or setting the certificate does not suit although a new certificate would, or is "".
@@ -150,7 +113,7 @@ func whyUnsuited(cl *cluster.Cluster, s *cluster.Spec, u preflight.CertificateUs
 // IssueOwn renews Quorate's own certificate if that is due.
 func IssueOwn(plan *draft.Plan) {
 	c := plan.OwnCertificate
-	why := whyRenew(plan.Cluster, c)
+	why := plan.WhyRenew(c)
 	if lacking := c.Lacking(preflight.ClientHostnames(plan.Cluster)); why == "" && len(lacking) > 0 {
 		why = fmt.Sprintf("%s does not cover %s, which client-cert-allowed-hostname asks for", c.Files.CertFile, strings.Join(lacking, ", "))
 	}
@@ -158,9 +121,28 @@ func IssueOwn(plan *draft.Plan) {
 		return
 	}
 	request := ownRequest(plan.Cluster)
-	if plan.Add(world.Step{Action: world.CertificateIssue, Reason: "Quorate's own: " + why, Payload: &world.CertificateChange{Requests: []world.CertificateRequest{request}}}) {
+	step := world.Step{Action: world.CertificateIssue, Reason: "Quorate's own: " + why, Payload: &world.CertificateChange{Requests: []world.CertificateRequest{request}}}
+	// A certificate that the members accept is Quorate's only way to them until they all trust the issuer.
+	if plan.Observed.Certificates.OfAnotherIssuer(c) && plan.Works(c) && isAcceptedByMembers(plan.Cluster, c) {
+		if !plan.Quorum || len(plan.Doubters()) > 0 {
+			return
+		}
+		step = waitFor(plan.Cluster, step, unprovenRestart(plan))
+	}
+	if plan.Add(step) {
 		plan.PredictOwnIssued(request)
 	}
+}
+
+// isAcceptedByMembers reports whether there are members, and no member's CA file is known to lack the certificate's authority.
+func isAcceptedByMembers(cl *cluster.Cluster, c *world.Certificate) bool {
+	return len(cl.Members) > 0 && !slices.ContainsFunc(cl.Members, func(x *cluster.Member) bool {
+		if x.DataDir == nil || !x.Started() {
+			return false
+		}
+		server := x.DataDir.Certificates.Server
+		return server != nil && len(server.Trusts) > 0 && c.TrustedBy(server.Trusts) == nil
+	})
 }
 
 // dependsOn reports whether the node's member runs with that certificate, and the certificate works.
@@ -173,7 +155,7 @@ func dependsOn(cl *cluster.Cluster, s *cluster.Spec, c *world.Certificate) bool 
 }
 
 // issueStep returns the step for those of the node's certificates that are due, and that its member does or does not depend on.
-func issueStep(cl *cluster.Cluster, s *cluster.Spec, inUse bool) (step world.Step, due bool) {
+func issueStep(cl *cluster.Cluster, s *cluster.Spec, inUse bool, st stage) (step world.Step, due bool) {
 	change := &world.CertificateChange{}
 	step = world.Step{Action: world.CertificateIssue, Node: s.Node, Payload: change}
 	var reasons []string
@@ -181,7 +163,8 @@ func issueStep(cl *cluster.Cluster, s *cluster.Spec, inUse bool) (step world.Ste
 		c := u.Certificate
 		trusts := cl.Observed.Certificates.Issuer.Among(c.Trusts)
 		ordered := slices.ContainsFunc(step.Requests(), func(o world.CertificateRequest) bool { return o.Files.CertFile == c.Files.CertFile })
-		if c.Unreadable || c.Unproven || ordered && trusts || (trusts && dependsOn(cl, s, c)) != inUse {
+		if c.Unreadable || c.Unproven || ordered && trusts || (trusts && dependsOn(cl, s, c)) != inUse ||
+			guard.Forbids("a working certificate waits until its peers trust the issuer", st.holdsBack(cl, s, c)) {
 			continue
 		}
 		// The renewal for a member that does not serve could not be proved, so the member comes back with the certificate that is known to work.
@@ -189,10 +172,13 @@ func issueStep(cl *cluster.Cluster, s *cluster.Spec, inUse bool) (step world.Ste
 		absent := s.Member != nil && (s.Member.Started() || cl.Holds(s.DataDir, s.Member)) && !s.Member.Serving && isValid(cl, c) && c.TrustedBy(c.Trusts) != nil && !expiring(cl, c)
 		why := whyUnsuited(cl, s, u)
 		if why == "" && !guard.Forbids("a renewal waits until it can be proved", absent) {
-			why = whyRenew(cl, c)
+			why = cl.WhyRenew(c)
 		}
 		if why == "" {
 			continue
+		}
+		if !u.Peer && changesAuthority(cl, s, c) {
+			why, step = why+clients.CutoffNote(cl, s.Member, world.OldAuthority), waitFor(cl, step, st.waiting)
 		}
 		request := requestFor(cl, s, c)
 		if request.InUse = inUse; guard.Forbids("a new certificate is proved by handshakes", inUse) {
@@ -209,13 +195,13 @@ func issueStep(cl *cluster.Cluster, s *cluster.Spec, inUse bool) (step world.Ste
 
 // IssueFor writes the certificates that no running member depends on, and reports whether it adds a step.
 func IssueFor(plan *draft.Plan, s *cluster.Spec) bool {
-	step, due := issueStep(plan.Cluster, s, false)
+	step, due := issueStep(plan.Cluster, s, false, stage{})
 	return due && addIssue(plan, s, step)
 }
 
 // replaceFor replaces the certificates that the node's member depends on, and reports whether it adds a step.
-func replaceFor(plan *draft.Plan, s *cluster.Spec) bool {
-	step, due := issueStep(plan.Cluster, s, true)
+func replaceFor(plan *draft.Plan, s *cluster.Spec, st stage) bool {
+	step, due := issueStep(plan.Cluster, s, true, st)
 	if x := s.Member; due && guard.Forbids("a serving member's certificate passes the gate", x.Serving) && plan.Withheld(step.Action, s.Node) == nil {
 		d := draft.Disruption(budget.Retrust, x)
 		d.Expiring = slices.ContainsFunc(s.DataDir.OwnCertificates(), func(c *world.Certificate) bool { return expiring(plan.Cluster, c) })
@@ -231,7 +217,7 @@ func replaceFor(plan *draft.Plan, s *cluster.Spec) bool {
 
 // expiring is true for a working certificate with less than a third of the margin for its renewal left. The renewal then waits for nothing.
 func expiring(cl *cluster.Cluster, c *world.Certificate) bool {
-	from := c.NotAfter.Add(-renewalMargin(cl) / 3)
+	from := c.NotAfter.Add(-cl.RenewalMargin() / 3)
 	if from.After(cl.Observed.At) {
 		cl.WakeAt(from)
 		return false

@@ -14,6 +14,9 @@ import (
 // without a former certificate gets the key type of the other members, and the names that they all have.
 func requestFor(cl *cluster.Cluster, s *cluster.Spec, c *world.Certificate) world.CertificateRequest {
 	request := world.CertificateRequest{Files: c.Files, Trust: c.Files.CAFile != "" && !cl.Observed.Certificates.Issuer.Among(c.Trusts)}
+	if request.Trust {
+		request.Authorities = cl.MembersAuthorities()
+	}
 	peer := servesPeers(s, c)
 	// One file can serve both ports, and must then suit both.
 	for _, u := range preflight.CertificateUses(s) {
@@ -75,9 +78,9 @@ func commonTo(cl *cluster.Cluster, s *cluster.Spec, peer bool) (key world.KeyTyp
 
 // namesFor includes the addresses that the member dials from, since etcd holds a peer's certificate against those.
 func namesFor(s *cluster.Spec, u preflight.CertificateUse) []string {
-	names, listen := slices.Concat(u.Hosts, []string{s.Address}), s.Etcd.ListenPeerURLs
+	names, listen := slices.Concat(u.Hosts, []string{s.Address}), s.Final().Etcd.ListenPeerURLs
 	if !u.Peer {
-		listen = s.Etcd.ListenClientURLs
+		listen = s.Final().Etcd.ListenClientURLs
 	}
 	for _, text := range listen {
 		if parsed, err := url.Parse(text); err == nil {
@@ -94,15 +97,13 @@ func ownRequest(cl *cluster.Cluster) world.CertificateRequest {
 	c := cl.OwnCertificate
 	request := world.CertificateRequest{
 		Files: c.Files, Subject: world.ClientSubject, ClientOnly: true, Key: c.Key,
-		Names: slices.Concat(c.Names, c.Lacking(preflight.ClientHostnames(cl))), Renews: !c.NotAfter.IsZero(),
+		Names: slices.Concat(c.Names, c.Lacking(preflight.ClientHostnames(cl))), Renews: !c.NotAfter.IsZero(), Authorities: cl.MembersAuthorities(),
 	}
 	if request.Renews {
 		request.Subject = c.Subject
 	}
-	for _, x := range cl.Members {
-		if isValid(cl, c) && x.Answer != nil && !x.Foreseen {
-			request.Handshakes = append(request.Handshakes, world.Handshake{Kind: world.IsAccepted, Node: x.Node, URL: x.Answer.URL})
-		}
+	if isValid(cl, c) {
+		request.Handshakes = cl.AcceptedByEveryMember()
 	}
 	return request
 }
@@ -110,8 +111,8 @@ func ownRequest(cl *cluster.Cluster) world.CertificateRequest {
 // handshakesFor lists the ports that can prove a member's new certificate: those that have just answered Quorate.
 func handshakesFor(cl *cluster.Cluster, x *cluster.Member, files world.CertFiles) (all []world.Handshake) {
 	tls := runningTLS(cl, x)
-	if tls.Server.CertFile == files.CertFile && x.Answer != nil {
-		all = append(all, world.Handshake{Kind: world.ServesClients, Node: x.Node, URL: x.Answer.URL})
+	if url := cl.SecureURL(x); tls.Server.CertFile == files.CertFile && url != "" {
+		all = append(all, world.Handshake{Kind: world.ServesClients, Node: x.Node, URL: url})
 	}
 	if tls.Peer.CertFile != files.CertFile {
 		return all

@@ -13,6 +13,7 @@ import (
 )
 
 // AcceptLoss plans to let the node's member go, whatever clients depend on it. The memory keeps that, so a watcher and a saved plan follow it too.
+// In place of a node, it takes the name of a world.Cutoff.
 func AcceptLoss(node string) draft.Goal {
 	return func(cfg *schema.Config, obs *world.Observed, opts cluster.Options) (draft.Result, error) {
 		plan := draft.New(cfg, obs, opts)
@@ -25,6 +26,11 @@ func AcceptLoss(node string) draft.Goal {
 		}
 		leaving := world.Filter(plan.Voters(), func(x *cluster.Member) bool { return x.Fate == cluster.Held || Leaves(plan.Cluster, x) })
 		x := world.Find(leaving, func(x *cluster.Member) bool { return x.Node == node })
+		if cutoff := world.Cutoff(node); x == nil && slices.Contains(cutoffs, cutoff) {
+			err := acceptCutoff(plan, cutoff)
+			res.Plan = plan.Finished()
+			return res, err
+		}
 		if x == nil {
 			return draft.Result{}, fmt.Errorf("the files neither retire nor move the member of a node named %q; they do for: %s. Give one of those names", node, cmp.Or(cluster.Nodes(leaving), "none"))
 		}

@@ -60,7 +60,7 @@ func cohorts(cl *cluster.Cluster) map[string]int {
 // Remember brings the memory of clients up to date. It must run before any prediction.
 func Remember(cl *cluster.Cluster) world.ClientMemory {
 	was := cl.Observed.Memory
-	if !cl.Quorum {
+	if was.Clients.OwnsTrust = was.Clients.OwnsTrust || cl.Identity != nil && cl.OwnsTrust(); !cl.Quorum {
 		return was.Clients
 	}
 	// An acceptance ends with its member, and when the files keep the member after all. A member that is missing from the files may yet be pruned.
@@ -68,6 +68,7 @@ func Remember(cl *cluster.Cluster) world.ClientMemory {
 		x := cl.MemberByID(id)
 		return x != nil && (x.Fate == cluster.Held || Leaves(cl, x))
 	})}
+	next.Cutoffs, next.OwnsTrust = rememberCutoffs(cl), was.Clients.OwnsTrust
 	switch {
 	// The members of a founding, and those that a recovery brings back, are of one age although they start one after another.
 	case len(was.Clients.Cohorts) == 0 && (was.Operation.Is(world.Bootstrapping) || was.Recovery != nil):

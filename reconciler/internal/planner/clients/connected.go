@@ -22,6 +22,9 @@ const (
 
 // Dependents returns the clients that could be left without an endpoint by the member's removal, or by its restart as the files say.
 func Dependents(cl *cluster.Cluster, x *cluster.Member) []budget.Dependent {
+	if cl.PlainWait != "" && closesPlain(x) {
+		return []budget.Dependent{{Detail: cl.PlainWait, Passing: true}}
+	}
 	if !Leaves(cl, x) || isRepair(cl, x) || isAccepted(cl, x) {
 		return nil
 	}
@@ -101,13 +104,15 @@ func declaredBeside(cl *cluster.Cluster, c world.SeenClient) []*cluster.Client {
 // wasGivenEndpoints reports whether the process was started with a declared client's new endpoints. Such a process may still choose
 // a retired member, as Patroni does from etcd's member list. The forecast takes it that a reload reaches every process on its machine.
 func wasGivenEndpoints(cl *cluster.Cluster, c world.SeenClient) bool {
-	return slices.ContainsFunc(declaredBeside(cl, c), func(d *cluster.Client) bool {
-		if d.Rewritten || d.Reloaded {
-			return d.Reloaded
-		}
-		// A process that was started long after the reload is some other program.
-		return c.Started.After(d.Folder.Written.Add(-clockSlack)) && (d.Reload == "" || c.Started.Before(d.Folder.Reloaded.Add(reloadGrace)))
-	})
+	return slices.ContainsFunc(declaredBeside(cl, c), func(d *cluster.Client) bool { return wasStartedFor(d, c) })
+}
+
+func wasStartedFor(d *cluster.Client, c world.SeenClient) bool {
+	if d.Rewritten || d.Reloaded {
+		return d.Reloaded
+	}
+	// A process that was started long after the reload is some other program.
+	return c.Started.After(d.Folder.Written.Add(-clockSlack)) && (d.Reload == "" || c.Started.Before(d.Folder.Reloaded.Add(reloadGrace)))
 }
 
 // wasJustReloaded reports whether a reload on the process's machine may still be taking effect.
@@ -142,6 +147,9 @@ func names(clients []world.SeenClient) string {
 
 // Note is added to the reason of the step that takes the member's endpoint away. It names the clients that use the member.
 func Note(cl *cluster.Cluster, x *cluster.Member) (note string) {
+	if closesPlain(x) {
+		return CutoffNote(cl, x, world.PlainHTTP)
+	}
 	seen := cl.Observed.Connections
 	if seen == nil || !x.Serving || !Leaves(cl, x) {
 		return ""

@@ -1,11 +1,10 @@
-// Package clients keeps the declared clients' endpoints files, and tells the gate which clients depend on a member.
+// Package clients keeps the declared clients' endpoints files and certificates, and tells the gate which clients depend on a member.
 package clients
 
 import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/quorate/quorate/reconciler/internal/planner/budget"
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
@@ -53,11 +52,12 @@ func fileProblem(cl *cluster.Cluster, c *cluster.Client) *world.Problem {
 		return world.NewProblem(world.ClientFileRefused, c.Name, fmt.Sprintf("%s is not written, since no member has a client URL that leads to it from that host", c.Place.File()),
 			"Give the members etcd.clientURLs that the client's host can reach.")
 	}
-	return nil
+	return keysProblem(c)
 }
 
 func isWritten(cl *cluster.Cluster, c *cluster.Client) bool {
-	return c.Folder.File == world.FileIntact && slices.Equal(c.Folder.Endpoints, wantedEndpoints(cl, c))
+	credentials, _ := credentialsFor(cl, c)
+	return credentials == nil && c.Folder.File == world.FileIntact && slices.Equal(c.Folder.Endpoints, wantedEndpoints(cl, c))
 }
 
 func isCurrent(cl *cluster.Cluster, c *cluster.Client) bool {
@@ -72,21 +72,51 @@ func wantedEndpoints(cl *cluster.Cluster, c *cluster.Client) (urls []string) {
 	// Members are removed in this order, so the last ones stand in.
 	retired := world.Filter(cl.ServingVoters(), retires)
 	standIns := min(max(len(cl.Wanted())-len(listed), 0), len(retired))
-	for _, x := range slices.Concat(listed, retired[len(retired)-standIns:]) {
+	listed = slices.Concat(listed, retired[len(retired)-standIns:])
+	for _, x := range listed {
 		urls = append(urls, endpointsFor(c, x)...)
+	}
+	if plain := plainEndpoints(cl, c, listed); len(plain) > 0 {
+		urls = plain
 	}
 	// A member that is being replaced at its own address is worth no reload.
 	for _, s := range cl.Wanted() {
 		if s.Member == nil || s.Member.Learner {
-			urls = append(urls, world.Filter(s.Etcd.ClientURLs, func(url string) bool { return slices.Contains(c.Folder.Endpoints, url) })...)
+			urls = append(urls, world.Filter(s.Etcd.ClientURLs, func(url string) bool {
+				return slices.Contains(c.Folder.Endpoints, url) && (len(urls) == 0 || world.IsPlain(url) == world.IsPlain(urls[0]))
+			})...)
 		}
 	}
 	slices.Sort(urls)
 	return slices.Compact(urls)
 }
 
+// plainEndpoints returns the members' http URLs if the client is to stay with those, and otherwise nil. A client moves to https once every
+// member serves that. A client that has no certificate from Quorate moves only when a person has said that it is ready, or has no choice.
+func plainEndpoints(cl *cluster.Cluster, c *cluster.Client, members []*cluster.Member) (plain []string) {
+	allPlain, allSecure := true, true
+	for _, x := range members {
+		urls := reachableURLs(c, x)
+		plain = append(plain, world.Filter(urls, world.IsPlain)...)
+		allPlain, allSecure = allPlain && slices.ContainsFunc(urls, world.IsPlain), allSecure && slices.ContainsFunc(urls, world.IsSecure)
+	}
+	stays := c.Certificate == nil && slices.ContainsFunc(c.Folder.Endpoints, world.IsPlain) && !isCutoffAccepted(cl, world.PlainHTTP)
+	if allPlain && (stays || !allSecure) {
+		return plain
+	}
+	return nil
+}
+
 // endpointsFor returns the member's client URLs that work on the client's host. They have one scheme, since etcdctl cannot mix two.
 func endpointsFor(c *cluster.Client, x *cluster.Member) []string {
+	urls := reachableURLs(c, x)
+	if secure := world.Filter(urls, world.IsSecure); len(secure) > 0 {
+		return secure
+	}
+	return urls
+}
+
+func reachableURLs(c *cluster.Client, x *cluster.Member) []string {
 	urls := world.SharedURLs(x.ClientURLs)
 	if len(urls) == 0 && x.Spec != nil {
 		urls = world.SharedURLs(x.Spec.Etcd.ClientURLs)
@@ -94,16 +124,12 @@ func endpointsFor(c *cluster.Client, x *cluster.Member) []string {
 	if len(urls) == 0 && x.DataDir != nil && x.DataDir.HostSpec.SSH.Host == c.Place.SSH.Host {
 		urls = x.ClientURLs
 	}
-	urls = world.Filter(urls, world.IsPlainEndpoint)
-	if secure := world.Filter(urls, func(url string) bool { return strings.HasPrefix(url, "https:") }); len(secure) > 0 {
-		return secure
-	}
-	return urls
+	return world.Filter(urls, world.IsPlainEndpoint)
 }
 
 // fileLists reports whether the client's file has one of those members.
 func fileLists(c *cluster.Client, members []*cluster.Member) bool {
-	return c.Folder.File == world.FileIntact && slices.ContainsFunc(members, func(x *cluster.Member) bool { return world.Overlap(c.Folder.Endpoints, endpointsFor(c, x)) })
+	return c.Folder.File == world.FileIntact && slices.ContainsFunc(members, func(x *cluster.Member) bool { return world.Overlap(c.Folder.Endpoints, reachableURLs(c, x)) })
 }
 
 func changeOf(cl *cluster.Cluster, c *cluster.Client) *world.ClientChange {
@@ -121,10 +147,18 @@ func write(plan *draft.Plan, c *cluster.Client) bool {
 	} else if len(dropped) > 0 {
 		reason += ", and no longer " + cluster.URLs(dropped)
 	}
+	var why string
+	if change.Credentials, why = credentialsFor(plan.Cluster, c); why != "" && c.Folder.File == world.FileIntact && slices.Equal(c.Folder.Endpoints, change.Endpoints) {
+		reason = why
+	} else if why != "" {
+		reason += "; " + why
+	}
 	if !plan.Add(world.Step{Action: world.ClientUpdate, Node: c.Name, Reason: reason, Payload: change}) {
 		return false
 	}
-	c.PredictWritten(change.Endpoints)
+	if c.PredictWritten(change.Endpoints); change.Credentials != nil {
+		plan.PredictCertified(c, change.Credentials)
+	}
 	return true
 }
 
