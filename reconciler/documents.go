@@ -81,6 +81,7 @@ func (r *Reconciler) statusOf(obs *observe.Observation, res draft.Result, remedy
 		Members: convert(v.Members, memberOf), DataDirs: convert(v.DataDirs, dataDirOf),
 		Problems: convert(problemsOf(res, obs.Control.Stop, remedy), problemOf), Warnings: r.warningsOf(res), Watchers: []report.Watcher{},
 	}
+	status.Certificates, status.Authorities = certificatesOf(v.Certificates, obs.Certificates)
 	if use := v.Subnets; use != nil {
 		status.Subnets = &report.Subnets{Wanted: use.Wanted, Present: use.Present, Used: use.Used, Capacity: use.Capacity}
 	}

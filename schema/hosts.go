@@ -49,6 +49,9 @@ type Client struct {
 	TLS *CertFiles
 	// Issuer is nil unless Quorate issues the certificates.
 	Issuer *Issuer
+	// Trust has the files of the authorities that the members trust besides the issuer. HasTrust is true if the files have tls.trust, even as [].
+	Trust    []string
+	HasTrust bool
 	// Auth is nil unless Quorate logs in with a password.
 	Auth *Auth
 	// AllowedHostnames has the distinct values that the members have for the setting client-cert-allowed-hostname, with spaces between.

@@ -118,7 +118,7 @@ func (r *reference) rows(prefix string, fields *ast.StructLit) {
 var kindWords = map[string]string{
 	"Path": "path", "File": "path", "SSHPath": "path", "Name": "name", "Port": "port", "URL": "URL", "URLs": "list of URL", "ClientURLs": "list of URL", "Unit": "unit",
 	"Line": "string", "Word": "string", "SSHHost": "IP address or string", "JumpHosts": "string", "KeyPrefix": "string",
-	"AgentOption": "string", "EnvKey": "string", "Setting": "number or bool or string",
+	"AgentOption": "string", "EnvKey": "string", "CommonName": "string", "Owner": "string", "Setting": "number or bool or string",
 	"Period": "duration", "Schedule": "duration", "Delay": "duration", "IP": "IP address", "IPCIDR": "CIDR",
 	"string": "string", "bool": "bool", "int": "int", "number": "number",
 }

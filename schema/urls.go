@@ -102,6 +102,9 @@ func (p *profile) urlsOf(n *node) urlSet {
 			}
 		}
 	}
+	if p.block.get("tls").get("alsoPlain").boolean() {
+		u.client, u.listenClient = withPlain(u.client), withPlain(u.listenClient)
+	}
 	switch {
 	case l.noMetrics || u.metrics != nil:
 	case inPod || !etcdurl.IsLoopback(n.Address):
@@ -111,6 +114,18 @@ func (p *profile) urlsOf(n *node) urlSet {
 		u.metrics = on(n.Address, l.metricsPort, false)
 	}
 	return u
+}
+
+// withPlain adds the http twin of each https URL. etcd tells the two kinds of connection apart on one port.
+func withPlain(urls []placed[endpoint]) []placed[endpoint] {
+	all := slices.Clone(urls)
+	for _, url := range urls {
+		if url.value.secure && url.value.unix == "" {
+			url.value.secure = false
+			all = append(all, url)
+		}
+	}
+	return all
 }
 
 func (u urlSet) fill(etcd *Etcd, address string) {
@@ -148,6 +163,11 @@ func (d *decoder) checkAdvertised(n *node, members int) {
 // warnOfClosedPorts catches a listener that is meant for other machines, but is on no advertised port. That is
 // only a warning, because a proxy or a NAT may lead from the advertised port to the listener.
 func (d *decoder) warnOfClosedPorts(advertised, listening []placed[endpoint]) {
+	isSecure := func(url placed[endpoint]) bool { return url.value.secure }
+	if len(listening) > 0 && slices.ContainsFunc(advertised, isSecure) && !slices.ContainsFunc(listening, isSecure) {
+		d.warn(listening[0].at, "port-not-listened", "an https URL is advertised, but etcd would listen for plain http alone",
+			"Write https in the listen URLs too, unless a proxy in front of the member speaks TLS.")
+	}
 	for _, url := range advertised {
 		isOutward := func(l placed[endpoint]) bool { return l.value.unix == "" && !etcdurl.IsLoopback(l.value.host) }
 		outward := slices.IndexFunc(listening, isOutward)

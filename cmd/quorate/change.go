@@ -64,7 +64,7 @@ func (c *cli) acceptCommand() *cobra.Command {
 	accept.Flags().StringVar(&clusterID, "cluster-id", "", "the cluster's `ID`, as status prints it")
 	accept.Flags().StringVar(&commit, "commit", "", "the `SHA` of the commit that a watcher holds")
 	accept.Flags().StringVar(&lostWrites, "lost-writes", "", "the `NODE` whose fenced member holds writes that a recovery did not keep")
-	accept.Flags().StringVar(&lostClients, "lost-clients", "", "the `NODE` whose member may go although clients have no other endpoint")
+	accept.Flags().StringVar(&lostClients, "lost-clients", "", "the `NODE` whose member may go although clients have no other endpoint, or plain-http, or old-authority")
 	accept.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if given := slices.DeleteFunc([]string{clusterID, commit, lostWrites, lostClients}, func(value string) bool { return value == "" }); len(given) != 1 {
 			return usageError(cmd, errors.New("exactly one of --cluster-id, --commit, --lost-writes and --lost-clients is needed"))

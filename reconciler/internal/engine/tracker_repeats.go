@@ -46,7 +46,7 @@ func (t *tracker) countRepeat(step world.Step) {
 	if change := step.Subnet(); change != nil && change.Old != nil {
 		key.subject = change.Old.Key
 	} else if launch := step.Launch(); launch != nil {
-		key.subject = launch.Config.Digest()
+		key.subject = launch.Config.Digest() + launch.Config.Authorities
 	}
 	if t.repeats[key]++; t.repeats[key] == maxRepeats {
 		t.failed = append(t.failed, cluster.Failure{Step: step, Cause: cause})

@@ -60,6 +60,7 @@ func (c *Client) Reload(settings schema.Client, stateDir string) (*Client, error
 		return nil, err
 	}
 	fresh.Tunnel = c.Tunnel
+	fresh.Certificates.Inherit(c.Certificates)
 	fresh.routes.Store(c.routes.Load())
 	if c.login != nil && fresh.login != nil && c.login.user == fresh.login.user && c.login.password == fresh.login.password {
 		fresh.login = c.login
@@ -132,7 +133,7 @@ func (c *Client) target(rawURL string) (string, *tls.Config, error) {
 	case c.Certificates == nil:
 		return "", nil, refuse(world.TLSMismatch, "it is https, and the files have no etcd.tls.client")
 	}
-	config := c.Certificates.Config.Clone()
+	config := c.Certificates.ConfigFor(rawURL)
 	config.ServerName, _ = c.Route(rawURL)
 	return u.Host, config, nil
 }

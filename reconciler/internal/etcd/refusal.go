@@ -6,6 +6,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"strings"
 	"time"
 
@@ -59,10 +61,20 @@ func (c *Client) Refusal(ctx context.Context, rawURL string, err error) *world.R
 	// Find out whether the port speaks TLS although the URL says http. No authority is trusted, so
 	// the handshake with such a port fails in one of these two ways, before anything is sent.
 	err = c.shakeHands(ctx, rawURL, &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "quorate.invalid", MinVersion: tls.VersionTLS12})
-	if _, unverified := errors.AsType[*tls.CertificateVerificationError](err); unverified || pki.IsAlert(err) {
-		return &world.Refusal{Code: world.TLSMismatch, Detail: "it speaks TLS, and the URL says http"}
+	if _, unverified := errors.AsType[*tls.CertificateVerificationError](err); (unverified || pki.IsAlert(err)) && !c.speaksPlain(ctx, rawURL) {
+		return &world.Refusal{Code: world.TLSMismatch, Detail: "it speaks TLS, and the URL says http", WrongScheme: true}
 	}
 	return nil
+}
+
+// speaksPlain tells a port that speaks both http and https, and has failed a request for another reason, from a port that speaks only TLS.
+func (c *Client) speaksPlain(ctx context.Context, rawURL string) (plain bool) {
+	_ = c.Get(ctx, rawURL, "/version", func(response *http.Response, _ io.Reader) error {
+		plain = response.StatusCode == http.StatusOK
+		return nil
+	})
+	// A port that speaks only TLS hangs up at once.
+	return plain || ctx.Err() != nil
 }
 
 func (c *Client) listens(ctx context.Context, rawURL string) bool {
@@ -101,7 +113,7 @@ func judgeHandshake(err error) *world.Refusal {
 		return refusal(world.CertificateUntrusted, "its certificate is not trusted: "+strings.TrimPrefix(unverified.Err.Error(), "x509: "))
 	}
 	if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
-		return refusal(world.TLSMismatch, "it does not speak TLS, and the URL says https")
+		return &world.Refusal{Code: world.TLSMismatch, Detail: "it does not speak TLS, and the URL says https", WrongScheme: true}
 	}
 	switch {
 	case !pki.IsAlert(err):

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/host/shell"
+	"github.com/quorate/quorate/reconciler/internal/host/tlsfile"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
@@ -21,7 +22,7 @@ type Clients interface {
 	Sockets(ctx context.Context, query SocketQuery) (SocketTable, error)
 	// ReadClient reads a declared client's folder, and changes nothing. cluster is the cluster's name.
 	ReadClient(ctx context.Context, dir world.ClientDir, cluster string) world.ClientFolder
-	// WriteClient replaces the endpoints file. If the client has a reload command, that is owed from then on.
+	// WriteClient replaces the endpoints file, and the certificate files that the change has. If the client has a reload command, that is owed from then on.
 	WriteClient(ctx context.Context, change world.ClientChange) error
 	// ReloadClient runs the reload command if that is owed. The command goes on if ctx ends.
 	ReloadClient(ctx context.Context, change world.ClientChange) error
@@ -41,14 +42,25 @@ func (d *driver) runOnClient(ctx context.Context, dir world.ClientDir, library s
 }
 
 func (d *driver) ReadClient(ctx context.Context, dir world.ClientDir, cluster string) world.ClientFolder {
-	output, err := d.runOnClient(ctx, dir, readClientLibrary, script{"read_client"})
+	var commands script
+	if dir.Certified {
+		user, group, _ := strings.Cut(dir.Owner, ":")
+		commands.call("read_keys", user, group)
+	}
+	commands.call("read_client")
+	output, err := d.runOnClient(ctx, dir, readClientLibrary, commands)
 	if unreachable, ok := errors.AsType[*shell.UnreachableError](err); ok {
 		return world.ClientFolder{Unreadable: unreachable.Cause, Remedy: unreachable.Remedy}
 	}
 	if err != nil {
 		return world.ClientFolder{Unreadable: explainClient(dir, err).Error()}
 	}
-	facts, content, _ := strings.Cut(string(output), "\n")
+	text := string(output)
+	var keys world.ClientKeys
+	if dir.Certified {
+		keys, text = parseClientKeys(text)
+	}
+	facts, content, _ := strings.Cut(text, "\n")
 	var (
 		folder                 world.ClientFolder
 		exists                 bool
@@ -59,12 +71,42 @@ func (d *driver) ReadClient(ctx context.Context, dir world.ClientDir, cluster st
 		return world.ClientFolder{Unreadable: "its shell did not finish the answer"}
 	}
 	folder.File, folder.Written, folder.Reloaded, folder.Now = world.FileMissing, unixTime(written), unixTime(reloaded), unixTime(now)
-	if exists {
+	if folder.Keys = keys; exists {
 		if folder.File, folder.Endpoints = world.ParseEndpoints(cluster, content); folder.File != world.FileForeign {
 			folder.Digest = digest([]byte(content))
 		}
 	}
 	return folder
+}
+
+// parseClientKeys reads what read_keys prints, and returns the rest of the text.
+func parseClientKeys(text string) (keys world.ClientKeys, rest string) {
+	parts := strings.SplitN(text, "#\n", 4)
+	if len(parts) < 4 {
+		return keys, ""
+	}
+	// The last word is missing unless there is a foreign file.
+	_, _ = fmt.Sscan(parts[0], &keys.NoOwner, &keys.Intact, &keys.Private, &keys.Foreign)
+	keys.CA, keys.PEM = tlsfile.Describe([]byte(parts[1]), nil).PEM, tlsfile.Describe([]byte(parts[2]), nil).PEM
+	return keys, parts[3]
+}
+
+// writeCredentials returns the commands that write a client's certificate files. The record of the pair is written last, so a pair that is
+// written only in part is issued again.
+func writeCredentials(dir world.ClientDir, credentials *world.ClientCredentials) (commands script) {
+	commands.call("claim_keys")
+	commands.feed(world.Bundle(credentials.Authorities), "write", dir.CertFiles().CAFile, "644")
+	for _, f := range credentials.Issued {
+		if f.Secret {
+			commands.feed(f.Content, "write", f.Path, "600", dir.Owner)
+		} else {
+			commands.feed(f.Content, "write", f.Path, "644")
+		}
+	}
+	if len(credentials.Issued) > 0 {
+		commands.call("seal_keys")
+	}
+	return commands
 }
 
 // unixTime returns the zero time for 0, which the scripts print for a time that they do not know.
@@ -81,6 +123,9 @@ func (d *driver) WriteClient(ctx context.Context, change world.ClientChange) err
 	commands.call("unchanged", file, cmp.Or(change.Digest, "absent"))
 	if change.Reload != "" {
 		commands.call("owe_reload")
+	}
+	if change.Credentials != nil {
+		commands = append(commands, writeCredentials(change.Dir, change.Credentials)...)
 	}
 	if change.Digest == "" {
 		commands.feed(content, "write", file, "644")

@@ -27,7 +27,7 @@ func (r *Result) nodes(s *Survey, opts Options) (members, workers []node) {
 			records = slices.DeleteFunc(records, func(other world.SubnetRecord) bool { return other.Key == record.Key })
 		}
 		before := len(r.Problems)
-		if !r.settled(m) || m.Found == nil && !s.HostsUnread {
+		if !r.settled(m, etcdctlFor(s, opts)) || m.Found == nil && !s.HostsUnread {
 			continue
 		}
 		if names[n.name] {
@@ -63,13 +63,27 @@ func (r *Result) nodes(s *Survey, opts Options) (members, workers []node) {
 	return members, workers
 }
 
-func (r *Result) settled(m *Member) bool {
-	remove := fmt.Sprintf("remove it with `etcdctl member remove %s`.", m.ID)
+// etcdctlFor returns what the commands of a remedy need to reach the voters.
+func etcdctlFor(s *Survey, opts Options) world.Etcdctl {
+	e := world.EtcdctlOf(opts.Client.Auth, world.CertFiles{})
+	if opts.Client.TLS != nil {
+		e.Files = world.CertFiles(*opts.Client.TLS)
+	}
+	for _, m := range s.Members {
+		if !m.Learner {
+			e.Endpoints = append(e.Endpoints, m.ClientURLs...)
+		}
+	}
+	return e
+}
+
+func (r *Result) settled(m *Member, etcdctl world.Etcdctl) bool {
+	remove := fmt.Sprintf("remove it with %s.", etcdctl.Command("member", "remove", m.ID.String()))
 	switch {
 	case !m.Started():
 		r.fail(codeUnsettled, m.Name, fmt.Sprintf("member %s at %s was added, but has never started", m.ID, strings.Join(m.PeerURLs, ",")), "Start it, or "+remove)
 	case m.Learner:
-		r.fail(codeUnsettled, m.Name, "it is a learner, and the files can declare only voters", fmt.Sprintf("Promote it with `etcdctl member promote %s`, or %s", m.ID, remove))
+		r.fail(codeUnsettled, m.Name, "it is a learner, and the files can declare only voters", fmt.Sprintf("Promote it with %s, or %s", etcdctl.Command("member", "promote", m.ID.String()), remove))
 	case m.host() == "":
 		r.fail(codeInexpressible, m.Name, "none of its URLs names a host: "+strings.Join(slices.Concat(m.PeerURLs, m.ClientURLs), ","), "Have it advertise http or https URLs with its address.")
 	default:

@@ -59,7 +59,8 @@ func (o Observer) readConnections(ctx context.Context, obs *Observation) *world.
 		return nil
 	}
 	memberSpecs := world.MemberSpecs(o.Config, obs.Memory, o.StateDir)
-	needed := o.AllConnections || world.DropsEndpoint(memberSpecs, serving[0].Members)
+	needed := o.AllConnections || world.DropsEndpoint(memberSpecs, serving[0].Members) ||
+		world.MayCutClientsOff(memberSpecs, serving[0].Members, obs.Certificates, obs.Memory.Clients.OwnsTrust || o.Config.Client.HasTrust)
 	if !needed && o.Recent == nil {
 		return nil
 	}

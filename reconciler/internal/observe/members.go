@@ -37,6 +37,8 @@ type memberPoll struct {
 	mu      sync.Mutex
 	clients map[string]world.ClientAnswer
 	peers   map[string]world.PeerAnswer
+	// spare are the http URLs that a member also has as https. They are asked only if https is refused, so that no login crosses the network in plain text.
+	spare []string
 }
 
 func (o Observer) askMembers(ctx context.Context, local world.Memory) ([]world.ClientAnswer, []world.PeerAnswer) {
@@ -64,6 +66,11 @@ func (o Observer) askMembers(ctx context.Context, local world.Memory) ([]world.C
 	c.ask(ctx, local.Roster...)
 	c.asking.Wait()
 
+	c.askAgain(ctx, world.Filter(c.spare, func(url string) bool {
+		_, asked := c.clients[url]
+		secure := c.clients[secureTwin(url)]
+		return !asked && (secure.Refusal != nil || secure.Silent == etcd.Closed)
+	}), nil)
 	for range rechecks {
 		c.askAgain(ctx, c.disputed(), nil)
 	}
@@ -95,7 +102,10 @@ func (c *memberPoll) askAgain(ctx context.Context, clientURLs, peerURLs []string
 	for _, url := range peerURLs {
 		delete(c.peers, url)
 	}
-	c.ask(ctx, world.Member{ClientURLs: clientURLs, PeerURLs: peerURLs})
+	for _, url := range clientURLs {
+		c.ask(ctx, world.Member{ClientURLs: []string{url}})
+	}
+	c.ask(ctx, world.Member{PeerURLs: peerURLs})
 	c.asking.Wait()
 }
 
@@ -103,7 +113,14 @@ func (c *memberPoll) ask(ctx context.Context, members ...world.Member) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, x := range members {
-		askNew(ctx, c, c.clients, x.ClientURLs, func(url string) (world.ClientAnswer, world.ClusterID, []world.Member) {
+		clientURLs := world.Filter(x.ClientURLs, func(url string) bool {
+			isSpare := c.client.Certificates != nil && world.IsPlain(url) && slices.Contains(x.ClientURLs, secureTwin(url))
+			if isSpare {
+				c.spare = append(c.spare, url)
+			}
+			return !isSpare
+		})
+		askNew(ctx, c, c.clients, clientURLs, func(url string) (world.ClientAnswer, world.ClusterID, []world.Member) {
 			a := c.recent.askClient(ctx, url, func(ctx context.Context) world.ClientAnswer {
 				ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 				defer cancel()
@@ -128,6 +145,8 @@ func (c *memberPoll) ask(ctx context.Context, members ...world.Member) {
 		})
 	}
 }
+
+func secureTwin(url string) string { return strings.Replace(url, "http:", "https:", 1) }
 
 type answer interface {
 	world.ClientAnswer | world.PeerAnswer

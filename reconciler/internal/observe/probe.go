@@ -134,7 +134,7 @@ func askPeer(ctx context.Context, client *etcd.Client, url string) world.PeerAns
 	cluster, members, err := client.AskPeer(ctx, url)
 	if err != nil {
 		if refusal := client.Refusal(ctx, url, err); refusal != nil {
-			return world.PeerAnswer{URL: url, Silent: refusal.Detail, Present: client.Certificates != nil}
+			return world.PeerAnswer{URL: url, Silent: refusal.Detail, Present: client.Certificates != nil && !refusal.WrongScheme}
 		}
 		return world.PeerAnswer{URL: url, Silent: etcd.Explain(err), Stranger: errors.Is(err, etcd.ErrNoPeer)}
 	}

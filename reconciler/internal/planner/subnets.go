@@ -17,7 +17,7 @@ func planSubnets(plan *draft.Plan, res *draft.Result) *world.Plan {
 	}
 	in := subnets.Input{
 		Network: *plan.Config.Network, Nodes: plan.Config.Nodes, Memory: plan.Observed.Memory.Subnets, Resolved: plan.Observed.Resolved,
-		Prune: plan.Prune(), MaxPrune: plan.Config.Policy.MaxPrune.Subnets, Now: plan.Observed.At, Target: plan.Options.Target,
+		Prune: plan.Prune(), MaxPrune: plan.Config.Policy.MaxPrune.Subnets, Now: plan.Observed.At, Target: plan.Options.Target, Etcdctl: plan.Etcdctl(),
 		Withheld: withheldSubnets(plan.Config, plan.Options.Unattended, plan.Observed.At), V2Data: plan.V2Data() == world.V2Present,
 		PruneAt: func(node string) string {
 			return plan.PruneAt(cluster.Concern{Kind: cluster.SubnetMissing, Subject: node})

@@ -118,7 +118,7 @@ func checkComeback(plan *draft.Plan) bool {
 		plan.Block(world.UnsafeRestart, "", fmt.Sprintf("nothing is stopped: %s may still serve at an address that the files do not name, but have lost their data, and the cluster could not be started again", cluster.Nodes(unseen)),
 			fmt.Sprintf("Declare the addresses that they run at, and run %s, which repairs them while they run. To give the data up, run %s.", plan.Command("apply"), plan.Command("destroy")))
 	case last != nil && !last.DataDir.PutsBack():
-		problem := last.Rescue()
+		problem := plan.Rescue(last)
 		problem.Remedy += fmt.Sprintf(" To give those writes up, stop it yourself, or run %s.", plan.Command("destroy"))
 		plan.Report(problem)
 	}

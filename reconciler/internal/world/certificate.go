@@ -19,6 +19,8 @@ type Certificate struct {
 	NotBefore  time.Time `json:"notBefore,omitzero"`
 	NotAfter   time.Time `json:"notAfter,omitzero"`
 	Subject    string    `json:"subject,omitempty"`
+	// IssuedBy is the subject of the authority that the certificate names as its issuer.
+	IssuedBy string `json:"issuedBy,omitempty"`
 	// Names are its host names and IP addresses.
 	Names     []string `json:"names,omitempty"`
 	ForServer bool     `json:"forServer,omitempty"`
@@ -30,6 +32,8 @@ type Certificate struct {
 	// SignedBy are the known authorities that the certificate leads to, and Trusts are the authorities in its CAFile.
 	SignedBy []Authority `json:"signedBy,omitempty"`
 	Trusts   []Authority `json:"trusts,omitempty"`
+	// Loaded has the sorted subjects of the authorities that the running etcd has named in a new handshake. It is nil if that is not known.
+	Loaded []string `json:"loaded,omitempty"`
 }
 
 // KeyType is the algorithm and the size of a key. It is zero if those are not known.
@@ -56,6 +60,8 @@ type Authority struct {
 	NotAfter time.Time `json:"notAfter"`
 	// Constrained is true if the authority may issue only for some names. A certificate with any other name is then invalid.
 	Constrained bool `json:"constrained,omitempty"`
+	// PEM is its certificate.
+	PEM string `json:"-"`
 }
 
 // TrustedBy returns the longest-lived of those authorities that the certificate leads to, or nil.
@@ -113,10 +119,16 @@ type Certificates struct {
 	Client  *Certificate                      `json:"client,omitempty"`
 	Issuer  *Authority                        `json:"issuer,omitempty"`
 	Members map[DataDirKey]MemberCertificates `json:"sites,omitempty"`
+	// Trust are the authorities of etcd.tls.trust, and Chain those that the issuer's file has after the issuer.
+	Trust []Authority `json:"trust,omitempty"`
+	Chain []Authority `json:"chain,omitempty"`
 }
 
 // ClientSubject is the name in the client certificate that Quorate issues for itself.
 const ClientSubject = "quorate"
+
+// AuthoritiesFile is written with Quorate's own certificate, below the state folder. It has the authorities that the members had then.
+const AuthoritiesFile = "pki/authorities.crt"
 
 // FormerCertificateKept begins the failure of a step whose new certificate did not pass its handshakes.
 const FormerCertificateKept = "the new certificate was not accepted, so the former one stays in use"
@@ -131,8 +143,9 @@ type CertificateRequest struct {
 	ClientOnly bool
 	// Key is zero for the default, ECDSA P-256.
 	Key KeyType
-	// Trust is true if Files.CAFile is to be written too.
-	Trust bool
+	// Trust is true if Files.CAFile is to be written too, with Authorities, or without those with the issuer's file.
+	Trust       bool
+	Authorities []Authority
 	// Renews is true if the new certificate takes the rest of its subject, its usages and its chain from the one in Files.CertFile.
 	Renews bool
 	// Former is the content of that file. The executor fills it in.
@@ -177,6 +190,8 @@ func SecureHosts(urls []string) []string {
 type Refusal struct {
 	Code   Code   `json:"code"`
 	Detail string `json:"detail"`
+	// WrongScheme is true if the port speaks TLS and the URL says http, or the other way round.
+	WrongScheme bool `json:"wrongScheme,omitempty"`
 }
 
 // Problems of certificates and logins.

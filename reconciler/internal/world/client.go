@@ -24,14 +24,21 @@ const EndpointsFile = "endpoints.env"
 type ClientDir struct {
 	SSH  SSH
 	Path string
+	// Certified is true if Quorate keeps a certificate there. Owner is the user, or user:group, who gets its key, and may be empty.
+	Certified bool
+	Owner     string
 }
 
 // ClientDirOf returns the folder of a declared client.
 func ClientDirOf(c schema.DeclaredClient) ClientDir {
-	if c.SSH == nil {
-		return ClientDir{Path: c.Dir}
+	dir := ClientDir{Path: c.Dir}
+	if c.SSH != nil {
+		dir.SSH = SSH(*c.SSH)
 	}
-	return ClientDir{SSH(*c.SSH), c.Dir}
+	if c.Certificate != nil {
+		dir.Certified, dir.Owner = true, c.Certificate.Owner
+	}
+	return dir
 }
 
 // ClientDirKey identifies a client's folder on a host.
@@ -43,9 +50,15 @@ func (d ClientDir) Key() ClientDirKey {
 }
 
 // File names the endpoints file for a person. It adds the host's name unless that is the management host.
-func (d ClientDir) File() string {
-	return strings.TrimPrefix(d.SSH.Host+":", ":") + strings.TrimSuffix(d.Path, "/") + "/" + EndpointsFile
-}
+func (d ClientDir) File() string { return d.Named(EndpointsFile) }
+
+// Named is File for any file in the folder.
+func (d ClientDir) Named(name string) string { return HostPrefix(d.SSH) + d.path(name) }
+
+// HostPrefix goes before a path on that host in a message. It is empty for the management host.
+func HostPrefix(host SSH) string { return strings.TrimPrefix(host.Host+":", ":") }
+
+func (d ClientDir) path(name string) string { return strings.TrimSuffix(d.Path, "/") + "/" + name }
 
 // ClientFolder is what reading a declared client's folder found.
 type ClientFolder struct {
@@ -66,6 +79,8 @@ type ClientFolder struct {
 	Written  time.Time `json:"written,omitzero"`
 	Reloaded time.Time `json:"reloaded,omitzero"`
 	Now      time.Time `json:"now,omitzero"`
+	// Keys is zero unless the client has asked for a certificate.
+	Keys ClientKeys `json:"keys,omitzero"`
 }
 
 // FileState says whose an endpoints file is.
@@ -93,6 +108,8 @@ type ClientChange struct {
 	// Reload is empty for a client that has no reload command.
 	Reload        string
 	ReloadTimeout time.Duration
+	// Credentials is nil unless certificate files are written too.
+	Credentials *ClientCredentials
 }
 
 func (*ClientChange) isPayload() {}

@@ -40,10 +40,17 @@ type ClientMemory struct {
 	Cohorts map[string]int `json:"cohorts,omitempty"`
 	// Accepted are the members that may go although a client would lose its last endpoint.
 	Accepted []MemberID `json:"accepted,omitempty"`
+	// Cutoffs has the changes of TLS that are under way, and that concern a client.
+	Cutoffs []CutoffRecord `json:"cutoffs,omitempty"`
+	// OwnsTrust is true once the files have decided which authorities the members trust. Until then, an authority that the members
+	// trusted before Quorate came stays in their CA files.
+	OwnsTrust bool `json:"ownsTrust,omitempty"`
 }
 
 // IsZero reports whether there is nothing to store.
-func (m ClientMemory) IsZero() bool { return len(m.Cohorts)+len(m.Accepted) == 0 }
+func (m ClientMemory) IsZero() bool {
+	return len(m.Cohorts)+len(m.Accepted)+len(m.Cutoffs) == 0 && !m.OwnsTrust
+}
 
 // NewCohort is the cohort of an endpoint that the change under way has brought in.
 const NewCohort = math.MaxInt

@@ -6,6 +6,8 @@ folder=${file%/*}/
 owed=$folder.${file##*/}.reload-owed
 reloaded=$folder.${file##*/}.reloaded
 output=$folder.${file##*/}.reload-log
+# The record pair exists from before Quorate first writes certificate files here. It has a checksum of the last key and certificate that were both written.
+pair=$folder.${file##*/}.pair
 
 modified() { date -r "$1" +%s 2>/dev/null || echo 0; }
 
@@ -17,6 +19,50 @@ read_client() {
 	if [ -s "$owed" ]; then tried=1; fi
 	echo "$there $due $tried $(modified "$file") $(modified "$reloaded") $(date +%s) $(cat /proc/sys/kernel/random/boot_id 2>/dev/null)"
 	[ $there = 0 ] || head -c 65536 -- "$file"
+}
+
+pair_sum() { cat -- "${folder}client.key" "${folder}client.crt" 2>/dev/null | cksum; }
+
+# find_foreign sets foreign to the name of a certificate file that Quorate did not write, or to nothing.
+find_foreign() {
+	foreign=
+	[ ! -e "$pair" ] || return 0
+	for name in ca.crt client.crt client.key; do
+		if exists "$folder$name"; then foreign=$name; fi
+	done
+}
+
+# read_keys USER GROUP prints the line "NO-OWNER INTACT PRIVATE FOREIGN", the authorities and the certificate. A line "#" follows each.
+read_keys() {
+	unknown=0 intact=0 private=0 group=$2
+	if [ -n "$1" ]; then set -- -user "$1"; else set --; fi
+	if [ -n "$group" ]; then set -- "$@" -group "$group"; fi
+	find / -prune "$@" >/dev/null 2>&1 || unknown=1
+	find_foreign
+	if [ -e "${folder}client.key" ] && [ -z "$foreign" ]; then
+		[ -r "${folder}client.key" ] || fail "${folder}client.key: Permission denied"
+		if [ "$(pair_sum)" = "$(cat -- "$pair")" ]; then intact=1; fi
+		if [ -n "$(find "${folder}client.key" -perm 600 "$@" 2>/dev/null)" ]; then private=1; fi
+	fi
+	printf '%s\n#\n' "$unknown $intact $private $foreign"
+	for name in ca.crt client.crt; do
+		[ -n "$foreign" ] || awk '/^-----BEGIN CERTIFICATE-----/, /^-----END/ { if ($0 !~ /#/) print }' "$folder$name" 2>/dev/null
+		echo '#'
+	done
+}
+
+# claim_keys also keeps the key out of any git repository that the folder is in.
+claim_keys() {
+	find_foreign
+	[ -z "$foreign" ] || fail "$folder$foreign was written by something else just now; run again"
+	grep -qsx /client.key "$folder.gitignore" || (umask 022 && printf '\n/client.key\n' >>"$folder.gitignore")
+	: >>"$pair"
+	sync -- "$folder"
+}
+
+seal_keys() {
+	content() { pair_sum; }
+	write "$pair" 600
 }
 
 # lock_client SECONDS waits for a reload that another run has begun, which goes on even if that run is killed.

@@ -99,6 +99,11 @@ func (s *Server) Create(tb testing.TB, r Resource, object string) {
 	etcdtest.Must(tb, s.do(context.Background(), http.MethodPost, string(r), object, nil))
 }
 
+// TryCreate is Create for a test that expects some requests to fail.
+func (s *Server) TryCreate(tb testing.TB, r Resource, object string) error {
+	return s.do(tb.Context(), http.MethodPost, string(r), object, nil)
+}
+
 // Patch applies a JSON merge patch, to a Node's status if the name ends in "/status".
 func (s *Server) Patch(tb testing.TB, r Resource, name, patch string) {
 	tb.Helper()

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,8 +24,10 @@ const defaultGrace = 6 * time.Second
 
 // Options choose what is started.
 type Options struct {
-	// Etcd are the client URLs of a cluster without TLS. Without any, the server gets an etcd of its own.
+	// Etcd are the client URLs of a cluster. Without any, the server gets an etcd of its own.
 	Etcd []string
+	// EtcdTLS is a folder with ca.crt, client.crt and client.key, if those URLs are https.
+	EtcdTLS string
 	// Encrypt has HostSubnets and ClusterNetworks encrypted at rest.
 	Encrypt bool
 	// NoControllers leaves out the controller manager, so that no Node turns Unknown.
@@ -63,7 +66,7 @@ func Start(tb testing.TB, o Options) *Server {
 	if len(s.Etcd) == 0 {
 		s.startEtcd(tb)
 	}
-	s.startAPI(tb, o.Encrypt)
+	s.startAPI(tb, o)
 	if !o.NoControllers {
 		s.startControllers(tb, cmp.Or(o.Grace, defaultGrace))
 	}
@@ -117,7 +120,7 @@ func (s *Server) startEtcd(tb testing.TB) {
 	})
 }
 
-func (s *Server) startAPI(tb testing.TB, encrypt bool) {
+func (s *Server) startAPI(tb testing.TB, o Options) {
 	tb.Helper()
 	port := etcdtest.Ports(tb, 1)[0]
 	s.URL = fmt.Sprintf("https://127.0.0.1:%d", port)
@@ -129,9 +132,26 @@ func (s *Server) startAPI(tb testing.TB, encrypt bool) {
 		"--service-account-key-file=" + keyFile, "--service-account-signing-key-file=" + keyFile, "--service-account-issuer=" + s.URL,
 		"--service-cluster-ip-range=172.30.0.0/16",
 	}
-	if encrypt {
+	if dir := o.EtcdTLS; dir != "" {
+		args = append(args, "--etcd-cafile="+dir+"/ca.crt", "--etcd-certfile="+dir+"/client.crt", "--etcd-keyfile="+dir+"/client.key")
+	}
+	if o.Encrypt {
 		args = append(args, "--encryption-provider-config="+s.writeEncryption(tb))
 	}
+	s.launchAPI(tb, args)
+}
+
+// Restart kills the API server, and returns once another is ready in its place.
+func (s *Server) Restart(tb testing.TB) {
+	tb.Helper()
+	etcdtest.Must(tb, s.api.cmd.Process.Kill())
+	<-s.api.ended
+	s.processes = slices.DeleteFunc(s.processes, func(p *process) bool { return p == s.api })
+	s.launchAPI(tb, s.api.cmd.Args[1:])
+}
+
+func (s *Server) launchAPI(tb testing.TB, args []string) {
+	tb.Helper()
 	s.api = s.launch(tb, "kube-apiserver", program(tb, "kube-apiserver"), args...)
 	s.await(tb, "the API server to be ready", func() bool {
 		return s.do(tb.Context(), http.MethodGet, "/readyz", "", nil) == nil &&

@@ -30,6 +30,9 @@ type Cluster struct {
 	Alarms []string
 	// OwnCertificate is Quorate's own certificate, if it has one.
 	OwnCertificate *world.Certificate
+	// plainEnds is true once the members may give up plain http. PlainWait is what their restarts for that wait for, or "".
+	plainEnds bool
+	PlainWait string
 	// TurnedAway is true if a member turned Quorate away, so that there may be a quorum that it cannot see.
 	TurnedAway bool
 
@@ -69,6 +72,7 @@ func New(cfg *schema.Config, obs *world.Observed, opts Options) *Cluster {
 	if cl.Identity != nil {
 		cl.listMembers()
 		cl.assess(cl.Members)
+		cl.stageTLS()
 		cl.judgePendingConfigs()
 	}
 	return cl

@@ -172,7 +172,8 @@ func (cl *Cluster) compareTuning(x *Member) Differences {
 	if !x.DataDir.RunExternally() && (moved(has.TLS.Server, want.TLS.Server) || moved(has.TLS.Peer, want.TLS.Peer)) {
 		d = append(d, "etcd.tls")
 	} else {
-		d.Note("the new content of its CA file", has.Authorities != "" && want.Authorities != "" && has.Authorities != want.Authorities)
+		d.Note("the new content of its CA file", has.Authorities != "" && want.Authorities != "" && has.Authorities != want.Authorities ||
+			want.TLS.Issued && x.AsksForOtherAuthorities())
 	}
 	if ours && len(host.Edited) == 0 && maps.Equal(has.Settings, want.Settings) && maps.Equal(host.Config.Settings, want.Settings) {
 		return d

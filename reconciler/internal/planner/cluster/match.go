@@ -52,7 +52,7 @@ func (cl *Cluster) match() {
 				c.spec.Disputed, other.spec.Disputed = true, true
 				rivals[c.spec], rivals[other.spec] = c.member, other.member
 				for _, x := range []*Member{c.member, other.member} {
-					x.Problem = ambiguity(c, other)
+					x.Problem = cl.ambiguity(c, other)
 				}
 			}
 		}
@@ -98,7 +98,8 @@ func (cl *Cluster) weigh(x *Member, s *Spec, recorded *DataDir) evidence {
 	}
 	// Without a record, only its host tells that a node which has been given a new address had the member's address until now.
 	hadAddress := recorded == nil && x.Name == s.Etcd.Name && s.DataDir != nil && s.DataDir.ConfiguredFor(x)
-	if hadAddress || world.Overlap(x.PeerURLs, s.Etcd.PeerURLs) {
+	// A member that joins while TLS is being turned on has the node's peer URL with http.
+	if hadAddress || world.Overlap(x.PeerURLs, s.Etcd.PeerURLs) || slices.ContainsFunc(s.Etcd.PeerURLs, world.IsSecure) && world.Overlap(x.PeerURLs, world.AsPlain(s.Etcd.PeerURLs)) {
 		e |= samePeerURL
 	}
 	if s.DataDir != nil && cl.Holds(s.DataDir, x) {
@@ -140,7 +141,7 @@ const ownAddressAndDataDir = "Give each node the address and the etcd.dataDir th
 // Ambiguous reports whether the member could belong to more than one node.
 func (x *Member) Ambiguous() bool { return x.Problem != nil && x.Problem.Code == world.MemberAmbiguous }
 
-func ambiguity(a, b claim) *world.Problem {
+func (cl *Cluster) ambiguity(a, b claim) *world.Problem {
 	p := &world.Problem{Code: world.MemberAmbiguous, Node: a.spec.Node}
 	switch {
 	case a.member == b.member:
@@ -151,7 +152,8 @@ func ambiguity(a, b claim) *world.Problem {
 		p.Remedy = ownAddressAndDataDir
 	default:
 		p.Message = fmt.Sprintf("members %s and %s both fit this node, and its data dir shows neither", a.member.ID, b.member.ID)
-		p.Remedy = "Set the node's etcd.dataDir to the folder that its member uses, or remove the wrong one with `etcdctl member remove`."
+		p.Remedy = fmt.Sprintf("Set the node's etcd.dataDir to the folder that its member uses, or remove the wrong one with %s or %s.",
+			cl.Etcdctl().Command("member", "remove", a.member.ID.String()), cl.Etcdctl().Command("member", "remove", b.member.ID.String()))
 	}
 	return p
 }

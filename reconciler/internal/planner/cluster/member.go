@@ -45,6 +45,8 @@ type Spec struct {
 	KnownFlags *Vocabulary
 	digest     string
 	owedRejoin bool
+	// final is the spec in the files while MemberSpec is an earlier stage of a change of TLS, and otherwise nil.
+	final *world.MemberSpec
 }
 
 // Member is a member of the cluster, with what is known of it.

@@ -110,7 +110,7 @@ func (cl *Cluster) FurthestWithoutData() (furthest *Member) {
 
 // Rescue tells a person how to get the member's data dir back from the files that its etcd has open. Without a quorum, etcd commits nothing to
 // those files meanwhile.
-func (x *Member) Rescue() world.Problem {
+func (cl *Cluster) Rescue(x *Member) world.Problem {
 	p, pid, what := x.DataDir, x.DataDir.Host.Process.PID, "its data dir was deleted"
 	if open := x.OpenFiles(); open != nil {
 		pid, what = open.PID, x.Deletion()
@@ -124,7 +124,8 @@ func (x *Member) Rescue() world.Problem {
 		Remedy:  fmt.Sprintf("Do not stop it, and be quick: etcd exits within 30 seconds of finding its folders gone. To put the files back, %srun `%s`; then recover.", p.There(), command),
 	}
 	if open := x.OpenFiles(); open != nil && open.OutOfReach {
-		problem.Remedy = "Do not stop it yet. macOS cannot copy a deleted file, so save that member's data with `etcdctl snapshot save`, and recover with --from-snapshot."
+		problem.Remedy = fmt.Sprintf("Do not stop it yet. macOS cannot copy a deleted file, so save that member's data with %s, and recover with --from-snapshot.",
+			cl.Etcdctl().At(x.ClientURLs[:min(1, len(x.ClientURLs))]...).Command("snapshot", "save", x.Node+".db"))
 	}
 	return problem
 }

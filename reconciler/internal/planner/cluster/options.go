@@ -40,7 +40,7 @@ type Options struct {
 	NoSuccessor []string
 	// Unattended is nil unless the run is a watcher.
 	Unattended *Unattended
-	// Recovering keeps remediations out of a plan in which a person looks only for a recovery.
+	// Recovering keeps remediations out of a plan in which a person looks only for a recovery. Members are then started with TLS at once.
 	Recovering bool
 }
 

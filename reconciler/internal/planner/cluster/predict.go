@@ -67,6 +67,7 @@ func (cl *Cluster) PredictPutBack(x *Member, config world.MemberConfig) {
 // PredictNextRound ends what only needed another observation. A member that was not rolled back in this round
 // has proved even a withdrawn configuration by the next round, if only the test write was missing.
 func (cl *Cluster) PredictNextRound() {
+	cl.stageTLS()
 	for _, x := range cl.Members {
 		if x.Pending.State == PendingWithdrawn && x.Pending.lacksOnlyWrite {
 			x.Pending = PendingVerdict{}
@@ -173,6 +174,7 @@ func (cl *Cluster) PredictRunning(x *Member, config world.MemberConfig) {
 	x.Name, x.ClientURLs, x.Pending = config.Name, config.ClientURLs, PendingVerdict{}
 	x.Answer = &world.ClientAnswer{URL: config.ClientURLs[0]}
 	x.Version = cmp.Or(config.Version, x.Version)
+	x.DataDir.predictLoaded()
 	host := &x.DataDir.Host
 	if !x.EditsUnitFiles() {
 		host.UnitFiles = nil
@@ -239,10 +241,10 @@ func (cl *Cluster) issued(old *world.Certificate, request world.CertificateReque
 	issuer := []world.Authority{*cl.Observed.Certificates.Issuer}
 	c := &world.Certificate{
 		Files: old.Files, NotAfter: cl.Observed.At.Add(cl.Config.Client.Issuer.ValidFor), Subject: request.Subject, Names: request.Names,
-		Key: cmp.Or(request.Key, old.Key), ForServer: true, ForClient: true, SignedBy: issuer, Trusts: old.Trusts,
+		Key: cmp.Or(request.Key, old.Key), ForServer: true, ForClient: true, SignedBy: issuer, IssuedBy: issuer[0].Subject, Trusts: old.Trusts, Loaded: old.Loaded,
 	}
 	if request.Trust {
-		c.Trusts = issuer
+		c.Trusts = request.Authorities
 	}
 	return c
 }

@@ -48,6 +48,9 @@ type View struct {
 	Machines *MachinesView
 	// Snapshots are this cluster's, the newest first.
 	Snapshots []world.Snapshot
+	// Certificates are those in use, and Etcdctl is for the commands of remedies.
+	Certificates []CertificateView
+	Etcdctl      world.Etcdctl
 }
 
 // MemberView is one member.

@@ -78,6 +78,7 @@ func (r Result) Proving() string {
 func (plan *Plan) view() cluster.View {
 	v := cluster.View{Quorum: plan.Quorum, Declared: len(plan.Wanted()), Voters: len(plan.Voters()), Serving: len(plan.ServingVoters()), Tolerance: plan.observedBudget.Tolerance()}
 	v.Snapshots = plan.OwnSnapshots()
+	v.Certificates, v.Etcdctl = plan.CertificateViews(), plan.Etcdctl()
 	v.Members, v.DataDirs = slices.Grow(v.Members, len(plan.Members)), slices.Grow(v.DataDirs, len(plan.DataDirs))
 	var leader world.MemberID
 	if plan.Identity != nil {

@@ -3,6 +3,8 @@ package explain
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
 	"github.com/quorate/quorate/reconciler/internal/planner/draft"
@@ -21,7 +23,8 @@ func Alarms(plan *draft.Plan) {
 			node = x.Node
 		}
 		message := fmt.Sprintf("etcd has raised the alarm %s and refuses writes", alarm)
-		remedy := "Mend its cause, then run `etcdctl alarm disarm`."
+		disarm := plan.Etcdctl().Command("alarm", "disarm")
+		remedy := fmt.Sprintf("Mend its cause, then run %s.", disarm)
 		switch {
 		case kind == cluster.AlarmNoSpace:
 			message, remedy = message+usageOf(x), noSpaceRemedy(plan.Cluster)
@@ -29,18 +32,14 @@ func Alarms(plan *draft.Plan) {
 				remedy = fmt.Sprintf("Until the alarm is gone, declare %s as present, since only such members are defragmented or given a larger quota. %s", cluster.Nodes(leaving), remedy)
 			}
 		case kind == cluster.AlarmCorrupt && x == nil && slices.Contains(world.IDs(plan.Roster()), id):
-			remedy = fmt.Sprintf("First run %s, which removes that member. If %s then finds that the others agree, run `etcdctl alarm disarm`.", plan.Command("apply"), plan.Command("status", "--deep"))
+			remedy = fmt.Sprintf("First run %s, which removes that member. If %s then finds that the others agree, run %s.", plan.Command("apply"), plan.Command("status", "--deep"), disarm)
 		case kind == cluster.AlarmCorrupt && x == nil && id != 0:
-			remedy = fmt.Sprintf("That member has left the cluster. If %s finds that the others agree, run `etcdctl alarm disarm`.", plan.Command("status", "--deep"))
+			remedy = fmt.Sprintf("That member has left the cluster. If %s finds that the others agree, run %s.", plan.Command("status", "--deep"), disarm)
 		case kind == cluster.AlarmCorrupt:
 			message += ", since the members' data differs"
 			remedy = fmt.Sprintf("Run %s to see whose does, since etcd may name none or the wrong one. "+
 				`Give that node state: "absent" and apply. Once those that remain agree, run `+
-				"`etcdctl alarm disarm`, declare the node again and apply, which keeps its old data in quarantine.", plan.Command("status", "--deep"))
-		}
-		// The endpoint is not in the commands, since etcdctl refuses a flag that is in its environment too.
-		if serving := plan.Observed.Serving(plan.Identity.ID); len(serving) > 0 {
-			remedy = fmt.Sprintf("Point etcdctl at %s. %s", serving[0].URL, remedy)
+				"%s, declare the node again and apply, which keeps its old data in quarantine.", plan.Command("status", "--deep"), disarm)
 		}
 		plan.Block(world.Alarm, node, message+"; a restart does not clear that, and changes other than its remedy wait", remedy)
 	}
@@ -63,13 +62,21 @@ func noSpaceRemedy(cl *cluster.Cluster) string {
 	for _, a := range cl.Observed.Serving(cl.Identity.ID) {
 		revision, roomy = max(revision, a.Revision), roomy && a.DBSize < a.Quota/2
 	}
-	defragment := "run `etcdctl defrag` on one member after another, each time while every member serves"
+	etcdctl := cl.Etcdctl()
+	var each []string
+	for _, x := range cl.ServingVoters() {
+		if x.Answer != nil {
+			each = append(each, etcdctl.At(x.Answer.URL).Command("defrag"))
+		}
+	}
+	disarm, defragment := etcdctl.Command("alarm", "disarm"), "run these one after another, each time while every member serves: "+strings.Join(each, ", ")
 	if cl.Config.Defrag != nil {
 		defragment = fmt.Sprintf("run %s, which defragments each member that has reached defrag.minSize", cl.Command("apply"))
 	}
 	if roomy {
-		return "Every database is below half of its quota now, so only `etcdctl alarm disarm` is left to run."
+		return fmt.Sprintf("Every database is below half of its quota now, so all that is left is to run %s.", disarm)
 	}
-	return fmt.Sprintf("Drop the history with `etcdctl compact --physical %d`; if keys must go too, delete them first and compact at the revision after that. "+
-		"Then %s. Then run `etcdctl alarm disarm`. If the data needs more room, raise quota-backend-bytes in etcd.settings, apply, and disarm.", revision, defragment)
+	return fmt.Sprintf("Drop the history with %s; if keys must go too, delete them first and compact at the revision after that. "+
+		"Then %s. Then run %s. If the data needs more room, raise quota-backend-bytes in etcd.settings, apply, and disarm.",
+		etcdctl.Command("compact", "--physical", strconv.FormatInt(revision, 10)), defragment, disarm)
 }

@@ -1,11 +1,12 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/quorate/quorate/reconciler/internal/planner/certs"
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
 	"github.com/quorate/quorate/reconciler/internal/planner/draft"
 	"github.com/quorate/quorate/reconciler/internal/planner/preflight"
@@ -14,11 +15,14 @@ import (
 
 // Certificates reports on the certificates of the members, and on Quorate's own.
 func Certificates(plan *draft.Plan) {
+	unfinishedTLS(plan)
+	all := plan.Observed.Certificates
 	if c := plan.OwnCertificate; c != nil {
-		if expiry := preflight.WhyNotValid(plan.Cluster, c, c.Files.CertFile); expiry != "" {
-			plan.Block(world.CertificateExpired, "", expiry+"; it is Quorate's own", preflight.RenewIt)
-		}
-		warnOfExpiry(plan, "", c, c.Files.CertFile, plan.Observed.Certificates.Issuer != nil)
+		plan.Check(preflight.ValidityProblem(plan.Cluster, "", c, cluster.OwnFile))
+		warnOfExpiry(plan, "", c, cluster.OwnFile, all.Issuer != nil)
+	}
+	for _, authority := range all.Required() {
+		warnOfAuthority(plan, authority, "")
 	}
 	for _, x := range plan.Members {
 		if x.Fate != cluster.Kept || x.DataDir != x.Spec.DataDir || plan.Joining(x) {
@@ -30,31 +34,47 @@ func Certificates(plan *draft.Plan) {
 		case problem.Code == world.CertificateExpired:
 			plan.Report(*problem)
 		default:
-			plan.Warnings = append(plan.Warnings, *problem)
+			plan.Warn(problem.Code, problem.Node, problem.Message, problem.Remedy)
 		}
 		for _, u := range preflight.CertificateUses(x.Spec) {
-			warnOfExpiry(plan, x.Node, u.Certificate, x.Spec.HostSpec.Path(u.Certificate.Files.CertFile), x.Spec.HostSpec.TLS.Issued)
+			warnOfExpiry(plan, x.Node, u.Certificate, x.Spec.HostSpec.Path, x.Spec.HostSpec.TLS.Issued)
 		}
 	}
 }
 
 // warnOfExpiry warns of a certificate or authority that expires soon. A certificate that Quorate issues is left out, since its renewal is a
-// step.
-func warnOfExpiry(plan *draft.Plan, node string, c *world.Certificate, path string, issued bool) {
-	warn := func(node, what string, end time.Time, remedy string) {
-		problem := world.Problem{
-			Code: world.CertificateExpiring, Node: node, Remedy: remedy,
-			Message: fmt.Sprintf("%s expires at %s", what, end.Format(time.RFC3339)),
+// step, unless it waits for the replacement of its authority.
+func warnOfExpiry(plan *draft.Plan, node string, c *world.Certificate, name func(string) string, issued bool) {
+	if left := c.NotAfter.Sub(plan.Observed.At); left > 0 && left < cluster.WarnBefore && (!issued || plan.Observed.Certificates.OfAnotherIssuer(c)) {
+		remedy := "Renew it before then."
+		if issued {
+			remedy = "Clear what holds up the replacement of the authority before then."
 		}
-		if left := end.Sub(plan.Observed.At); left > 0 && left < certs.WarnBefore && !slices.Contains(plan.Warnings, problem) {
-			plan.Warnings = append(plan.Warnings, problem)
-		}
+		plan.Warn(world.CertificateExpiring, node, fmt.Sprintf("the certificate %s expires at %s", name(c.Files.CertFile), c.NotAfter.Format(time.RFC3339)), remedy)
 	}
-	if !issued {
-		warn(node, "the certificate "+path, c.NotAfter, "Renew it before then.")
+	if authority := c.TrustedBy(c.Trusts); authority != nil && c.Files.CAFile != "" && !authority.Among(plan.Observed.Certificates.Required()) {
+		warnOfAuthority(plan, *authority, name(c.Files.CAFile))
 	}
-	if authority := c.TrustedBy(c.Trusts); authority != nil {
-		warn("", "the authority "+authority.Subject, authority.NotAfter,
-			"Renew it with the same key, and put it in every caFile, here and on the hosts. etcd reads that file only when it starts: apply restarts the members that Quorate started, and the others are yours to restart, one at a time.")
+}
+
+// authorityWarning is long, because every client may have to be given the next authority.
+const authorityWarning = 180 * 24 * time.Hour
+
+// warnOfAuthority warns once of each authority that expires soon. file is empty for an authority that etcd.tls.issuer or etcd.tls.trust names.
+func warnOfAuthority(plan *draft.Plan, authority world.Authority, file string) {
+	about := fmt.Sprintf("the authority %q, which expires at %s,", authority.Subject, authority.NotAfter.Format(time.RFC3339))
+	if left := authority.NotAfter.Sub(plan.Observed.At); left <= 0 || left >= authorityWarning ||
+		slices.ContainsFunc(plan.Warnings, func(p world.Problem) bool { return strings.HasPrefix(p.Message, about) }) {
+		return
 	}
+	remedy := fmt.Sprintf("Before then, create a new authority with %s, name it as etcd.tls.issuer, and apply.", plan.AuthorityCommand())
+	switch issuer := plan.Observed.Certificates.Issuer; {
+	case issuer == nil:
+		remedy += " Or renew the authority with the same key, put it in every caFile, and restart the members one at a time."
+	case authority.ID == issuer.ID:
+		file = cluster.OwnFile(plan.Config.Client.Issuer.CertFile)
+	default:
+		file, remedy = cmp.Or(file, "etcd.tls.trust"), "Before then, give its clients certificates from the issuer, and finish the replacement of the authority."
+	}
+	plan.Warn(world.CertificateExpiring, "", about+" is in "+file, remedy)
 }

@@ -46,7 +46,7 @@ func Members(plan *draft.Plan) {
 		}
 	}
 	if x := plan.FurthestWithoutData(); x != nil && !plan.Quorum {
-		plan.Warnings = append(plan.Warnings, x.Rescue())
+		plan.Warnings = append(plan.Warnings, plan.Rescue(x))
 	}
 }
 

@@ -75,7 +75,8 @@ func BinaryProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 		problem.Message = fmt.Sprintf("%s is version %s, but the cluster is at 3.%d, and no downgrade to that has been prepared", program(), binary.Version, clusterAt)
 		problem.Remedy = fmt.Sprintf("Set etcd.%s to an etcd 3.%d.", field, clusterAt)
 		if clusterAt > oldestDowngrade {
-			problem.Remedy += fmt.Sprintf(" To go back, which takes one minor version at a time, first run `etcdctl downgrade enable 3.%d` while every member serves.", clusterAt-1)
+			problem.Remedy += fmt.Sprintf(" To go back, which takes one minor version at a time, first run %s while every member serves.",
+				cl.Etcdctl().Command("downgrade", "enable", fmt.Sprintf("3.%d", clusterAt-1)))
 		}
 	case clusterAt != 0 && guard.Forbids("no version is skipped", own > clusterAt+1):
 		problem.Message = fmt.Sprintf("%s is version %s, but the cluster is at 3.%d, and a member may only be at that or the next minor version",

@@ -92,7 +92,7 @@ func HostProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 
 // OpenDataProblem describes a member whose files were deleted under its etcd, with the remedy.
 func OpenDataProblem(cl *cluster.Cluster, x *cluster.Member) world.Problem {
-	problem := x.Rescue()
+	problem := cl.Rescue(x)
 	problem.Message = x.Deletion() + ", so its copy of the data ends when its etcd stops"
 	const keepRunning = "Do not stop or restart that etcd by hand. "
 	switch {

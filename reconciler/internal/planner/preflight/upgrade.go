@@ -58,7 +58,8 @@ func upgradeProblem(cl *cluster.Cluster, s *cluster.Spec, field string) *world.P
 			fmt.Sprintf("First %s.%d or later, and run %s. Once every member serves with that, change it to %s.", goBack, leastPatchToLeave[clusterAt], cl.Command("apply"), next))
 	case clusterAt == 4 && cl.Observed.Auth.Enabled:
 		return refuse("authentication is enabled, and etcd supports no rolling upgrade from 3.4 with it: the two versions log its requests differently",
-			"Keep untrusted clients away, and run `etcdctl auth disable`. Upgrade, then run `etcdctl auth enable`; the users and roles are kept. To put the upgrade off, "+goBack+".")
+			fmt.Sprintf("Keep untrusted clients away, and run %s. Upgrade, then run %s; the users and roles are kept. To put the upgrade off, %s.",
+				cl.Etcdctl().Command("auth", "disable"), cl.Etcdctl().Command("auth", "enable"), goBack))
 	case clusterAt == 4 && cl.Observed.Auth.Unknown != "":
 		return refuse("an upgrade from 3.4 needs authentication to be off, and no member has told whether it is: "+cl.Observed.Auth.Unknown,
 			"Run the command again. To put the upgrade off, "+goBack+".")

@@ -138,7 +138,7 @@ func (r *recovery) explainDataInMemory(source *draft.Candidate) bool {
 	if source != nil && source.Cluster == r.Identity.ID && x.Answer != nil && source.Index >= x.Applied() {
 		return false
 	}
-	problem := x.Rescue()
+	problem := r.Rescue(x)
 	problem.Remedy += " To give those writes up, stop it yourself, or name an older snapshot."
 	r.Report(problem)
 	return true

@@ -75,6 +75,7 @@ type recovery struct {
 // Goal plans the way from no quorum to the declared cluster. converge is the goal that takes over once the first member serves.
 func Goal(req Request, converge draft.Goal) draft.Goal {
 	return func(cfg *schema.Config, obs *world.Observed, opts cluster.Options) (draft.Result, error) {
+		opts.Recovering = true
 		obs = withBackedUpCluster(cfg, obs, opts, req.Snapshot)
 		r := &recovery{Plan: draft.New(cfg, obs, opts), req: req, ordinary: converge, sources: &draft.Sources{At: obs.At}}
 		r.Doubts = world.Filter(r.Doubts, func(p world.Problem) bool {

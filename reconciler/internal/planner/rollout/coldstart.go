@@ -52,7 +52,7 @@ func explainNoQuorum(plan *draft.Plan) {
 // ColdStart starts members only if that brings back a quorum. Otherwise their
 // data stays exactly as it is, for whoever recovers from it.
 func ColdStart(plan *draft.Plan) {
-	if rollBackRunning(plan) {
+	if restartLockedOut(plan) || rollBackRunning(plan) {
 		return
 	}
 	voters := plan.Voters()

@@ -50,16 +50,13 @@ func newURLProblem(plan *draft.Plan, x *cluster.Member) *world.Problem {
 
 // checkDeclaredAddresses blocks unless the member could run at the addresses in the files.
 func checkDeclaredAddresses(plan *draft.Plan, x *cluster.Member) bool {
-	return plan.Check(moveProblem(plan.Cluster, x)) && plan.Check(listenProblem(plan.Cluster, x, plan.DeclaredConfig(x)))
+	return plan.Check(moveProblem(plan.Cluster, x)) && plan.Check(listenProblem(plan.Cluster, x, plan.DeclaredConfig(x))) &&
+		plan.Check(clients.SharedPortProblem(plan.Cluster, x))
 }
 
 // moveProblem returns why the member cannot be given its declared addresses, or nil.
 func moveProblem(cl *cluster.Cluster, x *cluster.Member) *world.Problem {
 	want := x.Spec.Etcd.PeerURLs
-	if secure := func(urls []string) bool { return len(world.SecureHosts(urls)) > 0 }; x.Moved() && secure(want) != secure(x.PeerURLs) && len(cl.Members) > 1 {
-		return world.NewProblem(world.TLSMismatch, x.Node, fmt.Sprintf("its peer URL is %s, and the files say %s; Quorate does not turn TLS on or off between members", cluster.URLs(x.PeerURLs), cluster.URLs(want)),
-			"Make the files say what the member has.")
-	}
 	if x.DataDir.RunExternally() && !cl.PeerAnswers(want) {
 		return world.NewProblem(world.ExternallyRun, x.Node, fmt.Sprintf("the files give it the peer URL %s, where it does not answer, and Quorate does not configure its etcd", cluster.URLs(want)),
 			"Have it listen there first; apply then tells the other members.")

@@ -80,5 +80,5 @@ func (p *planner) configureCommand() string {
 			config += fmt.Sprintf(`"EnableIPv6":true,"IPv6Network":%q,"IPv6SubnetLen":%d,`, r.CIDR, r.NodePrefix)
 		}
 	}
-	return "`etcdctl put " + world.ShellWord(p.flannelConfigKey()) + " " + world.ShellWord(config+`"Backend":{"Type":"vxlan"}}`) + "`"
+	return p.Etcdctl.Command("put", p.flannelConfigKey(), config+`"Backend":{"Type":"vxlan"}}`)
 }

@@ -33,6 +33,8 @@ type Input struct {
 	Now      time.Time
 	// Target is the shell words that name this cluster in the commands of a remedy.
 	Target string
+	// Etcdctl makes the etcdctl commands of a remedy.
+	Etcdctl world.Etcdctl
 }
 
 // Result is a plan and what goes with it. It may share slices with the Input.

@@ -57,8 +57,8 @@ func (p *planner) deleteAt(key string) string {
 		return "`kubectl delete " + world.ShellWord(printable(key)) + "`"
 	}
 	if printable(key) == key {
-		return "`etcdctl del " + world.ShellWord(key) + "`"
+		return p.Etcdctl.Command("del", key)
 	}
 	// No argument can carry a NUL byte, but a transaction's keys may be escaped.
-	return "`printf '\\n%s\\n\\n\\n' " + world.ShellWord("del "+strconv.Quote(key)) + " | etcdctl txn`"
+	return "`printf '\\n%s\\n\\n\\n' " + world.ShellWord("del "+strconv.Quote(key)) + " | " + p.Etcdctl.Line("txn") + "`"
 }

@@ -54,7 +54,7 @@ func Compare(v cluster.View, hashes []world.MemberHash, target string) Compariso
 		c.leaveOut(x, fmt.Sprintf("it hashed revisions %d to %d, and %s %d to %d", x.Hash.Compacted, x.Hash.Revision, alike[0].Node, alike[0].Hash.Compacted, c.Revision),
 			"If that lasts without a compaction at work, its data differs. Otherwise let the compaction end", target)
 	}
-	c.judge(alike, v.Voters, target)
+	c.judge(alike, v, target)
 	c.Agree = len(c.Problems) == 0
 	return c
 }
@@ -67,7 +67,7 @@ func (c *Comparison) leaveOut(x *Compared, why, remedy, target string) {
 	})
 }
 
-func (c *Comparison) judge(alike []*Compared, voters int, target string) {
+func (c *Comparison) judge(alike []*Compared, v cluster.View, target string) {
 	type data struct {
 		hash  uint32
 		short bool
@@ -91,7 +91,7 @@ func (c *Comparison) judge(alike []*Compared, voters int, target string) {
 			Code: world.DataNotCompared, Message: "the hashes differ just where the etcd versions do, which can hash the same data differently: " + strings.Join(names, " against "),
 			Remedy: fmt.Sprintf("Bring the members to one version, then run %s again.", world.Command("status", target, "--deep")),
 		})
-	case len(sides[0]) >= world.Quorum(voters):
+	case len(sides[0]) >= world.Quorum(v.Voters):
 		for _, x := range slices.Concat(sides[1:]...) {
 			x.Detail = "differs from " + names[0]
 			c.Problems = append(c.Problems, world.Problem{
@@ -101,9 +101,13 @@ func (c *Comparison) judge(alike []*Compared, voters int, target string) {
 			})
 		}
 	default:
+		var reads []string
+		for _, side := range sides {
+			reads = append(reads, v.Etcdctl.At(side[0].ClientURLs...).Command("get", "", "--from-key", "--consistency=s"))
+		}
 		c.Problems = append(c.Problems, world.Problem{
 			Code: world.DataDiverged, Message: fmt.Sprintf("the members' data differs at revision %d, and no quorum agrees: %s", c.Revision, strings.Join(names, " against ")),
-			Remedy: "Read the keys from each with `etcdctl get --endpoints`, and decide whose are right. " +
+			Remedy: fmt.Sprintf("Read the keys with %s, and decide whose are right. ", strings.Join(reads, " and ")) +
 				fmt.Sprintf(`Give the other nodes state: "absent" and run %s, which keeps their data in quarantine; declare them again, and apply.`, world.Command("apply", target)),
 		})
 	}

@@ -6,6 +6,17 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
+func TestWhatIsStoredOfAChangeOfTLSOpensWhole(t *testing.T) {
+	const stored = released + "/cutoffs"
+	local, err := stored.Load()
+	must(t, err)
+	recovered, err := (&Mirror{Generation: local.Generation, Records: RecordsOf(local)}).Newer(world.Memory{}, local.Cluster.ID)
+	must(t, err)
+	again := Folder(t.TempDir())
+	must(t, again.Save(recovered))
+	sameJSON(t, memoryFile, content(t, stored.file(memoryFile)), content(t, again.file(memoryFile)))
+}
+
 func TestWhatIsStoredOfClientsOpensWhole(t *testing.T) {
 	const stored = released + "/clients"
 	local, err := stored.Load()

@@ -106,12 +106,25 @@ func RecordsOf(memory world.Memory) Records {
 	return r
 }
 
+// DamagedError means that one of Quorate's keys in etcd cannot be understood.
+type DamagedError struct {
+	Key string
+	// Etcdctl makes the command of the remedy. A caller that knows the endpoints sets it.
+	Etcdctl world.Etcdctl
+	cause   error
+}
+
+func (e *DamagedError) Error() string {
+	return fmt.Sprintf("the key %q in etcd is damaged: %s. Run from the state folder that has this cluster's memory, or give the record up with %s", e.Key, e.cause, e.Etcdctl.Command("del", e.Key))
+}
+
+func (e *DamagedError) Unwrap() error { return e.cause }
+
 func (r Records) memory() (world.Memory, error) {
 	memory := world.Memory{Cluster: Marker(r[MarkerKey])}
 	for key, value := range r {
 		if err := decode(&memory, key, value); err != nil {
-			return world.Memory{}, fmt.Errorf("the key %q in etcd is damaged: %w. Run from the state folder that has this cluster's memory, or give the record up with `etcdctl del %s`",
-				key, err, world.ShellWord(key))
+			return world.Memory{}, &DamagedError{Key: key, cause: err}
 		}
 	}
 	return memory, nil

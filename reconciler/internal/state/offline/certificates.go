@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/quorate/quorate/reconciler/internal/pki"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
@@ -55,7 +56,7 @@ func (f *fitter) fitCertificates() {
 func (f *fitter) fitOwn(known []world.Authority) {
 	all, settings := &f.Observed.Certificates, f.Config.Client
 	if settings.TLS == nil {
-		all.Client, all.Issuer = nil, nil
+		all.Client, all.Issuer, all.Trust, all.Chain = nil, nil, nil, nil
 		return
 	}
 	files := world.CertFiles(*settings.TLS)
@@ -66,20 +67,42 @@ func (f *fitter) fitOwn(known []world.Authority) {
 		files.CAFile = cmp.Or(files.CAFile, issuer.CertFile)
 		files.CertFile = cmp.Or(files.CertFile, filepath.Join(folder, "client.crt"))
 		files.KeyFile = cmp.Or(files.KeyFile, filepath.Join(folder, "client.key"))
-		if all.Issuer == nil || f.scope.Issuer != issuer.CertFile {
+		// The certificates of authorities are public, so a commit under review may have them.
+		if found, err := pki.ReadAuthorities(issuer.CertFile); err == nil {
+			all.Issuer, all.Chain = &found[0], found[1:]
+		} else if all.Issuer == nil || f.scope.Issuer != issuer.CertFile {
 			all.Issuer = &known[0]
 			f.assume("", "the issuer %s was not observed; it is assumed to be an authority that every member trusts", issuer.CertFile)
 		}
 	}
+	f.fitTrust()
 	switch {
+	case all.Client != nil && all.Issuer != nil && all.Client.Files.CertFile == files.CertFile:
+		own := *all.Client
+		own.Files, own.Trusts = files, world.WithAuthorities(own.Trusts, all.Named()...)
+		all.Client = &own
 	case all.Client != nil && all.Client.Files == files:
 	case settings.Issuer != nil && (all.Client == nil || all.Client.Files.CertFile != files.CertFile):
-		all.Client = missing(files, known)
+		all.Client = missing(files, world.WithAuthorities(known, all.Named()...))
 		f.assume("", "Quorate's own certificate %s was not observed; it is assumed not to exist yet", files.CertFile)
 	default:
 		all.Client = f.valid(files, nil, known)
 		f.assume("", "Quorate's own certificate %s was not observed with %s; they are assumed to be valid and trusted", files.CertFile, files.CAFile)
 	}
+}
+
+// fitTrust reads the authorities of etcd.tls.trust. If one cannot be read here, those that were observed stay.
+func (f *fitter) fitTrust() {
+	var trust []world.Authority
+	for _, path := range f.Config.Client.Trust {
+		found, err := pki.ReadAuthorities(path)
+		if err != nil {
+			f.assume("", "%s, which etcd.tls.trust names, cannot be read here; that list is assumed to have the authorities that were observed", path)
+			return
+		}
+		trust = world.WithAuthorities(trust, found...)
+	}
+	f.Observed.Certificates.Trust = trust
 }
 
 // authorities lists every authority that any host trusts, the issuer first. If the cluster has no TLS yet, it makes one up.
