@@ -78,6 +78,38 @@ var operations = []operation{
 			same()
 		}
 	}, each("etcd.restart", "cp1", "cp2", "cp3")},
+	{"turn TLS on", "apply", 3, func(l *lab) func() {
+		l.found()
+		same := l.staysTheCluster("cp1")
+		l.withIssuer()
+		l.extra = `clients: app: {dir: "../app", reload: "true", certificate: {}}`
+		l.run(0, "accept", "--lost-clients", "plain-http", "--yes")
+		return func() {
+			same()
+			l.wantAdmitted("plain http", nil, false)
+			l.connectsFrom(l.root + "/app")
+		}
+	}, slices.Concat(issues("cp1"), moves("cp1"), reloads("app"))},
+	{"replace the authority", "apply", 3, func(l *lab) func() {
+		old, next := l.withIssuer(), l.newAuthority("next")
+		l.extra = `clients: app: {dir: "../app", reload: "true", certificate: {}}`
+		l.found()
+		l.rotate(old, next)
+		l.run(0, "accept", "--lost-clients", "old-authority", "--yes")
+		return func() {
+			l.onlyTrusts(next, old)
+			l.connectsFrom(l.root + "/app")
+		}
+	}, slices.Concat(trustUpdates("cp1"), issues("", "cp1"), reloads("app"))},
+	// A crash point is the first step of its name, so the last stage of a replacement is an operation of its own.
+	{"drop an authority", "apply", 1, func(l *lab) func() {
+		issuer, other := l.withIssuer(), l.newAuthority("other")
+		l.extra = fmt.Sprintf("etcd: tls: trust: [%q]", other.files.CertFile)
+		l.found()
+		l.extra = ""
+		l.run(0, "accept", "--lost-clients", "old-authority", "--yes")
+		return func() { l.onlyTrusts(issuer, other) }
+	}, []string{"trust.update cp1", "etcd.restart cp1"}},
 	{"recover from a survivor", "recover", 3, func(l *lab) func() {
 		l.found()
 		old, survivor := l.clusterID("cp1"), l.id("cp3")

@@ -98,7 +98,7 @@ func TestAFullDatabaseIsClearedByItsRemedy(t *testing.T) {
 		l.saveSnapshot()
 
 		words := strings.Fields(l.snippet(alarm, "etcdctl compact"))
-		revision, err := strconv.ParseInt(words[len(words)-1], 10, 64)
+		revision, err := strconv.ParseInt(words[slices.Index(words, "--physical")+1], 10, 64)
 		must(t, err)
 		l.compactAt(revision)
 		l.snippet(alarm, "quorate apply")

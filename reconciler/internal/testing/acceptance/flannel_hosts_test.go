@@ -27,7 +27,7 @@ func overlayOn(t *testing.T, members []string, ranges, firstVersion, secondVersi
 	l.extra = `network: {store: "flannel", ranges: [` + ranges + `]}`
 	l.change(0, "apply")
 	first, second = l.installFlanneld(hosts[0].Name, firstVersion, a), l.installFlanneld(hosts[1].Name, secondVersion, a)
-	first.etcdctl(l.snippet(l.problem(l.plan().Warnings, "network-unconfigured", ""), "etcdctl put"))
+	l.putAsTold(l.problem(l.plan().Warnings, "network-unconfigured", ""))
 	return l, first, second
 }
 

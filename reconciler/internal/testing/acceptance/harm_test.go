@@ -177,7 +177,7 @@ func (l *harmLab) endure(t *testing.T, h harm) {
 		*l.nodes[name] = n
 	}
 	reverted := l.finish(l.command("apply", "--yes", "--timeout", "2m"))
-	if reverted.exit == 3 && strings.Contains(reverted.String(), "only `etcdctl alarm disarm` is left") {
+	if reverted.exit == 3 && strings.Contains(reverted.String(), "all that is left is to run `etcdctl alarm disarm") {
 		t.Log("the revert has left an alarm to disarm")
 		l.disarmAlarms()
 		reverted = l.finish(l.command("apply", "--yes", "--timeout", "2m"))

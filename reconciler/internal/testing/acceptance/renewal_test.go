@@ -110,7 +110,7 @@ func TestARefusedCertificateIsTakenBackAndReachesOneMember(t *testing.T) {
 		done, events := l.change(3, "apply")
 		l.same("steps", done, steps)
 		l.mentions(fmt.Sprint(events), world.FormerCertificateKept, "bad certificate")
-		if slices.ContainsFunc(events, func(e report.Event) bool { return e.Result == report.Started && e.Node != "cp1" }) {
+		if slices.ContainsFunc(events, func(e report.Event) bool { return e.Result == report.Started && e.Node != "cp1" && e.Node != "" }) {
 			t.Fatalf("a second member was touched: %v", events)
 		}
 		l.untouched(l.root+"/certs", certificates)

@@ -187,11 +187,6 @@ func TestTheIssuerKeepsAClusterEncrypted(t *testing.T) {
 	if l.pid("cp1") != pid {
 		t.Fatal("cp1 was restarted")
 	}
-
-	t.Log("another authority issues nothing")
-	other := l.newAuthority("other")
-	l.hosts = strings.NewReplacer(a.files.CertFile, other.files.CertFile, a.files.KeyFile, other.files.KeyFile).Replace(l.hosts)
-	l.blocked("certificate-untrusted", "cp1")
 }
 
 func TestACertificateFaultIsNotADeadMember(t *testing.T) {

@@ -58,7 +58,9 @@ func (s *sim) hostBlockerIsTrue(p world.Problem, ours world.ClusterID) bool {
 	case world.SettingRefused:
 		return s.files.tuning == mistyped || s.anyMachine(func(h *machine) bool { return h.etcd != nil && tuned(&h.etcd.MemberConfig, refusesWrites) })
 	case world.CertificateExpired, world.CertificateMissing:
-		return s.anyMachine(func(h *machine) bool { return !s.works(h.keys.current) || h.keys.unproven && !s.works(h.keys.former) })
+		return s.anyMachine(func(h *machine) bool {
+			return !s.works(h.keys.current) || s.files.https && h.keys.current.notAfter.IsZero() || h.keys.unproven && !s.works(h.keys.former)
+		})
 	case world.NodeMaintenance:
 		return slices.ContainsFunc(s.files.nodes, func(n node) bool { return n.resting && !n.retired })
 	default:
@@ -97,6 +99,8 @@ func (s *sim) blockerIsTrue(p world.Problem, failed []facts.Failure) bool {
 		old := versions[oldPatch]
 		return world.Minor(s.files.binary()) > world.Minor(old) && (s.anyMachine(func(h *machine) bool { return h.config != nil && h.config.Binary == old }) ||
 			slices.ContainsFunc(s.memory.Roster, func(x world.Member) bool { return x.Version == old }))
+	case world.TLSUnfinished:
+		return s.tlsUnfinished(c)
 	case world.QuorumLost:
 		return !s.couldServe(c)
 	case world.BootstrapChanged:

@@ -37,7 +37,7 @@ func (s *sim) checkPure() {
 }
 
 // retunes matches the reason of a restart that changes how a member runs.
-var retunes = regexp.MustCompile(`(for|and) etcd\.`)
+var retunes = regexp.MustCompile(`(for|and) (etcd\.|the new content)`)
 
 // converge applies to the end, and checks the forecast and the outcome.
 func (s *sim) converge() run {
@@ -53,9 +53,15 @@ func (s *sim) converge() run {
 		forecast, done := byLane(r.forecast.Steps), byLane(r.done)
 		// The leader is retuned last, and no forecast can tell who is elected after a cold start, or after the leader's removal.
 		elects := !r.forecast.View.Quorum || slices.ContainsFunc(r.done, func(s world.Step) bool { return s.Action == world.MemberRemove && s.Member == leader })
-		if elects && slices.ContainsFunc(r.done, func(s world.Step) bool { return retunes.MatchString(s.Reason) }) {
+		// The replacement of an authority restarts every member twice, and the first round moves the leadership.
+		rotates := slices.ContainsFunc(r.done, func(s world.Step) bool { return s.Action == world.TrustUpdate })
+		if rotates || elects && s.files.https || elects && slices.ContainsFunc(r.done, func(s world.Step) bool { return retunes.MatchString(s.Reason) }) {
 			slices.Sort(forecast[string(world.LaneMembership)])
 			slices.Sort(done[string(world.LaneMembership)])
+		}
+		// When TLS is turned on, the leader needs one restart less than the others.
+		if lane := string(world.LaneMembership); elects && s.files.https {
+			forecast[lane], done[lane] = slices.Compact(forecast[lane]), slices.Compact(done[lane])
 		}
 		// The plan warns that its subnets are a guess, from memory.
 		if slices.ContainsFunc(r.forecast.Warnings, func(p world.Problem) bool { return p.Code == world.SubnetsUnknown }) {

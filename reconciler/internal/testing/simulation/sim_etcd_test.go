@@ -33,7 +33,8 @@ type machine struct {
 	lastWords     string
 	quarantined   []string
 	comeback
-	keys keyring
+	keys   keyring
+	caFile authoritySet
 	// crashes counts the ends of its etcd that a setting has caused.
 	crashes int
 	// servedAs is the version that last followed the cluster with the data here. A rollback to an older
@@ -46,6 +47,8 @@ type machine struct {
 type process struct {
 	world.MemberConfig
 	frozen bool
+	// loaded is what its CA file had at its start.
+	loaded authoritySet
 	// deleted are the files that only this process still has.
 	deleted *world.OpenFiles
 	// began is the tick of its start.
@@ -62,6 +65,7 @@ const volume = "/data"
 func newMachine(dir string) *machine {
 	return &machine{
 		dir:     dir,
+		caFile:  1,
 		disk:    world.Disk{State: world.DiskEmpty, Mount: volume},
 		covered: world.Disk{State: world.DiskEmpty, Mount: "/"},
 	}
@@ -215,7 +219,7 @@ func (s *sim) launch(h *machine, launch *world.Launch) {
 		c.logged[x.ID], s.forgotten[x.ID] = 2, s.memory.Cluster == nil
 	}
 	h.failedUnelected = 0
-	h.etcd = &process{MemberConfig: config, began: s.ticks, members: slices.Clone(c.members)}
+	h.etcd = &process{MemberConfig: config, began: s.ticks, loaded: h.caFile, members: slices.Clone(c.members)}
 }
 
 // reconfigure makes a membership change, or returns etcd's refusal.

@@ -61,7 +61,7 @@ func (s *sim) goThrough(history []event) {
 			s.unattended = true
 			s.apply(noCrash)
 			s.unattended = false
-		case is(edits), is(rollEdits), is(subnetEdits), is(setups):
+		case is(edits), is(rollEdits), is(subnetEdits), is(tlsEdits), is(setups):
 			s.edit(e)
 		case is(lapses):
 			s.lapses[s.requests+e.at] = lapse{e.verb, e.to%2 == 1}
@@ -121,6 +121,10 @@ func (s *sim) edit(e event) {
 		n.resting = !n.resting
 	case "tls":
 		f.tls = true
+	case "rotate":
+		f.issuer = e.to % len(authorities)
+	case "turn on":
+		f.tls, f.https = true, true
 	case "min ready":
 		f.minReady, f.supervised = minReady, e.to%2 == 1
 	case "default dirs":

@@ -32,6 +32,9 @@ type files struct {
 	supervised bool
 	// tls gives each member a peer certificate, which Quorate issues.
 	tls bool
+	// issuer is the number of the authority that issues them. https is true if TLS was turned on later, with the peer URLs.
+	issuer int
+	https  bool
 	// store is empty unless subnets are managed. workers have a subnet and no member.
 	store   schema.Store
 	workers []node
@@ -125,6 +128,9 @@ func (f files) config() *schema.Config {
 	}
 	for _, n := range f.nodes {
 		entry, peers, clients := n.entry(schema.RoleEtcd), peerURLs(n.address), clientURLs(n.address)
+		if f.https {
+			peers = securePeerURLs(n.address)
+		}
 		entry.Etcd = &schema.Etcd{
 			Access: schema.AccessLocal, Runner: schema.RunnerProcess, Binary: f.binary(), Settings: tunings[f.tuning],
 			Name: entry.Name, DataDir: dirOf(n.dir), QuarantineCluster: uint64(n.releases),

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -18,8 +19,8 @@ const (
 
 var (
 	peerFiles   = schema.CertFiles{CAFile: "/pki/ca.crt", CertFile: "/pki/peer.crt", KeyFile: "/pki/peer.key"}
-	authorities = []world.Authority{{ID: "ca", NotAfter: time.Unix(0, 0).Add(100 * validFor).UTC()}}
-	memberTLS   = &schema.MemberTLS{Peer: peerFiles}
+	authorities = []world.Authority{{ID: "ca", Subject: "ca", NotAfter: farOff}, {ID: "ca2", Subject: "ca2", NotAfter: farOff}, {ID: "ca3", Subject: "ca3", NotAfter: farOff}}
+	farOff      = time.Unix(0, 0).Add(100 * validFor).UTC()
 	issuing     = schema.Client{TLS: &schema.CertFiles{}, Issuer: &schema.Issuer{ValidFor: validFor}}
 )
 
@@ -27,6 +28,8 @@ var (
 type certificate struct {
 	notAfter  time.Time
 	misissued bool
+	// by is the number of its authority.
+	by int
 }
 
 // keyring is a machine's certificate. While that is unproven, the former one is kept.
@@ -51,19 +54,21 @@ func (f files) secure(cfg *schema.Config) {
 	cfg.Client = issuing
 	for _, n := range cfg.Nodes {
 		if n.Etcd != nil {
-			n.Etcd.TLS = memberTLS
+			// The members are on one machine, where one path would be one file.
+			n.Etcd.TLS = &schema.MemberTLS{Peer: peerFiles}
+			n.Etcd.TLS.Peer.CAFile = "/pki/" + n.Name + "/ca.crt"
 		}
 	}
 }
 
 // works is stricter than etcd, which keeps the connections that it has. Any of those may have to be made again at any time.
 func (s *sim) works(c certificate) bool {
-	return !s.files.tls || !c.misissued && c.notAfter.After(time.Unix(0, 0).Add(time.Duration(s.ticks)*tick))
+	return !s.files.tls || s.files.https && c.notAfter.IsZero() || !c.misissued && c.notAfter.After(time.Unix(0, 0).Add(time.Duration(s.ticks)*tick))
 }
 
 // shakeHands reports whether the members on two machines accept each other's certificates.
 func (s *sim) shakeHands(a, b *machine) bool {
-	return s.works(a.keys.current) && s.works(b.keys.current)
+	return s.works(a.keys.current) && s.works(b.keys.current) && s.mayDial(a, b)
 }
 
 // strikeTrust ages the certificates of all machines if e.to is even, and otherwise that of one.
@@ -100,18 +105,26 @@ func (s *sim) observeTrust(obs *world.Observed, hostSpecs map[world.DataDirKey]w
 	if !s.files.tls {
 		return
 	}
-	describe := func(notAfter time.Time) *world.Certificate {
-		return &world.Certificate{Files: world.CertFiles(peerFiles), NotAfter: notAfter, ForServer: true, ForClient: true, SignedBy: authorities, Trusts: authorities}
+	describe := func(c certificate, trusts []world.Authority) *world.Certificate {
+		return &world.Certificate{
+			Files: world.CertFiles(peerFiles), NotAfter: c.notAfter, Names: ips[:pool+1], ForServer: true, ForClient: true, SignedBy: authorities[c.by : c.by+1], Trusts: trusts,
+		}
 	}
-	obs.Certificates = world.Certificates{Client: describe(authorities[0].NotAfter), Issuer: &authorities[0], Members: map[world.DataDirKey]world.MemberCertificates{}}
+	obs.Certificates = world.Certificates{
+		Client: describe(certificate{notAfter: farOff, by: s.files.issuer}, authorities), Issuer: &authorities[s.files.issuer], Members: map[world.DataDirKey]world.MemberCertificates{},
+	}
 	for key, hostSpec := range hostSpecs {
 		h := s.machine(hostSpec.DataDir)
-		c := describe(h.keys.current.notAfter)
+		c := describe(h.keys.current, h.caFile.list())
+		c.Files.CAFile = cmp.Or(hostSpec.TLS.Peer.CAFile, h.dir+"/ca.crt")
+		if h.awake() && h.etcd.TLS.Peer.CertFile != "" && (!s.files.https || world.IsSecure(h.etcd.PeerURLs[0])) {
+			c.Loaded = world.SortedSubjects(h.etcd.loaded.list())
+		}
 		switch {
 		case h.away:
 			continue
 		case h.keys.unproven:
-			c.NotAfter, c.Unproven = h.keys.former.notAfter, true
+			c.NotAfter, c.SignedBy, c.Unproven = h.keys.former.notAfter, describe(h.keys.former, nil).SignedBy, true
 		case c.NotAfter.IsZero():
 			c.Fault, c.SignedBy = peerFiles.CertFile+" does not exist", nil
 		}
@@ -120,14 +133,22 @@ func (s *sim) observeTrust(obs *world.Observed, hostSpecs map[world.DataDirKey]w
 }
 
 func changesTrust(step world.Step) bool {
-	return step.Action == world.CertificateIssue || step.Action == world.CertificateRestore
+	return step.Action == world.CertificateIssue || step.Action == world.CertificateRestore || step.Action == world.TrustUpdate
 }
 
 // doTrust carries out a step on certificates. One that is cut short ends after the new certificate is installed.
 func (s *sim) doTrust(step world.Step) (refusal string) {
-	h, order := s.machine(step.Host().HostSpec.DataDir), step.Requests()[0]
+	h := s.machine(step.Host().HostSpec.DataDir)
 	if h.away {
 		s.t.Fatalf("%s %s acts on a host that is away", step.Action, step.Node)
+	}
+	if step.Action == world.TrustUpdate {
+		s.writeCAFile(step, h)
+		return ""
+	}
+	order := step.Requests()[0]
+	if order.Trust {
+		h.caFile = setOf(order.Authorities)
 	}
 	cutShort := s.lapses[s.requests-1].verb == "cut short"
 	if step.Action == world.CertificateRestore {
@@ -139,7 +160,7 @@ func (s *sim) doTrust(step world.Step) (refusal string) {
 	}
 	s.tally[certificatesIssued]++
 	former, peers := h.keys.current, s.checkReplacement(step, h)
-	h.keys = keyring{current: certificate{s.now().Add(validFor), s.issuer.faulty}, former: former, unproven: order.InUse}
+	h.keys = keyring{current: certificate{s.now().Add(validFor), s.issuer.faulty, s.files.issuer}, former: former, unproven: order.InUse}
 	if cutShort && order.InUse {
 		return ""
 	}
@@ -168,7 +189,7 @@ func (s *sim) checkReplacement(step world.Step, h *machine) (peers int) {
 	c := s.clusters[step.Cluster]
 	// A forecast does not tell whether a new certificate brings a running member back.
 	s.surprised = s.surprised || s.distrusted()
-	if c == nil || !s.works(h.keys.current) || h.disk.Cluster != c.id || c.member(h.disk.Member) == nil || !c.member(h.disk.Member).Started() {
+	if c == nil || h.keys.current.notAfter.IsZero() || !s.works(h.keys.current) || h.disk.Cluster != c.id || c.member(h.disk.Member) == nil || !c.member(h.disk.Member).Started() {
 		return 0
 	}
 	switch {
@@ -179,6 +200,7 @@ func (s *sim) checkReplacement(step world.Step, h *machine) (peers int) {
 	case s.anyMachine(func(o *machine) bool { return s.awaitsRestore(c, o) }):
 		s.t.Fatalf("the certificate of %s is replaced while another is unproven", step.Node)
 	}
+	s.checkTrustedByPeers(step, c, h)
 	s.issuer.replacedIn = s.seen
 	served, keys := s.quorate(c), h.keys
 	h.keys.current.misissued = true
@@ -210,6 +232,9 @@ func (s *sim) checkAloneInRound(step world.Step) {
 
 // checkTrustConverged is for a run that has ended with nothing blocked.
 func (s *sim) checkTrustConverged() {
+	if s.files.tls && s.tlsUnfinished(s.clusterInQuestion()) {
+		s.t.Fatalf("nothing is blocked, and a change of TLS is not finished")
+	}
 	for _, h := range s.machines {
 		if s.files.tls && h.awake() && !h.away && s.clusterInQuestion().member(h.etcd.Member) != nil &&
 			(h.keys.unproven || h.keys.current.notAfter.Before(s.seen.At.Add(30*day))) {
