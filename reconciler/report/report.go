@@ -118,6 +118,9 @@ type Status struct {
 	DataDirs []DataDir `json:"dataDirs"`
 	// Cause is nil when the cluster is healthy.
 	Cause *Cause `json:"cause,omitempty"`
+	// Certificates and Authorities are left out without TLS.
+	Certificates []Certificate `json:"certificates,omitempty"`
+	Authorities  []Authority   `json:"authorities,omitempty"`
 	// Subnets is nil when they are not managed, or cannot be read.
 	Subnets *Subnets `json:"subnets,omitempty"`
 	// Machines is nil when the files have no remediation.

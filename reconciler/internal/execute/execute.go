@@ -70,6 +70,8 @@ func (x Executor) Do(ctx context.Context, step world.Step) error {
 		return x.Hosts.InstallRelease(ctx, *payload, x.tell)
 	case *world.HostWork:
 		return x.maintain(ctx, step, payload)
+	case *world.TrustChange:
+		return x.updateTrust(ctx, payload)
 	case *world.Decision:
 		// The engine writes the memory.
 		return x.prepareStarts(ctx, payload.Starts)

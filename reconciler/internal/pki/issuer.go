@@ -78,7 +78,9 @@ func (i *Issuer) Issue(request world.CertificateRequest, now time.Time) ([]world
 		return nil, err
 	}
 	var files []world.File
-	if request.Trust {
+	if request.Trust && len(request.Authorities) > 0 {
+		files = append(files, world.File{Path: request.Files.CAFile, Content: world.Bundle(request.Authorities)})
+	} else if request.Trust {
 		files = append(files, world.File{Path: request.Files.CAFile, Content: i.pem})
 	}
 	if request.Files.CertFile == request.Files.KeyFile {
@@ -107,7 +109,8 @@ func (i *Issuer) sign(request world.CertificateRequest, now time.Time, validFor 
 		return nil, nil, err
 	}
 	if end := i.certificate.NotAfter; now.After(end) {
-		return nil, nil, fmt.Errorf("the certificate of etcd.tls.issuer expired on %s. Renew it, with the same key", end.Format(time.DateOnly))
+		return nil, nil, fmt.Errorf("the certificate of etcd.tls.issuer, %s on the management host, expired on %s. Create a new authority with `quorate authority`, name it as etcd.tls.issuer, and apply",
+			i.files.CertFile, end.Format(time.DateOnly))
 	}
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: request.Subject}, NotBefore: now.Add(-backdate), NotAfter: now.Add(validFor),

@@ -42,7 +42,7 @@ type Options struct {
 	Unattended *Unattended
 	// KeepsConfigs has a stopped member started as it ran before, even if the files have changed since.
 	KeepsConfigs bool
-	// Recovering keeps remediations out of a plan in which a person looks only for a recovery.
+	// Recovering keeps remediations out of a plan in which a person looks only for a recovery. Members are then started with TLS at once.
 	Recovering bool
 }
 

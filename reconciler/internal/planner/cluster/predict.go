@@ -70,6 +70,7 @@ func (cl *Cluster) PredictNextRound() {
 	for _, s := range cl.Specs {
 		s.Uninstalled = s.Uninstalled && !s.installing
 	}
+	cl.stageTLS()
 	for _, x := range cl.Members {
 		if x.Pending.State == PendingWithdrawn && x.Pending.lacksOnlyWrite {
 			x.Pending = PendingVerdict{}
@@ -176,6 +177,7 @@ func (cl *Cluster) PredictRunning(x *Member, config world.MemberConfig) {
 	x.Name, x.ClientURLs, x.Pending = config.Name, config.ClientURLs, PendingVerdict{}
 	x.Answer = &world.ClientAnswer{URL: config.ClientURLs[0]}
 	x.Version = cmp.Or(config.Version, x.Version)
+	x.DataDir.predictLoaded()
 	host := &x.DataDir.Host
 	if !x.EditsUnitFiles() {
 		host.UnitFiles = nil
@@ -242,10 +244,10 @@ func (cl *Cluster) issued(old *world.Certificate, request world.CertificateReque
 	issuer := []world.Authority{*cl.Observed.Certificates.Issuer}
 	c := &world.Certificate{
 		Files: old.Files, NotAfter: cl.Observed.At.Add(cl.Config.Client.Issuer.ValidFor), Subject: request.Subject, Names: request.Names,
-		Key: cmp.Or(request.Key, old.Key), ForServer: true, ForClient: true, SignedBy: issuer, Trusts: old.Trusts,
+		Key: cmp.Or(request.Key, old.Key), ForServer: true, ForClient: true, SignedBy: issuer, IssuedBy: issuer[0].Subject, Trusts: old.Trusts, Loaded: old.Loaded,
 	}
 	if request.Trust {
-		c.Trusts = issuer
+		c.Trusts = request.Authorities
 	}
 	return c
 }

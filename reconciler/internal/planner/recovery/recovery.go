@@ -78,6 +78,7 @@ type recovery struct {
 func Goal(req Request, converge draft.Goal) draft.Goal {
 	return func(cfg *schema.Config, obs *world.Observed, opts cluster.Options) (draft.Result, error) {
 		remembered := obs.Memory.Cluster
+		opts.Recovering = true
 		obs = withBackedUpCluster(cfg, obs, opts, req.Snapshot)
 		r := &recovery{Plan: draft.New(cfg, obs, opts), req: req, guessed: obs.Memory.Cluster != remembered, ordinary: converge, sources: &draft.Sources{At: obs.At}}
 		r.Doubts = world.Filter(r.Doubts, func(p world.Problem) bool {
