@@ -2,6 +2,7 @@ package host
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -13,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/quorate/quorate/reconciler/internal/host/datadir"
 	"github.com/quorate/quorate/reconciler/internal/host/localfs"
@@ -192,18 +195,27 @@ func (v *view) prepareInstall(staging datadir.Staging, pieces []datadir.Piece) s
 
 func mebibytes(bytes int64) string { return strconv.FormatInt(localfs.MiB(bytes), 10) }
 
-// upload reads the file twice. The checksum that the host is given then does not come from the bytes that are being sent.
+// upload reads the file twice. The checksum that the copy must have then does not come from the bytes that are being sent.
 func (s *session) upload(ctx context.Context, p datadir.Piece, to string, tally *datadir.Tally) error {
-	sum, err := datadir.Send(p, tally.Idle())
-	if err != nil {
-		return err
-	}
 	file, err := localfs.OpenRegular(p.Path)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	return s.stream(ctx, call("receive", to, strconv.FormatInt(p.Size, 10), hex.EncodeToString(sum)), io.TeeReader(file, tally), nil)
+	var want []byte
+	stored := summed{to: io.Discard}
+	var reading errgroup.Group
+	reading.Go(func() (err error) {
+		want, err = datadir.Send(p, io.Discard)
+		return err
+	})
+	if err := cmp.Or(s.stream(ctx, call("receive", to), io.TeeReader(file, tally), &stored), reading.Wait()); err != nil {
+		return err
+	}
+	if string(stored.sum) != hex.EncodeToString(want) {
+		return fmt.Errorf("%s did not arrive whole; run again", to)
+	}
+	return nil
 }
 
 func (v *view) commitInstall(staging datadir.Staging) script {

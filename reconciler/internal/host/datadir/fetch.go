@@ -98,11 +98,6 @@ func (t *Tally) Write(p []byte) (int, error) {
 	return len(p), t.ctx.Err()
 }
 
-// Idle returns a writer for work that is not part of the transfer. It repeats the last report of progress, to show that work goes on.
-func (t *Tally) Idle() io.Writer {
-	return &Tally{ctx: t.ctx, progress: func(int64, int64) { t.report() }}
-}
-
 // Sender writes a piece, and returns the SHA-256 of the original.
 type Sender func(p Piece, to io.Writer) (sum []byte, err error)
 

@@ -21,12 +21,14 @@ send() {
 	printf %s "${sum%% *}"
 }
 
-# receive PATH SIZE DIGEST stores its input. It takes no lock, because a dead connection would hold the lock while it
+# receive PATH stores its input, and prints the SHA-256 of the stored file. It takes no lock, because a dead connection would hold the lock while it
 # waits for input. The staging folder belongs to one install alone, and the next install deletes it.
 receive() {
-	sum=$(tee -- "$1" | digest)
-	[ "$(stat -c %s -- "$1") ${sum%% *}" = "$2 $3" ] || fail "$1 did not arrive whole; run again"
-	sync -- "$1"
+	cat >"$1"
+	sync -- "$1" &
+	sum=$(digest <"$1")
+	wait $!
+	printf %s "${sum%% *}"
 }
 
 # owner_of_data is for the external runner, whose etcd is taken to run as the owner of its data dir.

@@ -119,12 +119,12 @@ func TestHostsTheTutorialForRealHostsDoesWhatItSays(t *testing.T) {
 		}
 		l.prints(script, each[2])
 		rebooted()
-		switch state := filepath.Join(l.root, "xdg", "quorate", "prod"); {
+		switch app := filepath.Join(l.root, "app"); {
 		case i == 0:
 			must(t, os.WriteFile(filepath.Join(l.root, "prod", "site.cue"), []byte(site), 0o600))
-		case endWrites == nil && strings.Contains(script, "quorate apply"):
+		case strings.Contains(script, "clients.cue"):
 			config, err := transport.TLSInfo{
-				TrustedCAFile: filepath.Join(l.root, "prod", "pki", "ca.crt"), CertFile: filepath.Join(state, "pki", "client.crt"), KeyFile: filepath.Join(state, "pki", "client.key"),
+				TrustedCAFile: filepath.Join(app, "ca.crt"), CertFile: filepath.Join(app, "client.crt"), KeyFile: filepath.Join(app, "client.key"),
 			}.ClientConfig()
 			must(t, err)
 			endWrites = l.writeThroughAll(config, 50*time.Millisecond)
