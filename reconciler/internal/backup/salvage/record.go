@@ -22,6 +22,8 @@ type record struct {
 	id, stored []byte
 	key, value []byte
 	lease      int64
+	// place counts the records of the database up to this record. It takes less memory than the revision.
+	place uint32
 }
 
 // live is false for a deletion, and for the empty record with which etcdutl raises the revision.
@@ -59,18 +61,18 @@ func hashOf(key []byte) keyHash {
 	return keyHash(sum[:16])
 }
 
-// newest has the revision of each key that exists.
-type newest map[keyHash][revisionBytes]byte
+// newest has the place of the last record of each key that exists.
+type newest map[keyHash]uint32
 
 func (n newest) note(r record) {
 	if r.live() {
-		n[hashOf(r.key)] = [revisionBytes]byte(r.id)
+		n[hashOf(r.key)] = r.place
 		return
 	}
 	delete(n, hashOf(r.key))
 }
 
-func (n newest) has(r record) bool { return r.live() && n[hashOf(r.key)] == [revisionBytes]byte(r.id) }
+func (n newest) has(r record) bool { return r.live() && n[hashOf(r.key)] == r.place }
 
 // newest reads the whole history to find the keys that exist at its end.
 func (s source) newest(m *meter, stage string) (newest, error) {

@@ -180,6 +180,7 @@ func (s source) each(m *meter, stage string, visit func(record) error) error {
 	}
 	var (
 		previous     []byte
+		place        uint32
 		done, paused int64
 	)
 	if err := m.at(stage, 0, s.size); err != nil {
@@ -193,7 +194,8 @@ func (s source) each(m *meter, stage string, visit func(record) error) error {
 		if err != nil {
 			return damaged(s.path, err)
 		}
-		previous = id
+		place++
+		previous, r.place = id, place
 		if done += int64(len(id) + len(stored)); done-paused >= batchBytes {
 			paused = done
 			release(s.tx)
