@@ -42,7 +42,11 @@ func (c *command) abandon(ctx context.Context, err error) error {
 		return err
 	}
 	c.tracker.abandon("interrupted")
-	return fmt.Errorf("interrupted after %s (%w). Run the command again to go on", world.Count(c.tracker.done, "step"), context.Cause(ctx))
+	err = fmt.Errorf("interrupted after %s (%w). Run the command again to go on", world.Count(c.tracker.done, "step"), context.Cause(ctx))
+	if m := c.State.Memory().Maintenance; m.Holds() {
+		err = fmt.Errorf("%w. Until then the etcd of %s may be stopped, and no watcher starts it", err, m.Node)
+	}
+	return err
 }
 
 // withMachinesLeftOff adds to the error that ends a run the machines that a remediation has yet to switch on again.

@@ -194,7 +194,7 @@ func (w *watcher) publish() {
 		status.Faults = append(status.Faults, faultOf(w.failure))
 	}
 	if shown := w.shownRole(); shown != status.Role {
-		status.Role, status.Why = shown, "its turns fail"
+		status.Role, status.Why = shown, "its rounds fail"
 	}
 	if status.Unwritable = w.unwritable(); status.Unwritable != nil {
 		status.Faults = append(status.Faults, *status.Unwritable)

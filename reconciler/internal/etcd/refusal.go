@@ -118,6 +118,9 @@ func judgeHandshake(err error) *world.Refusal {
 	switch {
 	case !pki.IsAlert(err):
 		return nil
+	// etcd reads its certificate and key for each handshake, and sends this alert if that fails.
+	case strings.HasSuffix(err.Error(), "internal error"):
+		return refusal(world.CertificateMissing, "it ends the TLS handshake with an internal error, as it does when it cannot load its certificate or key")
 	case strings.Contains(err.Error(), "certificate"):
 		return refusal(world.CertificateRefused, "it refuses Quorate's client certificate: "+strings.TrimPrefix(err.Error(), "remote error: tls: "))
 	}

@@ -176,6 +176,7 @@ func (x Executor) stop(ctx context.Context, s host.Session, change *world.HostCh
 			return err
 		}
 	}
+	x.tell("for etcd to end, which first gives its clients some seconds to finish")
 	if err := s.Stop(ctx); err != nil || !change.StaysStopped {
 		return err
 	}

@@ -23,7 +23,7 @@ func (p memberHost) certificateCalls() (calls script) {
 		calls.call("key", name)
 	}
 	for _, files := range tlsfile.Pairs(p.TLS) {
-		calls.call("public_key", files.KeyFile)
+		calls.call("public_key", files.KeyFile, files.CertFile)
 		calls.call("certificates_unless", files.CertFile, p.folder.Retired(files.CertFile))
 	}
 	calls.call("certificates", p.folder.UnprovenFile())

@@ -43,7 +43,13 @@ func TestAReplacementOfCertificatesCanBeTakenBack(t *testing.T) {
 			t.Fatalf("the host reports %+v, and as unproven %q", found.TLSFiles, found.Unproven)
 		}
 	}
-	l.do(put(former...))
+	whole := string(former[0].Content)
+	for _, key := range []string{"", "junk", whole[:100], whole[:40] + whole[44:], whole} {
+		l.do(put(world.File{Path: files.KeyFile, Content: []byte(key), Secret: true}, former[1]))
+		if l.inspect().TLSFiles[files.KeyFile].NoKey == (key == whole) {
+			t.Errorf("a key of %d of %d bytes is misjudged", len(key), len(whole))
+		}
+	}
 	l.do(begin)
 	l.do(put(next...))
 	holds(next, unproven)

@@ -98,9 +98,9 @@ func writeCredentials(dir world.ClientDir, credentials *world.ClientCredentials)
 	commands.feed(world.Bundle(credentials.Authorities), "write", dir.CertFiles().CAFile, "644")
 	for _, f := range credentials.Issued {
 		if f.Secret {
-			commands.feed(f.Content, "write", f.Path, "600", dir.Owner)
+			commands.feed(f.Content, "stage_half", f.Path, "600", dir.Owner)
 		} else {
-			commands.feed(f.Content, "write", f.Path, "644")
+			commands.feed(f.Content, "stage_half", f.Path, "644")
 		}
 	}
 	if len(credentials.Issued) > 0 {

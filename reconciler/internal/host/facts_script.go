@@ -129,6 +129,7 @@ func (s scriptFacts) tlsFile(name string) world.TLSFile {
 	if block, _ := pem.Decode([]byte(s.text("public-key", name))); block != nil && block.Type == "PUBLIC KEY" {
 		file.PublicKey = block.Bytes
 	}
+	file.NoKey = s.has("no-key", name)
 	return file
 }
 

@@ -183,7 +183,8 @@ func read(path string) world.TLSFile {
 	case err != nil:
 		return world.TLSFile{Unreadable: err.Error()}
 	}
-	return world.TLSFile{PEM: content, PublicKey: tlsfile.PublicKeyIn(content)}
+	public := tlsfile.PublicKeyIn(content)
+	return world.TLSFile{PEM: content, PublicKey: public, NoKey: public == nil}
 }
 
 // Write puts issued files on the management host.

@@ -80,6 +80,9 @@ func SurveyClient(dir world.ClientDir, keys world.ClientKeys, known []world.Auth
 	if c.Trusts = authoritiesOf(parse(keys.CA)); len(keys.PEM) > 0 && !c.NotAfter.IsZero() {
 		c.Fault = ""
 	}
+	if len(keys.PEM) == 0 {
+		c.Fault = files.CertFile + " does not exist, or has no certificate in PEM"
+	}
 	s.trace()
 	return c
 }
@@ -107,6 +110,8 @@ func (s *survey) describe(paths world.CertFiles, host world.Host) *world.Certifi
 			c.Fault, c.Unreadable = path+" cannot be read: "+file.Unreadable, true
 		case file.Missing:
 			c.Fault = cmp.Or(c.Fault, path+" does not exist")
+		case path == paths.KeyFile && file.NoKey:
+			c.Fault = cmp.Or(c.Fault, path+" has no whole, unencrypted private key in PEM")
 		case path != paths.KeyFile && len(parse(file.PEM)) == 0:
 			c.Fault = cmp.Or(c.Fault, path+" has no certificate in PEM")
 		}

@@ -34,7 +34,7 @@ func planSubnets(plan *draft.Plan, res *draft.Result) *world.Plan {
 	if seen {
 		res.Memory.Subnets = out.Memory
 		res.View.Subnets = &out.Use
-	} else if neverServed := plan.Operation.Is(world.Bootstrapping) && plan.Observed.Memory.Watermarks.Revision == 0; !neverServed {
+	} else if neverServed := plan.Operation.Is(world.Bootstrapping) && plan.Observed.Memory.Watermarks.Revision == 0; !neverServed && plan.Observed.Subnets == nil {
 		plan.Warn(world.SubnetsUnknown, "", "the subnet records cannot be read until the cluster serves, so their steps are planned from memory",
 			"Nothing: they are read and planned again once it does.")
 	}

@@ -87,6 +87,8 @@ type TLSFile struct {
 	Retired []byte `json:"-"`
 	// PublicKey belongs to the private key in the file, and is in PKIX form. It is nil if that cannot be told.
 	PublicKey []byte `json:"-"`
+	// NoKey is true if the file is known to have no private key that etcd could load.
+	NoKey bool `json:"-"`
 }
 
 // File is a file to put on a host.

@@ -55,12 +55,26 @@ read_keys() {
 claim_keys() {
 	find_foreign
 	[ -z "$foreign" ] || fail "$folder$foreign was written by something else just now; run again"
-	grep -qsx /client.key "$folder.gitignore" || (umask 022 && printf '\n/client.key\n' >>"$folder.gitignore")
+	grep -qsx /client.key "$folder.gitignore" || (umask 022 && printf '\n/client.key\n/.*.quorate-new\n/.%s.*\n' "${file##*/}" >>"$folder.gitignore")
 	: >>"$pair"
 	sync -- "$folder"
 }
 
+# stage_half PATH MODE [OWNER] prepares the key or the certificate, with what the function content prints.
+stage_half() {
+	! [ -d "$1" ] || fail "$1 is a folder, and has to be a file; move it away"
+	stage "$1"
+	trap 'rm -f -- "$folder".client.key.quorate-new "$folder".client.crt.quorate-new' EXIT
+	fill
+	chmod "$2" "$staged"
+	if [ -n "${3-}" ]; then chown -- "$3" "$staged"; fi
+	sync -- "$staged"
+}
+
+# seal_keys puts the two in place with nothing between the renames, since a program that reads them meanwhile gets a pair that does not match.
 seal_keys() {
+	mv -f -- "$folder".client.key.quorate-new "${folder}client.key"
+	mv -f -- "$folder".client.crt.quorate-new "${folder}client.crt"
 	content() { pair_sum; }
 	write "$pair" 600
 }

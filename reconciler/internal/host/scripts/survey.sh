@@ -54,11 +54,18 @@ certificates_unless() { [ -e "$1" ] || certificates "$2"; }
 
 key() { show certificates "$1" test -r; }
 
-# public_key prints only the public half of a key, and nothing if it cannot be derived.
+# public_key KEY CERTIFICATE prints only the public half of a key, and nothing if it cannot be derived. It adds the part no-key if
+# the file has no key that etcd could load. The word of openssl counts only if openssl knows the kind of key that the certificate has.
 public_key() {
-	[ -f "$1" ] && has openssl || return 0
-	part public-key "$1"
-	openssl pkey -in "$1" -passin pass: -pubout </dev/null 2>/dev/null || true
+	[ -f "$1" ] && [ -r "$1" ] || return 0
+	if ! awk '/^-----BEGIN .*PRIVATE KEY-----/ { begun = 1 } begun && /^-----END .*PRIVATE KEY-----/ { whole = 1 } END { exit !whole }' <"$1"; then
+		part no-key "$1"
+	elif has openssl; then
+		part public-key "$1"
+		if ! openssl pkey -in "$1" -passin pass: -pubout </dev/null 2>/dev/null && openssl x509 -in "$2" -noout -pubkey 2>/dev/null | grep -q 'BEGIN PUBLIC KEY'; then
+			part no-key "$1"
+		fi
+	fi
 }
 
 # resolve follows the links in a path whose last parts need not exist, and sets resolved.

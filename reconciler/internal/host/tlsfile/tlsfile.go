@@ -62,5 +62,6 @@ func Read(path string) world.TLSFile {
 	text, err := localfs.ReadFile(path)
 	file := Describe(text, err)
 	file.PublicKey = PublicKeyIn(text)
+	file.NoKey = err == nil && file.PublicKey == nil
 	return file
 }

@@ -53,6 +53,9 @@ func (b Budget) keepsQuorum(g Grant) *Refusal {
 		remedy := "Grow the cluster to three voters first."
 		down := b.where(func(x Member) bool { return !x.Learner && !x.Serving && !d.hits(x) })
 		message := fmt.Sprintf("%s it would leave %d of %s serving, and a quorum takes %d", gerunds[d.Kind], len(rest), world.Count(voters, "voter"), need)
+		if hit > 1 && b.voters() >= 3 {
+			message, remedy = message+"; these would be down together: "+nodes(b.where(d.hits)), "Take one host at a time, and give each member a host of its own."
+		}
 		if len(down) > 0 {
 			message, remedy = message+"; not serving: "+nodes(down), BringBack(nodes(down), !slices.ContainsFunc(down, func(x Member) bool { return !x.Maintenance }))
 		}

@@ -32,7 +32,8 @@ func AcceptLoss(node string) draft.Goal {
 			return res, err
 		}
 		if x == nil {
-			return draft.Result{}, fmt.Errorf("the files neither retire nor move the member of a node named %q; they do for: %s. Give one of those names", node, cmp.Or(cluster.Nodes(leaving), "none"))
+			return draft.Result{}, fmt.Errorf("the files neither retire nor move the member of a node named %q. Name a node whose member they retire or move (%s), or for a change of TLS, %s or %s",
+				node, cmp.Or(cluster.Nodes(leaving), "there is none now"), world.PlainHTTP, world.OldAuthority)
 		}
 		if !isAccepted(plan.Cluster, x) {
 			memory.Clients.Accepted = append(slices.Clone(memory.Clients.Accepted), x.ID)

@@ -30,7 +30,7 @@ func credentialsFor(cl *cluster.Cluster, c *cluster.Client) (credentials *world.
 	}
 	had := c.Folder.Keys.Certificate
 	if had == nil {
-		had = &world.Certificate{Files: c.Place.CertFiles(), Fault: c.Place.CertFiles().CertFile + " does not exist"}
+		had = &world.Certificate{Files: c.Place.CertFiles(), Fault: c.Place.CertFiles().CertFile + " does not exist, or has no certificate in PEM"}
 	}
 	credentials = &world.ClientCredentials{Authorities: authoritiesFor(cl, had)}
 	sameAuthorities := len(had.Trusts) == len(credentials.Authorities) && !slices.ContainsFunc(credentials.Authorities, func(a world.Authority) bool { return !a.CoveredBy(had.Trusts) })

@@ -97,6 +97,10 @@ func CheckCutoff(plan *draft.Plan, cutoff world.Cutoff) (waiting string, allowed
 	for _, c := range connectedTo(cl, members, cutoff) {
 		switch {
 		case isManaged(cl, c):
+			if i := slices.IndexFunc(certifiedBeside(cl, c), func(d *cluster.Client) bool { return d.Reloaded }); i >= 0 && !c.Idle {
+				plan.Warn(world.LastEndpoint, "", fmt.Sprintf("this plan assumes that the reload of client %s restarts %s", certifiedBeside(cl, c)[i].Name, names([]world.SeenClient{c})),
+					"If that program is still connected after the reload, apply does not cut it off. apply then stops before the stage that could, and says what to do.")
+			}
 		case len(certifiedBeside(cl, c)) > 0 && wasJustReloaded(cl, c):
 			reconnecting = append(reconnecting, c)
 		default:
@@ -204,7 +208,7 @@ func closesPlain(x *cluster.Member) bool {
 func acceptCutoff(plan *draft.Plan, cutoff world.Cutoff) error {
 	members := ahead(plan.Cluster, cutoff)
 	if len(members) == 0 {
-		return fmt.Errorf("there is no %s to give up: the members are as the files say in that. See what %s reports", cutoff, plan.Command("plan"))
+		return fmt.Errorf("there is nothing to accept for %s, since the files ask for no such change. See what %s reports", cutoff, plan.Command("plan"))
 	}
 	record, _ := recordOf(plan.Cluster, cutoff)
 	if record.Accepted {

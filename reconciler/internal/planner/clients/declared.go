@@ -153,6 +153,9 @@ func write(plan *draft.Plan, c *cluster.Client) bool {
 	} else if why != "" {
 		reason += "; " + why
 	}
+	if change.Credentials != nil && change.Credentials.Request != nil && !plan.Check(plan.IssuerKeyProblem()) {
+		return false
+	}
 	if !plan.Add(world.Step{Action: world.ClientUpdate, Node: c.Name, Reason: reason, Payload: change}) {
 		return false
 	}

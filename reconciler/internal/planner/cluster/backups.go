@@ -66,7 +66,8 @@ func MendStore(location string) string {
 func (cl *Cluster) IssuerKeyProblem() *world.Problem {
 	if issuer := cl.Config.Client.Issuer; issuer != nil && cl.Observed.Certificates.IssuerKeyMissing {
 		return world.NewProblem(world.IssuerKeyMissing, "", fmt.Sprintf("no certificate can be issued or renewed, since the issuer's key %s does not exist", issuer.KeyFile),
-			fmt.Sprintf("Put the key there. If the backups are encrypted, they have it, and %s writes it back.", cl.Command("backup issuer-key")))
+			fmt.Sprintf("Put the key there. If the backups are encrypted, they have it, and %s writes it back. If the key is lost, name another authority as etcd.tls.issuer; %s creates one.",
+				cl.Command("backup issuer-key"), cl.AuthorityCommand()))
 	}
 	return nil
 }

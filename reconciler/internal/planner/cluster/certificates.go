@@ -31,6 +31,10 @@ func (cl *Cluster) RefusalProblem(node, url string, refusal world.Refusal, p *Da
 		remedy = fmt.Sprintf("The authority in %s has expired. Create a new one with %s, name it as etcd.tls.issuer, and apply.", caFile, cl.AuthorityCommand())
 	case code == world.CertificateExpired:
 		remedy = fmt.Sprintf("Renew %s; etcd needs no restart for that. If its dates are right, correct the clock.", file)
+	case code == world.CertificateMissing && server != nil && server.Fault != "":
+		remedy = fmt.Sprintf("Put the right file there: %s. With etcd.tls.issuer, %s does that. etcd needs no restart.", p.HostSpec.Path(server.Fault), cl.Command("apply"))
+	case code == world.CertificateMissing:
+		remedy = fmt.Sprintf("Check that %s and its key are whole, and that etcd's user may read them. etcd needs no restart for that.", file)
 	case code == world.CertificateName:
 		remedy = fmt.Sprintf("Replace %s with one that has that name, or declare a client URL that it covers.", file)
 	case code == world.CertificateUntrusted && !alone && server != nil && cl.Observed.Certificates.Issuer != nil && server.Files.CAFile == "":

@@ -30,9 +30,14 @@ func Maintenance(plan *draft.Plan) {
 	voters := plan.Voters()
 	resting := world.Filter(voters, func(x *cluster.Member) bool { return plan.InMaintenance[x.Node] })
 	if need := world.Quorum(len(voters)); plan.Quorum && len(voters)-len(resting) < need {
+		remedy := "Expect downtime when that etcd is stopped. " + budget.EndMaintenance
+		if spare := len(voters) - need; spare > 0 {
+			remedy = fmt.Sprintf(`Keep at most %s in maintenance at a time, and take state: "maintenance" off the others. Then ask %s before you stop an etcd or switch a host off.`,
+				world.Count(spare, "voter"), plan.Command("maintain", "--check", "--node", world.ShellWord(resting[0].Node)))
+		}
 		plan.Block(world.NodeMaintenance, "",
 			fmt.Sprintf("the quorum rests on maintenance: it takes %d of %s, and only %d would be left without %s", need, world.Count(len(voters), "voter"), len(voters)-len(resting), cluster.Nodes(resting)),
-			fmt.Sprintf("Before you stop an etcd or switch a host off, ask %s. %s", plan.Command("maintain", "--check", "--node", world.ShellWord(resting[0].Node)), budget.EndMaintenance))
+			remedy)
 	}
 }
 

@@ -45,7 +45,31 @@ func disruption(cl *cluster.Cluster, nodes ...*schema.Node) budget.Disruption {
 			}
 		}
 	}
+	if d.NoComeback == nil && len(d.Members) > 0 {
+		d.NoComeback = certificateProblem(cl)
+	}
 	return d
+}
+
+// certificateProblem returns what is wrong with the certificates that any running member uses, or nil. Open connections hide such a fault.
+// A member that comes back must load its own files, and must make a new connection to every other member.
+func certificateProblem(cl *cluster.Cluster) *world.Problem {
+	for _, x := range cl.Voters() {
+		if x.Fate != cluster.Kept || x.DataDir != x.Spec.DataDir || !x.DataDir.Host.Process.Running {
+			continue
+		}
+		if slices.ContainsFunc(preflight.CertificateUses(x.Spec), func(u preflight.CertificateUse) bool { return u.Certificate.Unreadable }) {
+			continue
+		}
+		// Files that the member is yet to be restarted with do not count, since it comes back as it ran before.
+		if now, _ := cl.Current(x); now.TLS.Peer == x.Spec.HostSpec.TLS.Peer && now.TLS.Server == x.Spec.HostSpec.TLS.Server {
+			if problem := preflight.CertificateProblem(cl, x.Spec); problem != nil {
+				problem.Message = fmt.Sprintf("a member would not come back, since on %s, %s", x.Node, problem.Message)
+				return problem
+			}
+		}
+	}
+	return nil
 }
 
 // bootProblem returns what the member would lose or destroy if its host rebooted, or nil.
@@ -68,7 +92,7 @@ func Check(plan *draft.Plan, nodes []*schema.Node) {
 	if len(d.Members) == 0 && (plan.Quorum || !slices.ContainsFunc(nodes, func(n *schema.Node) bool { return n.Role == schema.RoleEtcd })) {
 		return
 	}
-	if m := plan.Maintenance; m.InTurn() && m.Node != d.Node {
+	if m := plan.Maintenance; m.InTurn() {
 		plan.Block(world.MaintainUnfinished, m.Node, fmt.Sprintf("the `quorate maintain` of %s is at work on it", m.By), plan.ResumeMaintain())
 	}
 	if plan.Check(quorumProblem(plan.Cluster)) {

@@ -161,6 +161,6 @@ func (c *checkup) frequentElections() {
 		Code: world.ElectionsFrequent,
 		Message: fmt.Sprintf("the cluster has had %s in the last %s, and %s; the limit is %d (warnings.elections)",
 			world.Count(int(c.elections), "election"), world.Rounded(longWindows*c.limits.Window), leader, c.limits.Elections),
-		Remedy: fmt.Sprintf("Writes stall during each election. Run %s, which names a slow disk or link. Also look for a member that restarts, or is short of CPU.", c.Command("status", "--deep")),
+		Remedy: fmt.Sprintf("Writes stall during each election. Run %s, which names a slow disk or link. Also look for a member that restarts, or is short of CPU. Without a watcher, the handovers of a rolling change are counted too.", c.Command("status", "--deep")),
 	}}, float64(c.elections), float64(c.limits.Elections), 0.5)
 }

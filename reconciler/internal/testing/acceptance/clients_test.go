@@ -67,7 +67,7 @@ func TestAMoveWaitsUntilTheClientHasLeft(t *testing.T) {
 	leave := l.stayConnected("cp1")
 	l.nodes["cp1"].client = l.port()
 	l.mentions(l.blocked("last-endpoint", "cp1").Remedy, l.nodes["cp1"].clientURL())
-	l.mentions(l.run(1, "accept", "--lost-clients", "cp9", "--yes").stderr, `"cp9"`, "they do for: cp1")
+	l.mentions(l.run(1, "accept", "--lost-clients", "cp9", "--yes").stderr, `"cp9"`, "retire or move (cp1)")
 	leave()
 	l.converge("etcd.restart cp1")
 }

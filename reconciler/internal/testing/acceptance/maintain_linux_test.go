@@ -86,7 +86,7 @@ func TestWatchersLeaveANodeAloneThatAKilledMaintainHolds(t *testing.T) {
 
 	l.hostCommand = nil
 	l.mentions(l.run(3, "maintain", "--check", "--node", "cp3").stdout, "quorum-at-risk", "cp2")
-	l.run(0, "maintain", "--check", "--node", "cp2")
+	l.mentions(l.run(3, "maintain", "--check", "--node", "cp2").stdout, "maintain-unfinished")
 
 	t.Log("after a cancel, the host itself refuses a start while the command runs")
 	l.change(0, "maintain", "--cancel")

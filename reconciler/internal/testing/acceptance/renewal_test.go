@@ -79,6 +79,14 @@ func TestIssuedCertificatesSuitTheSettings(t *testing.T) {
 	must(t, os.WriteFile(paths[2]+".key", []byte(l.readFile(paths[4]+".key")), 0o600))
 	l.converge(issues("cp1")...)
 	l.keyPair(paths[2])
+
+	t.Log("so is a key that cannot be loaded, and until then no host is spared")
+	for _, path := range []string{paths[2], l.dataDir("cp2") + ".quorate/pki/peer"} {
+		must(t, os.Truncate(path+".key", 100))
+		l.mentions(l.run(3, "maintain", "--check", "--node", "cp3").stdout, path+".key has no whole")
+		l.change(0, "apply")
+		l.keyPair(path)
+	}
 }
 
 func TestARefusedCertificateIsTakenBackAndReachesOneMember(t *testing.T) {
