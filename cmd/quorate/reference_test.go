@@ -102,3 +102,15 @@ func TestTheManualsHaveEveryFlag(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryCommandHasATaskAndAnExample(t *testing.T) {
+	root := newRoot()
+	for _, cmd := range listed(root) {
+		if !strings.Contains(cmd.Example, cmd.CommandPath()) {
+			t.Errorf("%s has no example", cmd.CommandPath())
+		}
+		if cmd.Parent() == root && cmd.GroupID == "" && cmd.Name() != "version" {
+			t.Errorf("%s is under no task", cmd.CommandPath())
+		}
+	}
+}

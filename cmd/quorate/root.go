@@ -21,5 +21,6 @@ To try it:  quorate init --local lab && quorate apply lab`,
 	root.AddCommand(c.restoreCommand(), c.snapshotCommand(), c.backupCommand(), c.watchCommand())
 	root.AddCommand(c.switchCommands()...)
 	root.AddCommand(c.importCommand(), c.probeCommand(), c.versionCommand(), manualCommand())
+	arrangeHelp(root)
 	return root
 }
