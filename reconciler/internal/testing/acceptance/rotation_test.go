@@ -118,6 +118,7 @@ func TestARevertInTheMiddleOfARotationConverges(t *testing.T) {
 }
 
 func TestAnAuthorityThatHasExpiredIsReplaced(t *testing.T) {
+	etcdtest.VariantOf(t, "TestTheAuthorityIsReplacedUnderWritesWithoutItsKey")
 	t.Parallel()
 	l := newLab(t, 3)
 	old := l.withIssuer()
@@ -164,6 +165,7 @@ func TestARotationWithoutAnAcceptedCertificateCostsNoQuorum(t *testing.T) {
 }
 
 func TestAnAuthorityThatTheMembersHadBeforeStaysUntilTheFilesDecide(t *testing.T) {
+	etcdtest.VariantOf(t, "TestTheAuthorityIsReplacedUnderWritesWithoutItsKey")
 	t.Parallel()
 	l := newLab(t, 1)
 	issuer, theirs := l.withIssuer(), l.newAuthority("theirs")

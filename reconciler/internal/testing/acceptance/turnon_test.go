@@ -162,6 +162,7 @@ func TestAnApplicationsCertificateIsKept(t *testing.T) {
 }
 
 func TestHostsAnApplicationFollowsTLSAndANewAuthority(t *testing.T) {
+	etcdtest.VariantOf(t, "TestAnApplicationsCertificateIsKept")
 	t.Parallel()
 	l := labOverSSH(t, 1, 2, "3.4")
 	l.found()
