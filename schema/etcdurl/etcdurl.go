@@ -67,7 +67,7 @@ func Reachable(advertised []string, home string) []string {
 	}
 	for _, text := range advertised {
 		if u, err := url.Parse(text); err == nil && !IsSocket(text) {
-			reachable = append(reachable, u.Scheme+"://"+net.JoinHostPort(home, u.Port()))
+			reachable = append(reachable, AtHost(u, home))
 		}
 	}
 	return Canonical(reachable)
@@ -88,4 +88,9 @@ func LoopbackListener(reachable string, listening []string) string {
 		}
 	}
 	return loopback
+}
+
+// AtHost returns the URL with that scheme and port on another host.
+func AtHost(u *url.URL, host string) string {
+	return u.Scheme + "://" + net.JoinHostPort(host, u.Port())
 }

@@ -17,7 +17,7 @@ import (
 
 // pastOutage gives a healthy cluster a crash that was repaired, and a rolling change.
 func pastOutage(f *facts) {
-	ago := func(minutes time.Duration) time.Time { return time.Now().Add(-minutes * time.Minute) }
+	ago := func(minutes int) time.Time { return time.Now().Add(-time.Duration(minutes) * time.Minute) }
 	f.Timeline = []report.Period{
 		{Cause: report.Cause{Kind: report.CauseMember, Node: "cp2", Summary: "cp2 is stopped: it was killed by signal 9", Since: ago(44)}, Health: report.Degraded, Until: ago(41)},
 		{Cause: report.Cause{Kind: report.CauseChange, Summary: "a change is under way: etcd.restart cp3", Since: ago(20)}, Health: report.Degraded, Until: ago(19)},

@@ -116,10 +116,10 @@ type period struct {
 }
 
 func toneOf(p report.Period) tone {
-	switch {
-	case p.Kind == report.CauseUnavailable || p.Kind == report.CauseAlarm:
+	if p.Kind == report.CauseUnavailable || p.Kind == report.CauseAlarm {
 		return bad
-	case p.Kind == report.CauseChange:
+	}
+	if p.Kind == report.CauseChange {
 		return change
 	}
 	return warn

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"maps"
-	"net"
 	"net/url"
 	"slices"
 
@@ -199,7 +198,7 @@ func sharedListeners(final, plain, advertised []string) []string {
 			hosts = append(hosts, world.SecureHosts(advertised)...)
 		}
 		for _, host := range hosts {
-			all = append(all, "https://"+net.JoinHostPort(host, u.Port()))
+			all = append(all, etcdurl.AtHost(u, host))
 		}
 	}
 	return etcdurl.Canonical(all)
