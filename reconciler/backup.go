@@ -54,11 +54,8 @@ func (v backupView) request() *world.SnapshotRequest {
 
 // onBackups observes the cluster, and calls work. timeout is as in RunOptions.
 func (r *Reconciler) onBackups(ctx context.Context, timeout time.Duration, work func(context.Context, backupView) error) error {
-	if timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = withTimeout(ctx, timeout)
-		defer cancel()
-	}
+	ctx, cancel := withTimeout(ctx, timeout)
+	defer cancel()
 	observer, disconnect, err := r.connect()
 	if err != nil {
 		return err
@@ -75,7 +72,11 @@ func (r *Reconciler) onBackups(ctx context.Context, timeout time.Duration, work 
 	return work(ctx, v)
 }
 
+// withTimeout takes a timeout of 0 for no limit.
 func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout <= 0 {
+		return context.WithCancel(ctx)
+	}
 	return context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the time allowed, %s, ran out", timeout))
 }
 

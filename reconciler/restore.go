@@ -157,11 +157,8 @@ func (r *Reconciler) writeKeys(ctx context.Context, work *restore.Work, outcome 
 			return err
 		}
 	}
-	if opts.Timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = withTimeout(ctx, opts.Timeout)
-		defer cancel()
-	}
+	ctx, cancel := withTimeout(ctx, opts.Timeout)
+	defer cancel()
 	journal := r.journal("restore")
 	t := beginTask(world.KeysRestore, reason, journal.recording(opts.Progress))
 	result, err := work.Write(ctx, t.advance)

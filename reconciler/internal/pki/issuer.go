@@ -33,8 +33,7 @@ type Issuer struct {
 	key   crypto.Signer
 	files schema.Issuer
 	// pem is the authority's certificate, and any that its file has after it.
-	pem      []byte
-	validFor time.Duration
+	pem []byte
 }
 
 // ErrNoIssuerKey is matched by the error of an Issuer that is to sign, and whose key does not exist.
@@ -56,7 +55,7 @@ func LoadIssuer(files schema.Issuer) (*Issuer, error) {
 	if !pair.Leaf.IsCA {
 		return nil, fmt.Errorf("cannot use etcd.tls.issuer: %s is not a certificate authority's. Name the CA's certificate, not one that it issued", files.CertFile)
 	}
-	issuer := &Issuer{certificate: pair.Leaf, key: key, files: files, validFor: files.ValidFor}
+	issuer := &Issuer{certificate: pair.Leaf, key: key, files: files}
 	for _, der := range pair.Certificate {
 		issuer.pem = append(issuer.pem, encodeCertificate(der)...)
 	}
@@ -73,7 +72,7 @@ func NewAuthority(name string, now time.Time) (certificate, key []byte, err erro
 
 // Issue makes a new key and certificate for the request, and returns the files to write. The certificate is the last file.
 func (i *Issuer) Issue(request world.CertificateRequest, now time.Time) ([]world.File, error) {
-	certificate, key, err := i.sign(request, now, i.validFor)
+	certificate, key, err := i.sign(request, now, i.files.ValidFor)
 	if err != nil {
 		return nil, err
 	}

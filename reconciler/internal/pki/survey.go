@@ -75,7 +75,7 @@ func CAFiles(hostSpecs map[world.DataDirKey]world.HostSpec, hosts map[world.Data
 // SurveyClient describes the certificate in a declared client's folder. known are the authorities that it may lead to.
 func SurveyClient(dir world.ClientDir, keys world.ClientKeys, known []world.Authority) *world.Certificate {
 	s, files := survey{authorities: parse(world.Bundle(known))}, dir.CertFiles()
-	c := s.describe(files, world.Host{TLSFiles: map[string]world.TLSFile{files.CertFile: {PEM: keys.PEM, Missing: len(keys.PEM) == 0}}})
+	c := s.describe(files, world.Host{TLSFiles: map[string]world.TLSFile{files.CertFile: {PEM: keys.PEM}}})
 	// A CA file that is missing is no fault of the certificate, and is written again alone.
 	if c.Trusts = authoritiesOf(parse(keys.CA)); len(keys.PEM) > 0 && !c.NotAfter.IsZero() {
 		c.Fault = ""

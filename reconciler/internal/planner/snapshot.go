@@ -15,10 +15,7 @@ func Snapshot(cfg *schema.Config, obs *world.Observed, opts cluster.Options) (dr
 	plan := draft.New(cfg, obs, opts)
 	res := plan.NewResult()
 	switch {
-	case len(plan.Doubts) > 0:
-		plan.Blocked = plan.Doubts
-	case plan.Identity == nil:
-		plan.Block(world.ClusterMissing, "", "no cluster was found", fmt.Sprintf("See what %s reports.", plan.Command("status")))
+	case !checkKnownCluster(plan):
 	case !plan.Quorum:
 		plan.Block(world.QuorumLost, "", "no member serves a read, so none is known to be current", fmt.Sprintf("See what %s reports.", plan.Command("status")))
 	default:

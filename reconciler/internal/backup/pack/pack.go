@@ -134,8 +134,11 @@ func (k Keys) identities() ([]age.Identity, error) {
 
 // Mismatch returns an error if the identity can be read, and does not open what is packed with these keys.
 func (k Keys) Mismatch() error {
+	if !k.Encrypts() {
+		return nil
+	}
 	identities, unread := k.identities()
-	if probe, err := k.Wrap(nil); k.Encrypts() && unread == nil && err == nil {
+	if probe, err := k.Wrap(nil); unread == nil && err == nil {
 		if _, err := age.Decrypt(bytes.NewReader(probe), identities...); err != nil {
 			return fmt.Errorf("the identity in %s belongs to none of backup.encrypt.recipients, so it cannot open the backups that are taken now", k.identityFile())
 		}

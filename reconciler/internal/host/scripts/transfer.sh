@@ -8,15 +8,15 @@ stamps() {
 	done
 }
 
-# digest prints the SHA-256 of its input, and a space. OpenSSL uses the processor's instructions for that, and is then five times as fast.
-digest() { if openssl dgst -sha256 -r </dev/null >/dev/null 2>&1; then openssl dgst -sha256 -r; else sha256sum; fi; }
+# hash_input prints the SHA-256 of its input, and a space. OpenSSL uses the processor's instructions for that, and is then five times as fast.
+hash_input() { if openssl dgst -sha256 -r </dev/null >/dev/null 2>&1; then openssl dgst -sha256 -r; else sha256sum; fi; }
 
 # send FILE prints a file and then its SHA-256, which comes from a second reading of the file.
 send() {
 	exec 3>&1
 	sum=$(
 		cat <"$1" >&3 &
-		digest <"$1" && wait $!
+		hash_input <"$1" && wait $!
 	)
 	printf %s "${sum%% *}"
 }
@@ -26,7 +26,7 @@ send() {
 receive() {
 	cat >"$1"
 	sync -- "$1" &
-	sum=$(digest <"$1")
+	sum=$(hash_input <"$1")
 	wait $!
 	printf %s "${sum%% *}"
 }

@@ -40,11 +40,11 @@ func CertificateProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 	for _, u := range CertificateUses(s) {
 		c, path := u.Certificate, s.HostSpec.Path(u.Certificate.Files.CertFile)
 		problem := &world.Problem{Node: s.Node}
-		switch distrust := trustProblem(cl, s, u); {
+		switch invalid, distrust := ValidityProblem(cl, s.Node, c, s.HostSpec.Path), trustProblem(cl, s, u); {
 		case c.Fault != "":
 			problem.Code, problem.Message, problem.Remedy = world.CertificateMissing, s.HostSpec.Path(c.Fault), "Put the right file there, or correct etcd.tls."
-		case ValidityProblem(cl, s.Node, c, s.HostSpec.Path) != nil:
-			problem = ValidityProblem(cl, s.Node, c, s.HostSpec.Path)
+		case invalid != nil:
+			problem = invalid
 		case len(u.Uncovered()) > 0:
 			problem.Code = world.CertificateName
 			problem.Message = fmt.Sprintf("the certificate %s does not cover %s, only: %s", path, strings.Join(u.Uncovered(), ", "), strings.Join(c.Names, ", "))
