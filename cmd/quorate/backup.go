@@ -46,7 +46,7 @@ func (c *cli) backupListCommand() *cobra.Command {
 		return c.print(listed)
 	})
 	prefixFlag(cmd, &opts.Prefixes, "search for deletions of the keys that begin with this `text`; may be repeated")
-	cmd.Flags().Func("since", "leave out what ended before this `time`, which is read as by history", func(text string) (err error) {
+	cmd.Flags().Func("since", "leave out what ended before this `time`, in any form that history --since takes", func(text string) (err error) {
 		opts.Since, err = parseSince(text, time.Now())
 		return err
 	})

@@ -32,7 +32,7 @@ func (cl *Cluster) RefusalProblem(node, url string, refusal world.Refusal, p *Da
 	case code == world.CertificateExpired:
 		remedy = fmt.Sprintf("Renew %s; etcd needs no restart for that. If its dates are right, correct the clock.", file)
 	case code == world.CertificateMissing && server != nil && server.Fault != "":
-		remedy = fmt.Sprintf("Put the right file there: %s. With etcd.tls.issuer, %s does that. etcd needs no restart.", p.HostSpec.Path(server.Fault), cl.Command("apply"))
+		remedy = fmt.Sprintf("The cause is that %s. Replace that file. With etcd.tls.issuer, %s replaces the file for you. etcd needs no restart.", p.HostSpec.Path(server.Fault), cl.Command("apply"))
 	case code == world.CertificateMissing:
 		remedy = fmt.Sprintf("Check that %s and its key are whole, and that etcd's user may read them. etcd needs no restart for that.", file)
 	case code == world.CertificateName:

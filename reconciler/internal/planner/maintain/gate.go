@@ -64,7 +64,7 @@ func certificateProblem(cl *cluster.Cluster) *world.Problem {
 		// Files that the member is yet to be restarted with do not count, since it comes back as it ran before.
 		if now, _ := cl.Current(x); now.TLS.Peer == x.Spec.HostSpec.TLS.Peer && now.TLS.Server == x.Spec.HostSpec.TLS.Server {
 			if problem := preflight.CertificateProblem(cl, x.Spec); problem != nil {
-				problem.Message = fmt.Sprintf("a member would not come back, since on %s, %s", x.Node, problem.Message)
+				problem.Message = fmt.Sprintf("a stopped member could not rejoin, because the certificates of %s have a fault: %s", x.Node, problem.Message)
 				return problem
 			}
 		}

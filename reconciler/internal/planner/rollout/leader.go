@@ -23,7 +23,7 @@ func MoveLeader(plan *draft.Plan) bool {
 	if leader == nil || leader.Answer == nil || !plan.InMaintenance[leader.Node] || world.Minor(leader.Version) < oldestHandover {
 		return false
 	}
-	heir := Heir(plan.Cluster)
+	heir := Heir(plan.Cluster, leader)
 	if heir == nil {
 		return false
 	}
@@ -39,13 +39,13 @@ func MoveLeader(plan *draft.Plan) bool {
 	return true
 }
 
-// Heir returns a voter outside maintenance that can be trusted with the leadership, or nil. It stays, has its data and a proved configuration,
+// Heir returns another voter outside maintenance that can be trusted with the leadership, or nil. It stays, has its data and a proved configuration,
 // and is connected to every serving voter.
-func Heir(cl *cluster.Cluster) *cluster.Member {
+func Heir(cl *cluster.Cluster, leader *cluster.Member) *cluster.Member {
 	voters := cl.ServingVoters()
 	broken := cl.BrokenLinks(voters)
 	return world.Find(voters, func(x *cluster.Member) bool {
-		return x.Fate == cluster.Kept && x.Condition == cluster.Running && x.Answer != nil && !cl.InMaintenance[x.Node] && x.Pending.State == cluster.PendingNone &&
+		return x != leader && x.Fate == cluster.Kept && x.Condition == cluster.Running && x.Answer != nil && !cl.InMaintenance[x.Node] && x.Pending.State == cluster.PendingNone &&
 			!slices.ContainsFunc(broken, func(l cluster.Link) bool { return l.From == x || l.To == x })
 	})
 }

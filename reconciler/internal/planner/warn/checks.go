@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
+	"github.com/quorate/quorate/reconciler/internal/planner/rollout"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
 )
@@ -98,7 +99,10 @@ func (c *checkup) disk(f *Figures, code world.Code, field, operations string, h 
 		operations, world.Rounded(h.Mean()), world.Rounded(h.P99()), world.Rounded(f.Span), limit, field)
 	remedy := fmt.Sprintf("On the host of %s, find what else uses the disk of %s with `iostat -x 1`, and stop that, or give etcd a fast disk of its own.", f.Node, folder)
 	if c.Leads(f.Member) && len(c.Voters()) > 1 {
-		remedy += " This member leads, so every write waits for its disk. Until the disk is mended, pass the leadership on with `etcdctl move-leader`."
+		remedy += " This member leads, so every write waits for its disk."
+		if heir := rollout.Heir(c.Cluster, f.Member); heir != nil && f.Answer != nil {
+			remedy += fmt.Sprintf(" Until the disk is mended, pass the leadership to %s with %s.", heir.Node, c.Etcdctl().At(f.Answer.URL).Command("move-leader", heir.ID.String()))
+		}
 	}
 	found := about(f, code, message, remedy)
 	if found.wavers = true; c.brief {

@@ -89,7 +89,7 @@ func TestASlowDiskIsNamed(t *testing.T) {
 		mend := l.slowDisk("cp1")
 		end := l.keepPutting("cp1", 10, 10*time.Millisecond)
 		slow := l.warned("slow-fsync", "cp1")
-		l.mentions(slow.String(), "the limit is 200ms", l.dataDir("cp1"), "This member leads")
+		l.mentions(slow.String(), "the limit is 200ms", l.dataDir("cp1"), "This member leads", "etcdctl move-leader ", " --endpoints="+l.nodes["cp1"].clientURL())
 		end()
 		revision := l.checkKeys()
 		deep := l.statusUntil("the slow disk", func(s report.Status) bool {
