@@ -250,22 +250,23 @@ func TestRestoreRefuses(t *testing.T) {
 
 func TestEveryStageCanBeInterrupted(t *testing.T) {
 	t.Parallel()
-	f := newForge(t).puts(2, 1, 99, letters)
-	f.database("db", "a b")
-	for name, work := range map[string]func(ctx context.Context, out string, progress func(string)) error{
-		"Flatten": func(ctx context.Context, out string, progress func(string)) error {
+	for name, work := range map[string]func(ctx context.Context, f *forge, out string, progress func(string)) error{
+		"Flatten": func(ctx context.Context, f *forge, out string, progress func(string)) error {
 			_, err := Replay{}.Flatten(ctx, f.dir, filepath.Join(out, "db"), progress)
 			return err
 		},
-		"Restore": func(ctx context.Context, out string, progress func(string)) error {
+		"Restore": func(ctx context.Context, f *forge, out string, progress func(string)) error {
 			_, err := Restore(ctx, f.path("snap/db"), out, someFounding, progress)
 			return err
 		},
 	} {
 		for _, stage := range []string{"checking", "copying", map[string]string{"Flatten": "replaying", "Restore": "finding"}[name]} {
+			// Each run has a database of its own, because a database that has just passed its check is not checked again.
+			f := newForge(t).puts(2, 1, 99, letters)
+			f.database("db", "a b")
 			ctx, cancel := context.WithCancel(t.Context())
 			out := t.TempDir()
-			err := work(ctx, out, func(text string) {
+			err := work(ctx, f, out, func(text string) {
 				if strings.HasPrefix(text, stage) {
 					cancel()
 				}
