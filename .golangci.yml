@@ -47,7 +47,7 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
-    # Imports run downward. docs/architecture.md has the layers.
+    # Imports run downward. docs/internals/architecture.md has the layers.
     depguard:
       rules:
         cue:

@@ -34,7 +34,7 @@ PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 build:
 	go build -ldflags '$(STAMP)' -o .bin/quorate ./cmd/quorate
 
-# Static binaries, Debian packages and their checksums. docs/install.md has the rest.
+# Static binaries, Debian packages and their checksums. docs/start/install.md has the rest.
 dist:
 	STAMP='$(STAMP)' cmd/quorate/packaging/dist.sh '$(DIST)' $(PLATFORMS)
 
@@ -98,7 +98,7 @@ fuzz:
 		echo "$$name"; go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x "./$$(dirname "$$file")" || exit 1; \
 	done
 
-# Needs root, Debian and micromamba. docs/test-hosts.md has the rest.
+# Needs root, Debian and micromamba. docs/internals/test-hosts.md has the rest.
 test-hosts: build older-etcds .bin/patroni.tar $(FLANNELDS)
 	testdata/testhosts/testhosts setup
 	QUORATE_TEST_HOSTS=1 $(ON_HOSTS) ./reconciler/internal/testing/testhosts

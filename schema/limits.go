@@ -20,7 +20,7 @@ const (
 	codeNotEvaluated = "not-evaluated"
 )
 
-// evaluationLimits are many times what maxNodes nodes need. docs/configuration.md states them.
+// evaluationLimits are many times what maxNodes nodes need. docs/reference/configuration.md states them.
 var evaluationLimits = child.Limits{CPU: 10 * time.Second, Memory: 1 << 30, Stack: 256 << 20, Answer: 64 << 20}
 
 var evaluator = child.Function[Files, packed]{Name: "quorate-evaluate-cue", Run: evaluateAndPack}

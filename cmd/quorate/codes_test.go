@@ -92,26 +92,26 @@ func rows(page string) map[string][]string {
 
 func TestEveryCodeAndActionIsInTheManual(t *testing.T) {
 	codes, actions := spelledOut(t)
-	problems, commands := rows(readFile(t, top+"docs/problems.md")), rows(readFile(t, top+"docs/commands.md"))
-	mistakes := rows(readFile(t, top+"docs/configuration.md"))
+	problems, commands := rows(readFile(t, top+"docs/reference/problems.md")), rows(readFile(t, top+"docs/reference/commands.md"))
+	mistakes := rows(readFile(t, top+"docs/reference/configuration.md"))
 	for code, path := range codes {
 		if strings.HasPrefix(path, top+"schema") {
 			if mistakes[code] == nil {
-				t.Errorf("docs/configuration.md has no row for %s, of %s", code, path)
+				t.Errorf("docs/reference/configuration.md has no row for %s, of %s", code, path)
 			}
 		} else if cells := problems[code]; len(cells) != 2 || slices.ContainsFunc(cells, func(cell string) bool { return strings.TrimSpace(cell) == "" }) {
-			t.Errorf("docs/problems.md has no row with a cause and a remedy for %s, of %s", code, path)
+			t.Errorf("docs/reference/problems.md has no row with a cause and a remedy for %s, of %s", code, path)
 		}
 	}
 	// This also shows that the search above still finds what there is.
 	for code := range problems {
 		if codes[code] == "" {
-			t.Errorf("docs/problems.md has %s, which is not in the source", code)
+			t.Errorf("docs/reference/problems.md has %s, which is not in the source", code)
 		}
 	}
 	for action, path := range actions {
 		if commands[action] == nil {
-			t.Errorf("docs/commands.md has no row for %s, of %s", action, path)
+			t.Errorf("docs/reference/commands.md has no row for %s, of %s", action, path)
 		}
 	}
 	if actions["member.add"] == "" {

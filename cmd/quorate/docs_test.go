@@ -12,7 +12,7 @@ import (
 
 func pages(t *testing.T) []string {
 	t.Helper()
-	paths, err := filepath.Glob(top + "docs/*.md")
+	paths, err := filepath.Glob(top + "docs/*/*.md")
 	if err != nil || len(paths) == 0 {
 		t.Fatalf("found no docs: %v", err)
 	}

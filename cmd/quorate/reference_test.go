@@ -31,7 +31,7 @@ func readFile(t *testing.T, path string) string {
 }
 
 func TestCommandReference(t *testing.T) {
-	const path = top + "docs/commands.md"
+	const path = top + "docs/reference/commands.md"
 	head, rest, _ := strings.Cut(readFile(t, path), beginGenerated)
 	got, tail, found := strings.Cut(rest, endGenerated)
 	switch want := commandReference(newRoot()); {

@@ -131,6 +131,6 @@ func (d *demo) cleanUp() error {
 	if err := os.RemoveAll(d.dir); err != nil {
 		return err
 	}
-	fmt.Println("The lab is gone. To keep one of your own, see docs/tutorial.md.")
+	fmt.Println("The lab is gone. To keep one of your own, see docs/start/tutorial.md.")
 	return nil
 }

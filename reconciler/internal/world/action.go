@@ -8,7 +8,7 @@ import (
 // Action is a kind of step, named subject.verb. Scripts match on these values, so they never change.
 type Action string
 
-// The actions. docs/commands.md says what each does.
+// The actions. docs/reference/commands.md says what each does.
 const (
 	ClusterBootstrap   Action = "cluster.bootstrap"
 	MemberAdd          Action = "member.add"

@@ -8,7 +8,7 @@ import (
 )
 
 func TestTheManualHasEachActionWithItsTraits(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/commands.md")
+	manual, err := os.ReadFile("../../../docs/reference/commands.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -17,7 +17,7 @@ func TestTheManualHasEachActionWithItsTraits(t *testing.T) {
 	for _, action := range Actions() {
 		traits := action.Traits()
 		if row := fmt.Sprintf("| `%s` | %s | %s | %s | ", action, traits.Lane, consent[traits.Consent], gated[traits.Harmless]); !strings.Contains(string(manual), row) {
-			t.Errorf("docs/commands.md needs a row that begins with: %s", row)
+			t.Errorf("docs/reference/commands.md needs a row that begins with: %s", row)
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/quorate/quorate/reconciler/report"
 )
 
-// flannelGuide is docs/flannel.md, with the names and addresses of test hosts: h1 to h4 for etcd, and h5 and h6 for flanneld.
+// flannelGuide is docs/guides/flannel.md, with the names and addresses of test hosts: h1 to h4 for etcd, and h5 and h6 for flanneld.
 type flannelGuide struct {
 	hostLab
 	// unread is the part of the page whose commands have yet to run.
@@ -30,7 +30,7 @@ func newFlannelGuide(l hostLab, a authority) *flannelGuide {
 		address := l.host(name).Address
 		pairs = append(pairs, "192.0.2."+example, address, "192-0-2-"+example, strings.ReplaceAll(address, ".", "-"))
 	}
-	page := strings.NewReplacer(append(pairs, "etcd1", "h1", "etcd4", "h4")...).Replace(l.page("docs/flannel.md"))
+	page := strings.NewReplacer(append(pairs, "etcd1", "h1", "etcd4", "h4")...).Replace(l.page("docs/guides/flannel.md"))
 	if strings.Contains(page, "192.0.2.") {
 		l.Fatal("the guide has an address that no test host stands for")
 	}

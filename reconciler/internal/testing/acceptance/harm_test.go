@@ -107,7 +107,7 @@ var addressField = regexp.MustCompile("(?m)^\\| `([a-zA-Z.]+)` \\| (port|URL|lis
 
 // fieldHarms takes the fields from the manual's tables, which are generated from the schema.
 func fieldHarms(t *testing.T) (harms []harm) {
-	manual, err := os.ReadFile(filepath.Join(etcdtest.Root(t), "docs", "configuration.md"))
+	manual, err := os.ReadFile(filepath.Join(etcdtest.Root(t), "docs/reference/configuration.md"))
 	must(t, err)
 	rows := addressField.FindAllStringSubmatch(string(manual), -1)
 	if len(rows) < len(harmfulFields) {

@@ -20,7 +20,7 @@ import (
 	"github.com/quorate/quorate/schema"
 )
 
-// kubeadmLab is a real control plane, and the blocks of docs/kubeadm.md that have yet to be followed on it.
+// kubeadmLab is a real control plane, and the blocks of docs/guides/kubeadm.md that have yet to be followed on it.
 type kubeadmLab struct {
 	hostLab
 	plane  *testhosts.ControlPlane
@@ -46,7 +46,7 @@ func newKubeadmLab(t *testing.T) *kubeadmLab {
 	for i, h := range l.group.Hosts {
 		words = append(words, fmt.Sprintf("cp%d", i+1), h.Name, fmt.Sprintf("192.0.2.1%d", i+1), h.Address)
 	}
-	guide := strings.NewReplacer(words...).Replace(string(etcdtest.ReadFile(t, filepath.Join(etcdtest.Root(t), "docs", "kubeadm.md"))))
+	guide := strings.NewReplacer(words...).Replace(string(etcdtest.ReadFile(t, filepath.Join(etcdtest.Root(t), "docs/guides/kubeadm.md"))))
 	for _, block := range guideBlock.FindAllStringSubmatch(guide, -1) {
 		if strings.Contains(block[1], "--print-join-command") {
 			l.joining = block[1]

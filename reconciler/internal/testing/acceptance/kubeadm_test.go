@@ -33,7 +33,7 @@ func (l hostLab) kubeadmJoin(name string, members ...string) {
 	l.promoteByHand(name)
 }
 
-// This has the order of docs/kubeadm.md, without the cost of an API server.
+// This has the order of docs/guides/kubeadm.md, without the cost of an API server.
 func TestHostsOfKubeadmHaveAControlPlaneNodeReplaced(t *testing.T) {
 	t.Parallel()
 	l := newHostLab(t, 4)

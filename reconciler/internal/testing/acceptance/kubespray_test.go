@@ -30,7 +30,7 @@ func TestHostsOfKubesprayDoWhatItsGuideSays(t *testing.T) {
 	must(t, os.WriteFile(home+"/.ssh/config", fmt.Appendf(nil, "User %s\nIdentityFile %s\nUserKnownHostsFile %s\n", l.group.User, l.group.IdentityFile, l.group.KnownHostsFile), 0o600))
 	asUser := fmt.Sprintf("export HOME=%s\nssh() { command ssh -F ~/.ssh/config \"$@\"; }\n", home)
 
-	lessons := lesson.FindAllStringSubmatch(strings.NewReplacer(names...).Replace(l.page("docs/kubespray.md")), -1)
+	lessons := lesson.FindAllStringSubmatch(strings.NewReplacer(names...).Replace(l.page("docs/guides/kubespray.md")), -1)
 	if len(lessons) != 6 {
 		t.Fatalf("found %d blocks of commands", len(lessons))
 	}

@@ -109,7 +109,7 @@ func TestHostsTheTutorialForRealHostsDoesWhatItSays(t *testing.T) {
 	firstBoots := boots()
 
 	var endWrites func() time.Duration
-	for i, each := range lesson.FindAllStringSubmatch(strings.NewReplacer(yours...).Replace(l.page("docs/tutorial-hosts.md")), -1) {
+	for i, each := range lesson.FindAllStringSubmatch(strings.NewReplacer(yours...).Replace(l.page("docs/start/tutorial-hosts.md")), -1) {
 		script, rebooted := each[1], func() {}
 		if i == 0 && strings.TrimSpace(script) != "quorate init prod" {
 			t.Fatalf("the first block must only write the folder, so that the mirror can be put in it: %s", script)

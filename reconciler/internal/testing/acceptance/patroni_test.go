@@ -38,7 +38,7 @@ postgresql:
 
 const psql = "/usr/lib/postgresql/15/bin/psql -h /tmp -U postgres -XAtq"
 
-// patroniLab is the installation of docs/patroni.md: etcd on db1 to db3, Patroni on db1 and db2, and three spare hosts.
+// patroniLab is the installation of docs/guides/patroni.md: etcd on db1 to db3, Patroni on db1 and db2, and three spare hosts.
 type patroniLab struct {
 	hostLab
 	primary *testhosts.Host
@@ -53,7 +53,7 @@ func newPatroniLab(t *testing.T) patroniLab {
 	for i, h := range group.Hosts {
 		pairs = append(pairs, fmt.Sprintf("192.0.2.%d", 11+i), h.Address)
 	}
-	l.guide = strings.NewReplacer(pairs...).Replace(l.page("docs/patroni.md"))
+	l.guide = strings.NewReplacer(pairs...).Replace(l.page("docs/guides/patroni.md"))
 	l.membersOn("db", group.Hosts[:3])
 	var hosts []string
 	for _, name := range l.wanted() {

@@ -19,7 +19,7 @@ var lesson = regexp.MustCompile("(?s)```sh\n(.*?)```\n(?:\n```text\n(.*?)```\n)?
 // The ports of `init --local` are not reserved, so this and the next run before the parallel tests do.
 func TestTheTutorialDoesWhatItSays(t *testing.T) {
 	l := newLab(t, 0)
-	lessons := lesson.FindAllStringSubmatch(l.page("docs/tutorial.md"), -1)
+	lessons := lesson.FindAllStringSubmatch(l.page("docs/start/tutorial.md"), -1)
 	if len(lessons) < 5 {
 		t.Fatalf("found only %d blocks of commands", len(lessons))
 	}

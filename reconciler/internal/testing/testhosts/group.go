@@ -31,7 +31,7 @@
 //
 // A host has Debian's etcd and etcdctl 3.4, with etcd.service disabled, and nft.
 // Methods that return no error fail the test that called [Up], so call them from its goroutine.
-// docs/test-hosts.md has the rest.
+// docs/internals/test-hosts.md has the rest.
 package testhosts
 
 import (
