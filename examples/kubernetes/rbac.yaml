@@ -1,4 +1,4 @@
-# All that Quorate may ask of the API server. docs/guides/kubernetes.md says which rules each feature needs.
+# All that Quorate may ask of the API server. docs/reference/kubernetes.md says which rules each feature needs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

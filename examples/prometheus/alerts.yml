@@ -1,4 +1,4 @@
-# Alerts on `quorate watch`, scraped as the job "quorate". docs/guides/monitoring.md has the metrics.
+# Alerts on `quorate watch`, scraped as the job "quorate". docs/reference/status-server.md has the metrics.
 # Check a change with `promtool test rules alerts_test.yml`.
 groups:
   # The cluster's gauges vanish with a dead or stale watcher, and its alerts with them. These fire in their place.

@@ -83,7 +83,7 @@ func TestAlertsUseOnlyWhatIsServed(t *testing.T) {
 
 func TestEveryAlertIsTestedAndAllIsInTheManual(t *testing.T) {
 	t.Parallel()
-	manual, tests := read(t, root+"docs/guides/monitoring.md"), read(t, alertTests)
+	manual, tests := read(t, root+"docs/reference/status-server.md"), read(t, alertTests)
 	for _, alert := range matches(t, `alert: (\w+)`, read(t, alertRules)) {
 		has(t, tests, `alertname="`+alert[1]+`"`)
 		has(t, manual, "`"+alert[1]+"`")

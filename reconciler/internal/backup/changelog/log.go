@@ -1,4 +1,4 @@
-// Package changelog is the stored form of a cluster's changes. docs/guides/backups.md describes the format.
+// Package changelog is the stored form of a cluster's changes. docs/reference/formats.md describes the format.
 //
 // A log has every revision of one history from some revision on, in segments. A gap in that history ends the log, and another begins.
 // A segment's name says which revisions it has. So segments may overlap, and two watchers that write at once do no harm.
