@@ -129,7 +129,6 @@ func TestOneAcceptIsEnoughForAStoppedClusterOfWhichNothingIsKnown(t *testing.T) 
 	l.converge("etcd.start cp1")
 }
 
-// This follows "Recover from a lost quorum" in docs/guides/how-to.md.
 func TestRecoveryByHand(t *testing.T) {
 	etcdtest.VariantOf(t, "TestAClusterThatWasReplacedByHandMustBeAccepted")
 	t.Parallel()
