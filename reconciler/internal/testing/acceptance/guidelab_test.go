@@ -24,7 +24,7 @@ var (
 	statedExit    = regexp.MustCompile(`(?m) +# exits (\d).*$`)
 	machinePath   = regexp.MustCompile(`([ "])/(etc|srv|var)/`)
 	// notForThisMachine is what must not be left in a block, since it would reach beyond the lab.
-	notForThisMachine = regexp.MustCompile(`192\.0\.2\.|example\.com|systemctl|sudo `)
+	notForThisMachine = regexp.MustCompile(`192\.0\.2\.|example\.com|systemctl|(^|\s)sudo `)
 )
 
 // readerAgrees answers the question that follows a plan. It also repeats a status, which can run out of time on a busy machine.

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/backup/store/s3test"
 	"github.com/quorate/quorate/reconciler/internal/pki"
@@ -208,6 +209,7 @@ func TestGuideToWarnings(t *testing.T) {
 	r.before("--deep", func() {
 		r.lead("cp1")
 		mend = r.slowDisk("cp1")
+		r.keepPutting("cp1", 10, 10*time.Millisecond)
 		r.warned("slow-fsync", "cp1")
 	})
 	r.before("warnings:", func() {
