@@ -35,7 +35,8 @@ func (c *checkup) roomRemedy(f *Figures) string {
 	if f.InUse == 0 || f.InUse > f.Size*3/4 {
 		return fmt.Sprintf("Run %s to see what fills the database. Delete the keys or compact the history that you do not need, and then defragment. %s", c.Command("status", "--deep"), raise)
 	}
-	how := "Add `defrag: {}` to the files, and run"
+	// This database meets these limits. It need not meet the defaults, with which apply would then do nothing.
+	how := fmt.Sprintf("Add `defrag: {minWastePercent: 20, minSize: \"%dMi\"}` to the files, and run", min(f.Size>>20, 100))
 	if c.Config.Defrag != nil {
 		how = "Lower defrag.minWastePercent and defrag.minSize if need be, and run"
 	}

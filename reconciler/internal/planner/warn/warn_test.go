@@ -109,6 +109,17 @@ func TestAFigureThatWaversAroundItsLimitDoesNotFlap(t *testing.T) {
 	b.want()
 }
 
+func TestTheRemedyForUnusedSpaceHasLimitsThatTheDatabaseMeets(t *testing.T) {
+	b := newBench(t)
+	own := b.cl.Members[0].Answer
+	own.Quota, own.DBInUse, b.vitals[0].DBSize = 64<<20, 42<<20, 60<<20
+	b.pass(time.Minute, idle)
+	b.want("+quota-near cp1")
+	if remedy := b.last.Warnings[0].Remedy; !strings.Contains(remedy, `defrag: {minWastePercent: 20, minSize: "60Mi"}`) {
+		t.Fatalf("a database of 60 MiB, with 30%% unused, got: %s", remedy)
+	}
+}
+
 func TestOneStallIsNoSlowDiskAndARestartIsNoFastOne(t *testing.T) {
 	b := newBench(t)
 	own := &b.vitals[0]
