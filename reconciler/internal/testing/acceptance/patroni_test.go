@@ -158,7 +158,7 @@ func (l patroniLab) moveAllMembers() (taken int64) {
 	l.Helper()
 	taken, _ = l.lock()
 	if followed := slices.Concat(l.lessons("Adopt"), l.lessons("Replace machines"), l.lessons("Upgrade"), l.lessons("Recover")); len(followed) != len(lesson.FindAllString(l.guide, -1)) {
-		t.Fatal("the guide has commands in a section that this test does not follow")
+		l.Fatal("the guide has commands in a section that this test does not follow")
 	}
 	l.do(l.lessons("Adopt")...)
 	l.do(l.lessons("Replace machines")...)
