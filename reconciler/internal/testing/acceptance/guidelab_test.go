@@ -171,7 +171,17 @@ func (r *reader) paste(script, lines string) {
 		r.watcher.awaitHealthy()
 		return
 	}
-	r.prints(readerAgrees+statedExit.ReplaceAllString(script, ` && exit 1 || [ $$? = $1 ]`), lines)
+	onlyLooks := strings.HasPrefix(script, "quorate status") && strings.Count(script, "\n") == 1
+	script = readerAgrees + statedExit.ReplaceAllString(script, ` && exit 1 || [ $$? = $1 ]`)
+	if onlyLooks {
+		// What a status measures can take a moment to show. The last try is the one that reports a failure.
+		for range statusTries {
+			if out := r.finish(r.process("sh", "-ec", script)); out.exit == 0 && shown(lines).MatchString(out.stdout) {
+				return
+			}
+		}
+	}
+	r.prints(script, lines)
 }
 
 func TestEveryCommandInTheGuidesIsRunByATest(t *testing.T) {

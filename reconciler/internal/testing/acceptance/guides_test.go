@@ -184,8 +184,8 @@ func TestGuideToMonitoring(t *testing.T) {
 	r.followAll()
 }
 
-// sampleFigure is a figure in a sample of output, with the spaces that align it, or the dash that stands for no figure.
-var sampleFigure = regexp.MustCompile(`(?m) +(-|\d[\d.]*( ?[A-Za-zµ]{1,3})?)( +|$)|\d+%|  +`)
+// sampleFigure is a figure in a sample of output, or the spaces that align a column, with any dash that stands for no figure.
+var sampleFigure = regexp.MustCompile(`\b\d[\d.]*( ?[A-Za-zµ]{1,3}\b)?|  +-?`)
 
 func TestGuideToWarnings(t *testing.T) {
 	etcdtest.VariantOf(t, "TestASlowDiskIsNamed")
@@ -193,7 +193,7 @@ func TestGuideToWarnings(t *testing.T) {
 	r := openGuide(newLab(t, 3), "docs/guides/warnings.md")
 	for _, block := range readerBlock.FindAllStringSubmatch(r.text, -1) {
 		if sample := block[3]; sample != "" {
-			r.use(sample, sampleFigure.ReplaceAllString(strings.ReplaceAll(sample, "  ", "   "), "…"))
+			r.use(sample, sampleFigure.ReplaceAllString(sample, "…"))
 		}
 	}
 	// The leader keeps its title with a slow disk, and the limits are far above what a busy machine does by itself.
