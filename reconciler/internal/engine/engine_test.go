@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/planner/draft"
 	"github.com/quorate/quorate/reconciler/internal/state/memory"
 	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/reconciler/report"
 )
 
 func TestAStepStartsOnlyFromAnObservationThatWasMadeUnderTheLockAndRecorded(t *testing.T) {
@@ -184,6 +186,33 @@ func TestAStartThatNeverServesHoldsMembershipUntilTheJoinTimeout(t *testing.T) {
 		l.blockedBy(l.drive(), world.StepFailed, "waited 5m0s (policy.joinTimeout)")
 		l.same("events", l.events, "started a", "failed a", "started b", "done b")
 	}, start, update("b"))
+}
+
+func TestATransferOutlastsTheJoinTimeoutForAsLongAsItGrows(t *testing.T) {
+	const mib, size = 1 << 20, 2 << 30
+	start := launch(world.EtcdStart, "a")
+	// Each receives 1 MiB a second. The first then stands still, and the second keeps starting over.
+	for end, received := range map[time.Duration]func(seconds int64) int64{
+		25 * time.Minute: func(seconds int64) int64 { return min(seconds, 1200) * mib },
+		15 * time.Minute: func(seconds int64) int64 { return seconds % 600 * mib },
+	} {
+		inLab(t, func(l *lab) {
+			var lines []string
+			l.job.Progress = func(r report.Record) { lines = append(lines, r.Message) }
+			l.clients = []world.ClientAnswer{{Serving: true, Cluster: start.Cluster, Member: start.Member + 1, DBSize: size}}
+			l.observe = func(context.Context) error {
+				l.hosts = map[world.DataDirKey]world.Host{dataDirOf(start): {
+					Process: world.Process{Running: true}, Disk: world.Disk{Member: start.Member}, Incoming: received(int64(time.Since(l.began).Seconds())),
+				}}
+				return nil
+			}
+			l.blockedBy(l.drive(), world.StepFailed, "policy.joinTimeout")
+			l.endedBetween(end-2*time.Second, end+2*time.Second)
+			if !slices.ContainsFunc(lines, regexp.MustCompile(`^receiving the leader's database: \d+ MiB of 2.0 GiB, 1.0 MiB/s, \d+m\d+s left$`).MatchString) {
+				l.Errorf("no line has the bytes, the rate and the time left: %q", lines[:20])
+			}
+		}, start)
+	}
 }
 
 func TestAStepThatKeepsBeingUndoneIsGivenUp(t *testing.T) {

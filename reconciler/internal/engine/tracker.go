@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -21,6 +22,8 @@ type wait struct {
 	since, reported time.Time
 	// cause says what is awaited.
 	cause string
+	// transfer, if set, is the progress of etcd's own transfer of the database, which says more than any cause.
+	transfer string
 }
 
 // during returns how long the condition has held without a break.
@@ -41,6 +44,9 @@ type attempt struct {
 	step world.Step
 	// advanced is when the step last made progress. Its deadline counts from then.
 	advanced time.Time
+	// received is the most that the step's member has had of the leader's database. A transfer that keeps starting over makes no progress.
+	received int64
+	pace     world.Transfer
 	// running is true while the executor is at work on the step. No observation can judge the step until that ends.
 	running bool
 	// skipped is true if the step's batch ended before the step began.
@@ -109,7 +115,7 @@ func (t *tracker) emit(step world.Step, since time.Time, result report.Result, m
 func (t *tracker) remind(w *wait, step world.Step, cause string) {
 	if t.since(w.since) >= quietFor && t.since(w.reported) >= remindEvery {
 		w.reported = t.clock.Now()
-		t.emit(step, w.since, report.Waiting, cause)
+		t.emit(step, w.since, report.Waiting, cmp.Or(w.transfer, cause))
 	}
 }
 

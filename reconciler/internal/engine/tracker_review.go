@@ -24,6 +24,9 @@ func (t *tracker) review(obs *world.Observed) {
 		if a.step.Action.Traits().Deadline == world.DeadlineJoin {
 			limit = t.joinTimeout
 		}
+		if a.launched || a.step.Action.Traits().Deadline == world.DeadlineJoin {
+			t.followTransfer(a, obs)
+		}
 		switch {
 		case a.launched, a.running, isPhase(a.step):
 		case planner.Achieved(a.step, obs):
@@ -41,6 +44,19 @@ func (t *tracker) review(obs *world.Observed) {
 	if t.backoff != nil {
 		t.failed = slices.DeleteFunc(t.failed, func(f cluster.Failure) bool { return !f.Retry.After(obs.At) })
 	}
+}
+
+// followTransfer counts a growing copy of the leader's database as progress. A member answers no client until it has the whole database.
+func (t *tracker) followTransfer(a *attempt, obs *world.Observed) {
+	received, size := planner.Incoming(a.step, obs)
+	if a.transfer = ""; received == 0 {
+		return
+	}
+	if received > a.received {
+		a.received, a.advanced = received, t.clock.Now()
+	}
+	a.pace.Doing = "receiving the leader's database"
+	a.transfer = a.pace.Line(t.clock.Now(), received, size)
 }
 
 // reviewLaunches judges the started etcds of learners, or those of voters. Voters finish

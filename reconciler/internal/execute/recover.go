@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/backup/salvage"
 	"github.com/quorate/quorate/reconciler/internal/errs"
@@ -30,7 +31,7 @@ func (x Executor) recover(ctx context.Context, step world.Step) error {
 			if err := s.Mark(ctx, step.Host().Marker); err != nil {
 				return err
 			}
-			return s.Install(ctx, step.Salvage().Work.Member(step.Cluster), x.copying)
+			return s.Install(ctx, step.Salvage().Work.Member(step.Cluster), x.copying("copying the data to its host"))
 		})
 	}
 	return fmt.Errorf("%s is not a step on a member or a host", step.Action)
@@ -47,8 +48,10 @@ func (x Executor) prepareStarts(ctx context.Context, starts []world.HostChange) 
 	return nil
 }
 
-func (x Executor) copying(done, total int64) {
-	x.Advance(fmt.Sprintf("copied %s of %s", world.Bytes(done), world.Bytes(total)))
+// copying returns the function that reports the progress of one copy.
+func (x Executor) copying(doing string) func(done, total int64) {
+	transfer := world.Transfer{Doing: doing}
+	return func(done, total int64) { x.Advance(transfer.Line(time.Now(), done, total)) }
 }
 
 // inScratch gives work an empty folder, and deletes it afterwards.

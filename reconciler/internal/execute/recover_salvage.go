@@ -51,7 +51,7 @@ func (s salvaging) fetch(ctx context.Context, from *world.HostChange, to string)
 		if session.Inspect(ctx).Process.Running {
 			return notYet("the etcd in " + from.HostSpec.Path(from.HostSpec.DataDir) + " runs again")
 		}
-		return session.Fetch(ctx, to, s.copying)
+		return session.Fetch(ctx, to, s.copying("copying the data to the management host"))
 	})
 }
 

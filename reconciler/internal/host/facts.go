@@ -27,6 +27,8 @@ type facts interface {
 	writtenFolders() []folderState
 	// spaceAt returns the zero value for a folder that is not there.
 	spaceAt(folder string) world.Space
+	// incoming is as in world.Host, for an etcd that runs.
+	incoming() int64
 	// hasLog reports whether etcd's output has been kept, and logTail returns the end of that output.
 	hasLog() bool
 	logTail() string

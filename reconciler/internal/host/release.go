@@ -52,9 +52,8 @@ func (d *driver) InstallRelease(ctx context.Context, change world.Installation, 
 	if _, err := run(ctx, call("stage_release", stages, stage), nil); err != nil {
 		return err
 	}
-	meter := &release.Meter{Verb: "sent", Tell: progress}
-	err = archive.Unpack(func(name string, content io.Reader) error {
-		sent := sha256.New()
+	err = archive.Unpack(func(name string, size int64, content io.Reader) error {
+		sent, meter := sha256.New(), release.Meter("sending "+name, size, progress)
 		stored, err := run(ctx, call("receive_program", path.Join(stage, name)), io.TeeReader(content, io.MultiWriter(sent, meter)))
 		if err == nil && stored != hex.EncodeToString(sent.Sum(nil)) {
 			err = fmt.Errorf("%s did not arrive whole in %s; run again", name, p.Path(stage))

@@ -63,7 +63,7 @@ func (p memberHost) recordFiles() []string {
 
 // calls is the body of the usual survey script.
 func (p memberHost) calls() script {
-	calls := script{"machine", p.spaceCall()}
+	calls := script{"machine", "incoming", p.spaceCall()}
 	for _, file := range p.recordFiles() {
 		calls.call("file", file)
 	}

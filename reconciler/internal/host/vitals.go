@@ -3,10 +3,12 @@ package host
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,10 +27,13 @@ func (p memberHost) spaceCall() string {
 	return call("free_space", data, log)
 }
 
-// noteVitals adds what only warnings need to the view. It comes after the disk and the process have been judged.
+// noteVitals adds what only warnings and progress lines need to the view. It comes after the disk and the process have been judged.
 func (v *view) noteVitals() {
 	if v.host.Process.Unknown == "" {
 		v.host.Process.Restarts = v.restarts()
+	}
+	if v.host.Process.Running {
+		v.host.Incoming = v.survey.incoming()
 	}
 	if v.host.Disk.State == world.DiskNotMounted {
 		return
@@ -83,4 +88,30 @@ func (localFacts) spaceAt(folder string) world.Space {
 	}
 	block := int64(stat.Bsize) //nolint:unconvert // The type of Bsize differs between systems.
 	return world.Space{Path: folder, Size: int64(stat.Blocks) * block, Free: int64(stat.Bavail) * block, Inodes: int64(stat.Files), FreeInodes: int64(stat.Ffree)}
+}
+
+// abandonedAfter is how long etcd may have left a file of a transfer unwritten. An etcd that is killed during a transfer leaves that file behind.
+const abandonedAfter = 30 * time.Second
+
+func (s scriptFacts) incoming() (bytes int64) {
+	for _, file := range s.subjects("incoming") {
+		var written, size int64
+		if _, err := fmt.Sscan(s.text("incoming", file), &written, &size); err == nil && time.Unix(s.number("now", ""), 0).Sub(time.Unix(written, 0)) < abandonedAfter {
+			bytes = max(bytes, size)
+		}
+	}
+	return bytes
+}
+
+func (f localFacts) incoming() (bytes int64) {
+	entries, _ := os.ReadDir(path.Dir(f.memberHost.dir.DB()))
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), "tmp") {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) < abandonedAfter {
+			bytes = max(bytes, info.Size())
+		}
+	}
+	return bytes
 }

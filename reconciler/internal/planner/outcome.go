@@ -55,6 +55,20 @@ type Boot struct {
 	Detail string
 }
 
+// Incoming returns how many bytes the step's member has of a database that the leader is sending, and the size of the leader's database.
+// A step that waits for another program to add a member names no member yet, and any transfer counts for that step.
+func Incoming(step world.Step, obs *world.Observed) (received, size int64) {
+	for _, host := range obs.Hosts {
+		if step.Action == world.MemberAwait || host.Disk.Member == step.Member {
+			received = max(received, host.Incoming)
+		}
+	}
+	if serving := obs.Serving(step.Cluster); len(serving) > 0 {
+		size = serving[0].DBSize
+	}
+	return received, size
+}
+
 // Booted judges the etcd that a step launched.
 func Booted(step world.Step, obs *world.Observed) Boot {
 	config := step.Launch().Config

@@ -34,6 +34,8 @@ type Host struct {
 	Volumes Volumes `json:"volumes,omitzero"`
 	// Space has the volume of the data dir, and that of the log if it is another.
 	Space []Space `json:"space,omitempty"`
+	// Incoming is how many bytes the running etcd has so far of a database that the leader is sending to it. It is 0 outside such a transfer.
+	Incoming int64 `json:"incoming,omitempty"`
 	// Next is nil unless the data dir has a unit or a manifest whose next start can be judged.
 	Next *NextStart `json:"next,omitempty"`
 	// Unstartable is set if the host is known to have something that would make a start by Quorate fail.

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/backup/changelog"
 	"github.com/quorate/quorate/reconciler/internal/backup/pack"
@@ -51,11 +52,12 @@ func replay(ctx context.Context, unpacker *pack.Unpacker, p Point, base snapshot
 		p.At = base.TakenAt
 		return p.Snapshot(), nil
 	}
+	pace := world.Transfer{Doing: "replaying the change log", Unit: "revisions"}
 	err := salvage.Extend(ctx, path, func(visit changelog.Visitor) error {
 		write := visit.Change
 		visit.Change = func(c changelog.Change) error {
 			if done := c.Revision - base.Revision; c.Sub == 0 && done%replayRemind == 0 {
-				progress(fmt.Sprintf("replaying the change log: %d of %d revisions", done, p.Revision-base.Revision))
+				progress(pace.Line(time.Now(), done, p.Revision-base.Revision))
 			}
 			p.At = c.At
 			return write(c)

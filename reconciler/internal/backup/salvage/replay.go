@@ -64,7 +64,7 @@ func replay(m *meter, to *store, b base, rules accessRules) (Flat, error) {
 
 	var flat Flat
 	err = b.log.each(b.start.index, b.end.index, func(entry *raftpb.Entry) error {
-		if err := m.at("replaying the log", int64(flat.Applied), int64(b.end.index-b.start.index)); err != nil {
+		if err := m.atEntry("replaying the log", int64(flat.Applied), int64(b.end.index-b.start.index)); err != nil {
 			return err
 		}
 		flat.Applied++

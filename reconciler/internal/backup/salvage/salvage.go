@@ -13,6 +13,8 @@ import (
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
 // quiet is the logger for etcd's packages. It turns their exits into panics, which guard catches.
@@ -56,15 +58,27 @@ const reportEvery = 500 * time.Millisecond
 type meter struct {
 	ctx      context.Context
 	progress func(string)
-	stage    string
+	stage    world.Transfer
 	last     time.Time
 }
 
-// at says how far a stage has come.
+// at says how many bytes a stage has done.
 func (m *meter) at(stage string, done, total int64) error {
-	if m.progress != nil && (stage != m.stage || time.Since(m.last) >= reportEvery) {
-		m.stage, m.last = stage, time.Now()
-		m.progress(fmt.Sprintf("%s: %d%%", stage, min(100, 100*done/max(total, 1))))
+	return m.report(world.Transfer{Doing: stage}, done, total)
+}
+
+// atEntry is at for a stage that counts the entries of a log.
+func (m *meter) atEntry(stage string, done, total int64) error {
+	return m.report(world.Transfer{Doing: stage, Unit: "entries"}, done, total)
+}
+
+func (m *meter) report(stage world.Transfer, done, total int64) error {
+	if stage.Doing != m.stage.Doing {
+		m.stage, m.last = stage, time.Time{}
+	}
+	if m.progress != nil && time.Since(m.last) >= reportEvery {
+		m.last = time.Now()
+		m.progress(m.stage.Line(m.last, min(done, total), total))
 	}
 	return m.ctx.Err()
 }

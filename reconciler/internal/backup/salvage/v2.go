@@ -118,7 +118,7 @@ func (start v2Start) replay(m *meter, all segments, end uint64) ([]byte, error) 
 		return nil, damaged(log.folder(), "it does not lead from a raft snapshot to the database")
 	}
 	err = log.each(start.at.index, end, func(entry *raftpb.Entry) error {
-		return errs.Join(applyV2(st, entry), m.at("replaying the v2 store", int64(entry.GetIndex()-start.at.index), int64(end-start.at.index)))
+		return errs.Join(applyV2(st, entry), m.atEntry("replaying the v2 store", int64(entry.GetIndex()-start.at.index), int64(end-start.at.index)))
 	})
 	if err != nil {
 		return nil, err

@@ -136,7 +136,7 @@ func (f Folder) Save(ctx context.Context, stream Stream, progress func(string)) 
 	}
 	if plain != file {
 		packed := newTally(&flusher{folder: f, file: file})
-		content := io.NewSectionReader(&meteredFile{plain, meter{ctx: ctx, size: found.Size, doing: "encrypting the snapshot", progress: progress}}, 0, found.Size)
+		content := io.NewSectionReader(&meteredFile{plain, meter{ctx: ctx, size: found.Size, transfer: world.Transfer{Doing: "encrypting the snapshot"}, progress: progress}}, 0, found.Size)
 		if err := cmp.Or(f.Keys.Pack(packed, content), file.Sync()); err != nil {
 			return Entry{}, f.fault(err)
 		}
@@ -200,7 +200,7 @@ func (f Folder) create(at time.Time) (file *os.File, final string, err error) {
 }
 
 func (f Folder) receive(file *os.File, stream Stream, progress func(string)) error {
-	out := &flusher{folder: f, file: file}
+	out, transfer := &flusher{folder: f, file: file}, world.Transfer{Doing: "receiving the snapshot"}
 	for written, told := int64(0), int64(0); ; {
 		data, remaining, err := stream.Next()
 		if errors.Is(err, io.EOF) {
@@ -219,7 +219,7 @@ func (f Folder) receive(file *os.File, stream Stream, progress func(string)) err
 		}
 		if written += int64(len(data)); told == 0 || written-told >= progressStep {
 			told = written
-			progress(share("receiving the snapshot", written, written+remaining))
+			progress(transfer.Line(time.Now(), written, written+remaining))
 		}
 	}
 }

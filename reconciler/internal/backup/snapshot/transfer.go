@@ -17,6 +17,7 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/backup/store"
 	"github.com/quorate/quorate/reconciler/internal/errs"
 	"github.com/quorate/quorate/reconciler/internal/host/localfs"
+	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
 // CopyTo puts the snapshot and its description in another store. A plain snapshot is packed on the way. A snapshot that has changed since it was verified is not copied.
@@ -114,7 +115,7 @@ func (t *tally) sum() string { return hex.EncodeToString(t.hash.Sum(nil)) }
 
 // check returns a reader that fails at its end unless the first size bytes have that checksum.
 func (e Entry) check(ctx context.Context, from io.Reader, size int64, sum, doing string, progress func(string)) io.Reader {
-	return &checked{from: from, seen: newTally(io.Discard), location: e.Path, sum: sum, meter: meter{ctx: ctx, size: size, doing: doing, progress: progress}}
+	return &checked{from: from, seen: newTally(io.Discard), location: e.Path, sum: sum, meter: meter{ctx: ctx, size: size, transfer: world.Transfer{Doing: doing}, progress: progress}}
 }
 
 type checked struct {

@@ -15,6 +15,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
@@ -78,7 +79,7 @@ func examine(ctx context.Context, file *os.File, progress func(string)) (world.S
 	}
 	size := info.Size() - sha256.Size
 	pass := func(doing string) *meteredFile {
-		return &meteredFile{file, meter{ctx: ctx, size: size, doing: doing, progress: progress}}
+		return &meteredFile{file, meter{ctx: ctx, size: size, transfer: world.Transfer{Doing: doing}, progress: progress}}
 	}
 
 	hash, stated := sha256.New(), make([]byte, sha256.Size)
@@ -142,14 +143,14 @@ func revisionIn(key []byte) int64 { return int64(binary.BigEndian.Uint64(key)) }
 type meter struct {
 	ctx              context.Context
 	size, read, told int64
-	doing            string
+	transfer         world.Transfer
 	progress         func(string)
 }
 
 func (m *meter) count(n int) error {
 	if m.read += int64(n); m.progress != nil && (m.told == 0 || m.read-m.told >= progressStep) {
 		m.told = m.read
-		m.progress(share(m.doing, min(m.read, m.size), m.size))
+		m.progress(m.transfer.Line(time.Now(), min(m.read, m.size), m.size))
 	}
 	return context.Cause(m.ctx)
 }
@@ -167,8 +168,4 @@ func (m *meteredFile) ReadAt(p []byte, offset int64) (int, error) {
 		return 0, err
 	}
 	return m.File.ReadAt(p, offset)
-}
-
-func share(doing string, done, of int64) string {
-	return fmt.Sprintf("%s: %s of %s", doing, world.Bytes(done), world.Bytes(of))
 }

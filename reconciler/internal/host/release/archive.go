@@ -102,7 +102,7 @@ func download(ctx context.Context, address, to string, progress func(string)) er
 	if err != nil {
 		return err
 	}
-	size, err := io.Copy(io.MultiWriter(file, &Meter{Verb: "downloaded", Tell: progress}), io.LimitReader(response.Body, maxSize))
+	size, err := io.Copy(io.MultiWriter(file, Meter("downloading the archive", response.ContentLength, progress)), io.LimitReader(response.Body, maxSize))
 	if size == maxSize {
 		err = fmt.Errorf("it is larger than %s, and so is no archive of etcd", world.Bytes(maxSize))
 	}
@@ -117,16 +117,20 @@ func withoutURL(err error) error {
 	return err
 }
 
-// Meter is a writer that only reports how much it was given.
-type Meter struct {
-	Verb  string
-	Tell  func(string)
-	bytes int64
+// Meter returns a writer that only reports how much it was given. total is not above 0 if it is not known.
+func Meter(doing string, total int64, tell func(string)) io.Writer {
+	return &meter{transfer: world.Transfer{Doing: doing}, total: total, tell: tell}
 }
 
-func (m *Meter) Write(p []byte) (int, error) {
-	m.bytes += int64(len(p))
-	m.Tell(m.Verb + " " + world.Bytes(m.bytes))
+type meter struct {
+	transfer    world.Transfer
+	done, total int64
+	tell        func(string)
+}
+
+func (m *meter) Write(p []byte) (int, error) {
+	m.done += int64(len(p))
+	m.tell(m.transfer.Line(time.Now(), m.done, m.total))
 	return len(p), nil
 }
 
@@ -157,7 +161,7 @@ func verified(r schema.EtcdRelease, arch, name string) (*Archive, error) {
 var programs = []string{"etcd", "etcdctl", "etcdutl"}
 
 // Unpack passes each of etcd's programs to use. It ignores the rest of the archive, so no name in the archive can lead to another path.
-func (a *Archive) Unpack(use func(name string, content io.Reader) error) error {
+func (a *Archive) Unpack(use func(name string, size int64, content io.Reader) error) error {
 	unreadable := func(err error) error {
 		return fmt.Errorf("%s has the declared checksum, but is no release of etcd for Linux: %w. Name the archive etcd-vVERSION-linux-ARCH.tar.gz, and give its checksum", a.source, err)
 	}
@@ -180,7 +184,7 @@ func (a *Archive) Unpack(use func(name string, content io.Reader) error) error {
 		if entry.Typeflag != tar.TypeReg || !slices.Contains(programs, name) || slices.Contains(found, name) {
 			continue
 		}
-		if err := use(name, entries); err != nil {
+		if err := use(name, entry.Size, entries); err != nil {
 			return err
 		}
 		found = append(found, name)

@@ -233,6 +233,16 @@ free_space() {
 	done
 }
 
+# incoming prints the time of the last write, and the size, of each file in which etcd receives a database from the leader.
+incoming() {
+	for received in "$data"/member/snap/tmp*; do
+		if [ -f "$received" ]; then
+			part incoming "$received"
+			stat -c '%Y %s' -- "$received" 2>/dev/null || true
+		fi
+	done
+}
+
 machine() {
 	part machine ''
 	read -r boot </proc/sys/kernel/random/boot_id && printf %s "$boot"

@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/quorate/quorate/reconciler/internal/testing/testhosts"
@@ -22,6 +23,16 @@ func TestHostsWithRealSudoAndAPowerCut(t *testing.T) {
 	fails(t, p, target, "requiretty")
 	sudoers("Defaults requiretty,use_pty\nDefaults:" + group.User + " !requiretty\n" + rule)
 	prints(t, p, target, "id -u; "+Print(allBytes()), "0\n"+string(allBytes()))
+
+	t.Log("a host that accepts no connection is given up on long before ssh would, and the login goes on")
+	patient := newPool(t)
+	configure(t, patient, "ConnectTimeout 600")
+	host.CutFromManagement()
+	if failure := patient.Connect(t.Context(), target); failure == nil || !strings.HasSuffix(failure.Cause, ":22 timed out") {
+		t.Errorf("got %v", failure)
+	}
+	host.Heal()
+	works(t, patient, target)
 
 	host.Off()
 	fails(t, p, target, host.Address+":22")

@@ -211,6 +211,18 @@ func TestASilentJumpHostIsNamedToACallerInAHurry(t *testing.T) {
 	unreachable(t, err, "jump host", target.ProxyJump)
 }
 
+func TestAHostThatAcceptsAndSaysNothingIsNotTakenForOff(t *testing.T) {
+	t.Parallel()
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer func() { _ = silent.Close() }()
+	p := newPool(t)
+	configure(t, p, "ConnectTimeout 600")
+	if failure := p.Connect(t.Context(), world.SSH{Host: "127.0.0.1", Port: silent.Addr().(*net.TCPAddr).Port}); failure != nil {
+		t.Error(failure)
+	}
+}
+
 func TestProxyCommandAndClose(t *testing.T) {
 	t.Parallel()
 	server, via := sshtest.Start(t, sshtest.Options{}), sshtest.Start(t, sshtest.Options{})

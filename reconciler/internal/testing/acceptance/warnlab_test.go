@@ -121,6 +121,8 @@ func (l *lab) slowDisk(name string) (mend func()) {
 type peerProxy struct {
 	// delay is added to all that the member sends back, and skew to its time. Both are in nanoseconds.
 	delay, skew atomic.Int64
+	// snapshotDelay is added to each piece of a snapshot that the member receives.
+	snapshotDelay atomic.Int64
 }
 
 type delayed struct {
@@ -156,7 +158,12 @@ func (l *lab) proxyPeerPort(name string) *peerProxy {
 		r.Body = delayed{r.Body, &p.delay}
 		return nil
 	}
-	server := &http.Server{ErrorLog: proxy.ErrorLog, Handler: proxy}
+	server := &http.Server{ErrorLog: proxy.ErrorLog, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/raft/snapshot" {
+			r.Body = delayed{r.Body, &p.snapshotDelay}
+		}
+		proxy.ServeHTTP(w, r)
+	})}
 	// The port must be free when apply checks it, so the proxy listens only once the member does.
 	go func() {
 		for timing.Sleep(l.Context(), 20*time.Millisecond) {
