@@ -1,16 +1,16 @@
-// The schema of a Quorate configuration. To check a folder with stock CUE:
+// This is the schema of a Quorate configuration. To check a folder with stock CUE:
 //
 //	quorate schema > /tmp/quorate.cue
 //	cue vet -c . /tmp/quorate.cue
 //
-// Where the files have no package clause, write *.cue in place of the dot.
+// If the files have no package clause, write *.cue in place of the dot.
 //
-// It describes each field alone. Quorate checks the files against this very
-// text whenever it loads them. It also checks the fields against each other,
-// and finds the files that CUE would skip.
+// The schema describes each field on its own. Quorate checks the files against
+// this text whenever it loads them. Quorate also checks the fields against each
+// other, and finds the files that CUE would skip.
 //
-// Stock CUE ignores the attributes, so unifying with this file adds nothing to
-// a configuration. Quorate reads them:
+// Stock CUE ignores the attributes below, so unifying with this file adds no
+// value to a configuration. Quorate reads these attributes:
 //
 //	@default(value)                     the value of a field that is left out
 //	@example(value)                     shown if a required field is missing
@@ -18,7 +18,7 @@
 //	@invalid(problem, remedy[, code])   the error for a value that fails this declaration
 //	@atLeast(duration, problem, remedy) the shortest duration that is allowed
 //
-// Where a constraint has no @invalid, Quorate's parser for that value words the error.
+// If a constraint has no @invalid, the error comes from Quorate's parser for that kind of value.
 
 import (
 	"list"
@@ -29,509 +29,547 @@ import (
 
 #Config
 
-// An embedded definition does not close the top level of a package.
+// This pattern refuses unknown fields, because an embedded definition does not close the top level of a package.
 [!~"^(cluster|ssh|etcd|network|nodes|clients|policy|warnings|backup|defrag|kubernetes|remediation)$"]: error("unknown field; allowed here are cluster, ssh, etcd, network, nodes, clients, policy, warnings, backup, defrag, kubernetes, remediation")
 
 #Config: {
-	// Which cluster this is.
+	// This block says which cluster the files describe.
 	cluster!: {
-		// Names the cluster and its state folder.
+		// The cluster and its state folder have this name.
 		name!: #Quorate.Name @example("prod")
 
-		// Where Quorate keeps what it remembers. Default: /var/lib/quorate/<name>
-		// if that exists, else $XDG_STATE_HOME/quorate/<name>.
+		// Quorate keeps what it remembers in this folder. Default: /var/lib/quorate/<name> if that folder
+		// exists, and otherwise $XDG_STATE_HOME/quorate/<name>.
 		stateDir?: #Quorate.Path
 
-		// Patterns, such as "drafts/*.cue" or "**/old", for .cue files that are
-		// left unloaded on purpose. It does not unload a file.
+		// A .cue file that CUE does not load is an error, unless the file matches one of these patterns, such as
+		// "drafts/*.cue" or "**/old". A pattern never keeps CUE from loading a file.
 		ignore?: [...string & !="" & !~"^/"]
 	} @example(name: "prod")
 
-	// How members' hosts are reached. What is left out comes from the user's
-	// OpenSSH configuration. A node overrides any of it under its own `ssh`.
+	// This block says how Quorate logs in to the hosts. Whatever you leave out comes from your OpenSSH
+	// configuration. A node can override each field under its own `ssh`.
 	ssh?: #Quorate.#SSH
 
-	// Settings of every member. A node overrides any of them under its own `etcd`.
+	// This block says how every member runs. A node can override each field under its own `etcd`.
 	etcd?: #Quorate.#Etcd
 
-	// Without `network`, subnets are not managed. With it, every present node
-	// has one, unless it says `subnets: []`.
+	// With this block, Quorate gives a subnet to every present node that does not say `subnets: []`. Without
+	// this block, Quorate manages no subnets.
 	network?: {
-		// The format and place of the records in etcd. "kubernetes" is the Nodes'
-		// podCIDRs, and needs `kubernetes`.
+		// The store decides the format and the place of the subnet records. "kubernetes" means the Nodes'
+		// podCIDRs, and needs the top-level block `kubernetes`.
 		store?: "openshift4" | "openshift3" | "flannel" | "kubernetes" @default("openshift4")
 
-		// Filled in order, and must not overlap. The openshift stores have only
-		// IPv4. flannel has at most one range per address family, and does not hand
-		// out its first subnet.
+		// Quorate allocates subnets from these ranges, in order. The ranges must not overlap. The openshift
+		// stores take only IPv4. The flannel store takes at most one range per address family, and the first
+		// subnet of that range is not allocated.
 		ranges!: [#Quorate.#Range, ...#Quorate.#Range] & list.MaxItems(256) @example([{cidr: "10.128.0.0/14", nodePrefix: 23}]) @invalid("must hold from 1 to 256 ranges", "List the ranges, or remove `network` to leave subnets unmanaged.")
 
-		// Where the store's keys begin. Default: "/kubernetes.io" for openshift4,
-		// "/openshift.io" for openshift3, "/coreos.com/network" for flannel.
+		// The store's keys in etcd begin with this prefix. Default: "/kubernetes.io" for openshift4,
+		// "/openshift.io" for openshift3, and "/coreos.com/network" for flannel.
 		keyPrefix?: #Quorate.KeyPrefix
 	}
 
-	// The machines, by name. At least one must be present with the role "etcd".
+	// This block lists the machines by name. At least one node must be present and have the role "etcd".
 	nodes!: close({[#Quorate.Name]: #Quorate.#Node}) @want(#"a struct of nodes by name, such as {cp1: {address: "10.0.0.11"}}"#)
 
-	// The programs that use the cluster, by name. Quorate keeps a file with the
-	// members' endpoints for each, and reloads one at a time.
+	// This block lists the programs that use the cluster, by name. Quorate keeps a file with the members'
+	// endpoints for each client, and reloads one client at a time.
 	clients?: close({[#Quorate.Name]: #Quorate.#Client}) @want(#"a struct of clients by name, such as {patroni: {dir: "/etc/patroni/etcd"}}"#)
 
-	// What Quorate may do unasked.
+	// This block says what Quorate may do without being asked, and how long it waits.
 	policy?: {
-		// Remove members and subnets that are merely missing from the files,
-		// instead of holding them.
+		// If this is true, Quorate removes members and subnets that are merely missing from the files. Otherwise
+		// Quorate keeps them, and reports them as held.
 		prune?: bool @default(false)
 
-		// If more than this are missing from the files, all of them are held.
+		// These limits guard against a file that was deleted by mistake. If more members or more subnets are
+		// missing from the files than their limit allows, Quorate holds them all.
 		maxPrune?: {
-			// How many members may be missing.
+			// Quorate prunes members only if at most this many are missing.
 			members?: int & >=0 & <=2147483647 @default(1)
-			// How many subnets may be missing.
+			// Quorate prunes subnets only if at most this many are missing.
 			subnets?: int & >=0 & <=2147483647 @default(10)
 		}
 
-		// A learner that makes no progress for this long is withdrawn.
+		// Quorate removes a learner that has made no progress for this long.
 		joinTimeout?: #Quorate.Period @default("5m")
 
-		// The first member that gets a new configuration must stay up and serve for this long before the next is touched. May be "0s".
+		// The first member that gets a new configuration must stay up and serve for this long before Quorate
+		// changes the next member. The value may be "0s".
 		minReady?: #Quorate.Delay @default("30s")
 
-		// `watch` observes everything at least this often.
+		// A watcher observes everything at least this often.
 		interval?: #Quorate.Period @default("5s") @atLeast("100ms", "is too short: every member and host is asked that often", #"Write at least "100ms". The default is "5s"."#)
 
-		// How long `watch` sees something missing from the files before it prunes it.
-		// May be "0s".
+		// A watcher prunes a member or a subnet once it has been missing from the files for this long. The value
+		// may be "0s".
 		pruneAfter?: #Quorate.Delay @default("1m")
 
-		// How long `watch` sees a member broken before it replaces it.
-		// May be "0s".
+		// A watcher replaces a member once the member has been broken for this long. The value may be "0s".
 		repairAfter?: #Quorate.Delay @default("10m")
 	}
 
-	// The limits of the early warnings, which change neither the health nor the plan.
+	// This block sets the limits of the early warnings. A warning changes neither the health nor the plan.
 	warnings?: {
-		// A watcher measures latency over this time, and growth and elections over three
-		// times as long. It raises or clears a warning after a fifth of this time.
+		// A watcher measures latency over this time, and measures growth and elections over three times as long.
+		// The watcher raises or clears a warning after a fifth of this time.
 		window?: #Quorate.Period @default("5m") @atLeast("1s", "is too short to measure anything in", #"Write at least "1s". The default is "5m"."#)
 
-		// The share of its quota that a database may take.
+		// Quorate warns when a database takes this percentage of its quota.
 		quotaPercent?: int & >=1 & <=100 @default(80)
-		// The least time that may be left until a growing database reaches its quota.
+		// Quorate warns when a growing database will reach its quota within this time.
 		quotaWithin?: #Quorate.Period @default("4h")
-		// How many revisions of history may be kept if nobody compacts them.
+		// Quorate warns when etcd keeps this many revisions of history and nobody compacts them.
 		historyRevisions?: int & >=1 & <=2147483647 @default(10000)
-		// The share of the space, and of the inodes, that must be free on the data and log volumes.
+		// Quorate warns when a data volume or a log volume has only this percentage of its space, or of its
+		// inodes, free.
 		freePercent?: int & >=1 & <=99 @default(10)
 
-		// The 99th percentile of the syncs of a member's log.
+		// Quorate warns when the 99th percentile of the syncs of a member's write-ahead log is over this time.
 		fsync?: #Quorate.Period @default("10ms")
-		// The 99th percentile of the commits of a member's database.
+		// Quorate warns when the 99th percentile of the commits of a member's database is over this time.
 		commit?: #Quorate.Period @default("25ms")
-		// The round trip between two members, as a share of the election timeout.
+		// Quorate warns when the round trip between two members takes this percentage of the election timeout.
 		roundTripPercent?: int & >=1 & <=100 @default(10)
-		// How many committed entries a member may have yet to apply.
+		// Quorate warns when a voter has yet to apply this many committed entries.
 		lagEntries?: int & >=1 & <=2147483647 @default(1000)
-		// This many elections in three windows are too many.
+		// Quorate warns when the cluster has had this many elections within three times `window`.
 		elections?: int & >=1 & <=1000 @default(4)
-		// How far the members' clocks may be apart.
+		// Quorate warns when a member's clock is this far from the median of the members' clocks.
 		clockSkew?: #Quorate.Period @default("1s")
 
-		// How often `watch` compares the members' data. With "0s", it never does.
+		// A watcher compares the members' data this often. "0s" turns the comparison off.
 		compareEvery?: #Quorate.Delay @default("24h")
 
-		// The codes of the warnings that are not wanted.
+		// Quorate does not raise the warnings that have these codes.
 		ignore?: [..."quota-near" | "quota-growth" | "history-uncompacted" | "volume-low-space" | "volume-low-inodes" | "slow-fsync" | "slow-commit" | "slow-link" | "member-lagging" | "elections-frequent" | "clock-skew" | "versions-differ" | "version-buggy" | "zone-majority"]
 	}
 
-	// Snapshots and the change log. A snapshot is taken before a live member is removed or upgraded, even without `backup`.
+	// This block sets up snapshots and the change log. Even without this block, Quorate takes a snapshot before
+	// it removes or upgrades a serving member.
 	backup?: {
-		// A folder on the management host, outside every data dir.
-		// Default: "snapshots" in the state folder.
+		// Quorate keeps the backups in this folder on the management host. The folder must be outside every data
+		// dir. Default: "snapshots" in the state folder.
 		dir?: #Quorate.Path
-		// A bucket of an object store that speaks S3. It needs `encrypt`, or `unencrypted`.
+		// With this block, Quorate sends the backups to a bucket of an object store that speaks S3. You must
+		// also set `backup.encrypt` or `backup.s3.unencrypted`.
 		s3?: {
-			// The store's address. Without a scheme it is https.
+			// The object store has this address. An address without a scheme means https.
 			endpoint!: #Quorate.Line @example("https://s3.example.com")
-			// The bucket, which must exist.
+			// The bucket has this name, and must already exist.
 			bucket!: =~"^[A-Za-z0-9][A-Za-z0-9._-]{1,61}[A-Za-z0-9]$" @example("backups") @invalid("is not the name of a bucket", "Write only the name: 3 to 63 letters, digits, dots and dashes. A folder in the bucket goes in `prefix`.")
-			// The folder in the bucket. Default: its top.
+			// The backups go in this folder of the bucket. Default: the top of the bucket.
 			prefix?: string & !~#"\p{Cc}|//|(^|/)\.\.?(/|$)"# @invalid("is not a folder in a bucket", #"Write one such as "etcd/prod", without "." or ".."."#)
-			// Default: the store is asked for the bucket's region.
+			// The bucket is in this region. Default: Quorate asks the object store.
 			region?: #Quorate.Line
-			// The authorities to trust. Default: those of the management host.
+			// This file has the authorities that may have signed the object store's certificate. Default: the
+			// authorities that the management host trusts.
 			caFile?: #Quorate.Path
-			// A file on the management host, in the form of ~/.aws/credentials.
-			// Default: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or else that file.
+			// This file on the management host has the credentials, in the form of ~/.aws/credentials. Default:
+			// the variables AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or else ~/.aws/credentials.
 			credentialsFile?: #Quorate.Path
-			// Get the credentials of the management host's role from the cloud's metadata service.
+			// If this is true, Quorate gets the credentials of the management host's role from the cloud's
+			// metadata service.
 			instanceCredentials?: bool @default(false)
-			// Allows backups to go to the bucket without encryption.
+			// If this is true, backups may go to the bucket without encryption.
 			unencrypted?: bool @default(false)
 		}
-		// Encrypts every new backup with age, in the folder and in the bucket.
+		// With this block, Quorate encrypts every new backup with age, both in the folder and in the bucket.
 		encrypt?: {
-			// The public keys. Each one's identity can read the backups.
+			// Quorate encrypts to these public keys. The private key of any one recipient can read the backups.
 			recipients!: [string, ...string] @example(["age1..."]) @invalid("must hold at least one public key", "Add the key that `age-keygen -y FILE` prints.")
-			// The private key, on the management host. Only reading a backup needs it.
+			// This file on the management host has a private key, which age calls an identity. Quorate needs the
+			// file only to read a backup.
 			identityFile?: #Quorate.Path
 		}
-		// `watch` keeps a log of every change, from which any moment can be restored.
+		// If this is true, a watcher keeps a log of every change, from which any moment can be restored.
 		continuous?: bool @default(false)
-		// How often `watch` takes a snapshot. Without it, none is scheduled.
+		// A watcher takes a snapshot this often. Without this field, no snapshots are scheduled.
 		every?: #Quorate.Schedule @atLeast("1s", "is too short: the whole database is copied that often", #"Write at least "1s". A common choice is "1h"."#)
-		// How many of the newest snapshots are kept.
+		// Quorate keeps this many of the newest snapshots.
 		keep?: int & >=1 & <=10000 @default(24)
-		// What is kept besides.
+		// This block says which backups Quorate keeps in addition to the newest snapshots.
 		retain?: {
-			// The last snapshot of each of so many hours.
+			// Quorate keeps the last snapshot of each hour, for this many hours.
 			hourly?: int & >=0 & <=10000 @default(0)
-			// The last snapshot of each of so many days.
+			// Quorate keeps the last snapshot of each day, for this many days.
 			daily?: int & >=0 & <=10000 @default(0)
-			// The last snapshot of each of so many weeks.
+			// Quorate keeps the last snapshot of each week, for this many weeks.
 			weekly?: int & >=0 & <=10000 @default(0)
-			// How far back every moment can be restored.
+			// Quorate keeps enough of the change log to restore any moment this far back.
 			changes?: #Quorate.Period @default("72h") @atLeast("1s", "is too short to restore anything from", #"Write at least "1s". The default is "72h"."#)
 		}
-		// How often `watch` restores the backups on trial. With "0s", it never does.
+		// A watcher runs a drill, which is a trial restore of the backups, this often. "0s" turns the drills
+		// off.
 		verifyEvery?: #Quorate.Delay @default("24h")
 	}
-	// A member is defragmented once it has reached both limits. Without `defrag`, none is.
+	// With this block, Quorate defragments each member that has reached both limits. Without this block, Quorate
+	// defragments no member.
 	defrag?: {
-		// The share of its database that is not in use.
+		// At least this percentage of the member's database must be unused.
 		minWastePercent?: int & >=1 & <=99 @default(45)
 
-		// The size of its database, in bytes or with Ki, Mi, Gi, Ti, K, M, G or T.
+		// The member's database must be at least this large. Give bytes, or a number with Ki, Mi, Gi, Ti, K, M,
+		// G or T.
 		minSize?: =~"^[0-9]{1,15}(\\.[0-9]+)? ?([kKMGT]i?)?B?$" | int & >=0 @default("100Mi") @want(#"a size such as "100Mi""#) @invalid("is not a size", #"Write a number and a unit (Ki, Mi, Gi, or K, M, G for powers of ten), such as "100Mi"."#)
 	}
 
-	// The API server. With it, machines are judged by their Nodes, and the
-	// openshift stores are read and written through it.
+	// This block gives Quorate access to the API server. Quorate then judges a machine's health by its Node, and
+	// reads and writes the openshift stores through the API server.
 	kubernetes?: {
-		// A file on the management host.
+		// Quorate uses this kubeconfig file on the management host.
 		kubeconfig!: #Quorate.Path @example("/etc/quorate/kubeconfig")
 
-		// The context to use. Default: the file's current one.
+		// Quorate uses this context of the kubeconfig. Default: the file's current context.
 		context?: #Quorate.Line
 	}
 
-	// Unhealthy machines that have a `bmc` are power-cycled. Without
-	// `remediation`, no machine's power is touched.
+	// With this block, Quorate power-cycles unhealthy machines that have a `bmc`. Without this block, Quorate
+	// switches no machine's power.
 	remediation?: {
-		// While more machines than this are unhealthy, no remediation starts.
-		// A number, or a percentage such as "40%", rounded down.
+		// No remediation starts while more machines than this are unhealthy. Give a number, or a percentage such
+		// as "40%", which is rounded down.
 		maxUnhealthy?: int & >=0 & <=2147483647 | =~"^(100|[1-9]?[0-9])%$" @default(1) @want(#"a number of machines, or a percentage such as "40%""#) @invalid("is not a whole percentage", #"Write one from "0%" to "100%", or a number of machines without quotes."#)
 
-		// How long a machine is unhealthy before its remediation starts.
+		// A machine must be unhealthy for this long before its remediation starts.
 		unhealthyFor?: #Quorate.Period @default("5m") @atLeast("1s", "is too short: a machine would lose its power for a hiccup", #"Write at least "1s". Real machines need minutes, such as "10m"."#)
 
-		// The deadline of each phase, the boot included.
+		// Each phase of a remediation, including the boot, may take this long.
 		phaseTimeout?: #Quorate.Period @default("10m") @atLeast("1s", "is too short: a machine would lose its power for a hiccup", #"Write at least "1s". Real machines need minutes, such as "10m"."#)
 
-		// After this many attempts a remediation has failed, until `quorate retry`.
+		// After this many attempts, the remediation has failed, and waits for `quorate retry`.
 		maxAttempts?: int & >=1 & <=10 @default(2)
 
-		// The least time between two remediations of one machine. May be "0s".
+		// At least this much time must pass between two remediations of the same machine. The value may be "0s".
 		cooldown?: #Quorate.Delay @default("10m")
 
-		// How the workloads of a machine that is off are let go: by the
-		// out-of-service taint, or by deleting its Node.
+		// Once a machine is off, Quorate lets Kubernetes move the machine's workloads. "taint" gives the Node
+		// the out-of-service taint, and "deleteNode" deletes the Node.
 		release?: "taint" | "deleteNode" @default("taint")
 
-		// Without `kubernetes`, a machine is healthy if this TCP port accepts.
+		// If the files have no `kubernetes`, a machine counts as healthy while this TCP port accepts
+		// connections.
 		probePort?: #Quorate.Port @default(22)
 	}
 }
 
-// The parts share one name, so that they do not meet a configuration's own definitions.
+// All other definitions are inside #Quorate, so that their names cannot clash with a configuration's own definitions.
 #Quorate: {
 	#Node: {
-		// An IP address or a host name. Only loopback addresses may repeat.
+		// The machine has this IP address or host name. Two present nodes may share an address only if it is a
+		// loopback address.
 		address!: net.IP | =~"^\\[[0-9A-Fa-f:.]+\\]$" | =~"^([A-Za-z0-9_-]+\\.)*[A-Za-z0-9_-]*[A-Za-z_-][A-Za-z0-9_-]*\\.?$" @example("10.0.0.11")
 
-		// "etcd" runs a member. "worker" runs none, and retires the one it ran.
-		// Without a role the node is a worker too, but retires nothing.
+		// A node with the role "etcd" runs a member. A node with the role "worker" runs no member, and Quorate
+		// retires any member that the node ran. A node without a role is a worker too, but Quorate does not
+		// retire its member.
 		role?: "etcd" | "worker"
 
-		// "absent" retires the member, cleans its host and releases the subnet.
-		// A node in "maintenance" counts as present, and is observed but never touched.
+		// With "absent", Quorate retires the node's member, cleans its host and releases its subnet. With
+		// "maintenance", the node counts as present, and Quorate observes the node but never changes it.
 		state?: "present" | "absent" | "maintenance" @default("present")
 
-		// What fails as one, such as a rack or an availability zone. Quorate warns if the loss of one zone would cost the quorum.
+		// A zone names the machines that can fail together, such as a rack or an availability zone. Quorate
+		// warns if the loss of one zone would cost the quorum.
 		zone?: Line
 
-		// Pinned subnets, at most one per address family, or [] for none.
-		// Default: allocated from network.ranges.
+		// This list pins the node's subnets, at most one per address family. With [], the node gets no subnet.
+		// Default: Quorate allocates the subnets from network.ranges.
 		subnets?: [...net.IPCIDR] & list.MaxItems(2) @invalid("has more than two subnets", "Pin at most one per address family.", "invalid-pin")
 
-		// Laid over the top-level `ssh`.
+		// These fields override the top-level `ssh` for this node.
 		ssh?: #NodeSSH
 
-		// Laid over the top-level `etcd`. A present node must have a role to have it.
+		// These fields override the top-level `etcd` for this node. A present node that has this block must also
+		// have a role.
 		etcd?: #NodeEtcd
 
-		// What switches the machine's power. It needs an address or a command.
+		// This block says how Quorate switches the machine's power. It needs `address` or `command`.
 		bmc?: #BMC
 	}
 
 	#Client: {
-		// The node that the client runs on. Default: the management host.
+		// The client runs on this node. Default: the management host.
 		node?: Name
 
-		// The folder there in which Quorate keeps the file endpoints.env.
+		// Quorate keeps the file endpoints.env in this folder on the client's host.
 		dir!: Path @example("/etc/patroni/etcd")
 
-		// Shell commands that make the client use that file. They run there after
-		// each change of the file, and should end once the client works again.
+		// These shell commands make the client use endpoints.env. Quorate runs them on the client's host after
+		// each change of the file. The commands should end only when the client works again.
 		reload?: =~#"\S"# & !~#"[^\P{Cc}\n\t]"# @want("shell commands in one string") @invalid("is empty, or holds a control character", "Write one or more lines of shell, or leave the field out.")
 		// A reload that takes longer than this has failed.
 		reloadTimeout?: Period @default("5m")
-		// With it, Quorate keeps ca.crt, client.crt and client.key in that folder too, and renews them. It needs etcd.tls.issuer.
+		// With this block, Quorate also keeps ca.crt, client.crt and client.key in the client's folder, and
+		// renews them. The block needs etcd.tls.issuer.
 		certificate?: {
-			// The certificate's common name, which etcd takes for the user if authentication is on. May be "". Default: the client's name.
+			// The certificate has this common name, which may be "". If authentication is on, etcd takes the
+			// common name for the user. Default: the client's name.
 			commonName?: CommonName
-			// The user, or user:group, who owns client.key and alone may read it. Default: the user who writes it.
+			// This user, or user:group, owns client.key. Only the owner may read the key. Default: the user who
+			// writes the file.
 			owner?: Owner
 		}
 	}
 
 	#BMC: {
-		// redfish://host[:port][/path of the system], redfish+http://..., or
-		// ipmi://host[:port][?privilegelevel=OPERATOR]. It needs user and passwordFile.
+		// The BMC has this URL: redfish://host[:port][/path of the system], redfish+http://..., or
+		// ipmi://host[:port][?privilegelevel=OPERATOR]. With an address, you must also set `user` and
+		// `passwordFile`.
 		address?: =~"^(?i:ipmi|(redfish(-virtualmedia|-uefihttp)?|(idrac|ilo5)-(redfish|virtualmedia))(\\+https?)?)://[^/?#@[:space:]]+([/?][^#[:space:]]*)?$" @example("redfish://10.0.2.3")
 
-		// A fence agent and its long options, such as "--plug=3". No shell reads them.
+		// In place of `address`, this list names a fence agent and its long options, such as "--plug=3". Quorate
+		// runs the agent without a shell.
 		command?: [Program, ...AgentOption] @invalid("the list is empty", #"Name the program and its arguments, as in ["fence_apc", "--ip=10.0.2.9", "--plug=3"]."#)
 
-		// The login at the BMC.
+		// Quorate logs in to the BMC as this user.
 		user?: Line @example("admin")
-		// A file on the management host. The password itself is never written here.
+		// This file on the management host has the user's password. Never write the password itself here.
 		passwordFile?: Path @example("/etc/quorate/bmc")
 
-		// For Redfish: the authorities to trust. Default: those of the management host.
+		// For Redfish, this file has the authorities that may have signed the BMC's certificate. Default: the
+		// authorities that the management host trusts.
 		caFile?: Path
-		// For Redfish: do not check the certificate.
+		// If this is true, Quorate does not check a Redfish BMC's certificate.
 		insecure?: bool @default(false)
-		// For Redfish: also accept RSA key exchange, which is all that some older BMCs offer. It has no forward secrecy.
+		// If this is true, Quorate also accepts RSA key exchange from a Redfish BMC. Some older BMCs offer
+		// nothing else. RSA key exchange has no forward secrecy.
 		rsaKeyExchange?: bool @default(false)
 
-		// For IPMI. Default: found by trying.
+		// For IPMI, Quorate uses this cipher suite. Default: Quorate finds a suite by trying.
 		cipherSuite?: int & >=1 & <=17
 	}
 
 	#SSH: {
-		// The login on the host.
+		// Quorate logs in to the host as this user.
 		user?: Word
-		// That of its SSH server.
+		// The host's SSH server listens on this port.
 		port?: Port
 
-		// The private key, on the management host. It may begin with ~/.
+		// This file on the management host has the private key. The path may begin with ~/.
 		identityFile?: SSHPath
-		// The hosts' keys, on the management host. It may begin with ~/.
+		// This file on the management host has the hosts' public keys. The path may begin with ~/.
 		knownHostsFile?: SSHPath
 
-		// [user@]host[:port], several separated by commas, or "none".
+		// Quorate connects through these jump hosts. Write [user@]host[:port], several separated by commas, or
+		// "none".
 		proxyJump?: JumpHosts
 
-		// Run commands with non-interactive sudo.
+		// If this is true, Quorate runs its commands on the host with non-interactive sudo.
 		sudo?: bool @default(false)
 	}
 
 	#NodeSSH: {
 		#SSH
 
-		// An IP address, a host name or an OpenSSH alias. Default: the node's address.
+		// Quorate connects to this IP address, host name or OpenSSH alias. Default: the node's address.
 		host?: SSHHost
 	}
 
 	#Etcd: {
-		// How the member's host is reached; "local" is the management host itself.
-		// Paths on a host that is reached over SSH must be absolute.
+		// With "ssh", Quorate reaches the member's host over SSH, and paths on that host must be absolute. With
+		// "local", the member runs on the management host itself.
 		access?: "ssh" | "local" @default("ssh")
 
-		// What keeps etcd running. "process" is a detached process, for labs.
-		// Quorate never starts or configures an "external" etcd.
+		// The runner is what keeps etcd running. "process" is a detached process, and is meant for labs. Quorate
+		// never starts or configures an "external" etcd.
 		runner?: "systemd" | "staticPod" | "external" | "process" @default("systemd")
 
-		// With "external", something else adds and starts a new member, and Quorate
-		// waits for it. That is the default for the runner "external".
+		// With "learner", Quorate adds and starts a new member itself. With "external", another program does so,
+		// and Quorate waits. If the runner is "external", the default is "external".
 		join?: "learner" | "external" @default("learner")
 
-		// For systemd and process: a path, or a name to look up in the host's PATH.
-		// A local process may have "builtin", the etcd inside Quorate, and has that
-		// unless the files say otherwise.
+		// The runners systemd and process run this program. Give a path, or a name to look up in the host's
+		// PATH. A local process may also have "builtin", the etcd inside Quorate, which is the default for a
+		// local process.
 		binary?: File & !~"^-[^/]*$" @default("etcd") @invalid("begins with -, as an option does", "Name the etcd program. Its flags go under `settings`.")
 
-		// For systemd and process, in place of `binary`: a release of etcd that Quorate
-		// fetches once, verifies, and installs on the hosts. It needs a version.
+		// With this block, Quorate downloads a release of etcd once, verifies it, and installs it on the hosts.
+		// The block takes the place of `binary` for the runners systemd and process, and needs `version`.
 		release?: {
-			// To upgrade, change it together with the checksums.
+			// Quorate installs this version of etcd. To upgrade, change the version together with the checksums.
 			version?: =~#"^v?3\.[0-9]{1,3}\.[0-9]{1,3}(-(alpha|beta|rc)\.[0-9]{1,3})?$"# @want(#"a version in quotes, such as "3.6.17""#) @invalid("is not a version of etcd", #"Write all three numbers, as in "3.6.17"."#)
 
-			// The archives' checksums, from the release's file SHA256SUMS. A host gets nothing without the one for its architecture.
+			// Copy the archives' checksums here from the release's file SHA256SUMS. Quorate installs nothing on
+			// a host unless the checksum for that host's architecture is given.
 			sha256?: {
-				// For x86-64 hosts.
+				// This is the checksum for x86-64 hosts.
 				amd64?: Checksum
-				// For 64-bit ARM hosts.
+				// This is the checksum for 64-bit ARM hosts.
 				arm64?: Checksum
-				// For POWER hosts.
+				// This is the checksum for POWER hosts.
 				ppc64le?: Checksum
-				// For IBM Z hosts.
+				// This is the checksum for IBM Z hosts.
 				s390x?: Checksum
 			}
 
-			// The archive's URL on a mirror, in which {version} and {arch} are filled in. Default: the etcd project's release on GitHub.
+			// Quorate downloads the archive from this URL, after filling in {version} and {arch}. Default: the
+			// etcd project's release on GitHub.
 			url?: =~#"^https?://[^/?#@[:space:]]+/[^#[:space:]]+$"# @invalid("is not the http or https URL of a file, or has a login in it", #"Write one such as "https://mirror.example.com/etcd-v{version}-linux-{arch}.tar.gz". If the mirror needs a login, download the archive yourself and name it in `file`."#)
-			// In place of url: the archive's path on the management host, with the same placeholders.
+			// In place of `url`, Quorate reads the archive from this path on the management host, after filling
+			// in {version} and {arch}.
 			file?: File
 
-			// The folder on the host in which each version gets a folder of its own.
-			// Default: /opt/quorate, or for a local process, "bin" in the state folder.
+			// Each version gets a subfolder of this folder on the member's host. Default: /opt/quorate, or for a
+			// local process, "bin" in the state folder.
 			dir?: Path
 		}
 
-		// For systemd.
+		// With the runner systemd, this service runs etcd.
 		unit?: Unit & =~"\\.service$" @default("etcd.service") @invalid("is not a service", #"Name the service that runs etcd, such as "etcd.service"."#)
-		// For systemd: the file for etcd's settings, unless the unit has files of its own that Quorate can edit.
+		// With the runner systemd, Quorate writes etcd's settings to this file, unless the unit has files of its
+		// own that Quorate can edit.
 		envFile?: File @default("/etc/etcd/etcd.env")
 
-		// For staticPod. Default: the manifest's image is left alone.
+		// With the runner staticPod, the pod runs this image. Default: Quorate leaves the manifest's image as it
+		// is.
 		image?: =~"^[A-Za-z0-9][A-Za-z0-9._:/-]*(@[a-z0-9]+:[0-9a-f]+)?$" & !~"//" @invalid("is not the name of a container image", #"Write one such as "registry.example.com/etcd:3.6.5", without a scheme."#)
-		// For staticPod.
+		// With the runner staticPod, this file is the pod's manifest.
 		manifest?: File @default("/etc/kubernetes/manifests/etcd.yaml")
-		// For staticPod: installs a liveness probe of this member alone.
-		// Default: the manifest's probe is left alone.
+		// With this block, a static pod gets a liveness probe that checks only its own member. Default: Quorate
+		// leaves the manifest's probe as it is.
 		probe?: {
-			// How long one probe may take.
+			// One probe may take this many seconds.
 			timeoutSeconds?: int & >=1 & <=3600 @default(6)
-			// After how many failures the member is restarted.
+			// The kubelet restarts the member after this many failed probes in a row.
 			failureThreshold?: int & >=1 & <=3600 @default(8)
 		}
 
-		// A folder for this member alone. Quorate keeps its records of the host
-		// beside it, in <dataDir>.quorate. For a local process, the default is a
-		// folder in the state folder.
+		// etcd keeps the member's data in this folder, which nothing else may use. Quorate keeps its own records
+		// beside the folder, in <dataDir>.quorate. For a local process, the default is a folder in the state
+		// folder.
 		dataDir?: Path @default("/var/lib/etcd")
 
-		// A folder for this member's log alone: a join deletes everything in it.
-		// Default: the log is kept in dataDir.
+		// etcd keeps the member's write-ahead log in this folder. Nothing else may use the folder, because a
+		// join deletes everything in it. Default: the log is kept in dataDir.
 		walDir?: Path
 
-		// Where clients are served.
+		// The member serves clients on this port.
 		clientPort?: Port @default(2379)
-		// Where peers are served.
+		// The member serves its peers on this port.
 		peerPort?: Port @default(2380)
-		// Where metrics are served, over http on loopback. The default is none for a loopback
-		// node that sets other ports or URLs and is not a static pod.
+		// The member serves metrics on this port, over http on loopback. If a node has a loopback address, sets
+		// other ports or URLs, and is not a static pod, the default is to have no metrics port.
 		metricsPort?: Port @default(2381)
-		// In place of metricsPort: the URL to serve metrics on, or "" for none.
+		// In place of `metricsPort`, the member serves metrics at this URL. With "", the member has no metrics
+		// listener.
 		metricsURL?: URL | ""
-		// In place of metricsPort and metricsURL: several URLs to serve metrics on.
+		// In place of `metricsPort` and `metricsURL`, the member serves metrics at each of these URLs.
 		metricsURLs?: URLs
 
-		// Where peers reach the member. In any URL, {address} stands for the node's address.
+		// The peers reach the member at these URLs. In any URL field, {address} stands for the node's address.
 		// Default: http(s)://{address}:<peerPort>.
 		peerURLs?: URLs
-		// What the member advertises to clients. Default: http(s)://{address}:<clientPort>.
+		// The member advertises these URLs to clients. Default: http(s)://{address}:<clientPort>.
 		clientURLs?: ClientURLs
-		// Where it listens for peers. Default: peerURLs.
+		// The member listens for peers at these URLs. Default: peerURLs.
 		listenPeerURLs?: URLs
-		// Where it listens for clients. Default: clientURLs; for staticPod, also
-		// 127.0.0.1 on the client port.
+		// The member listens for clients at these URLs. Default: clientURLs, and for a static pod also 127.0.0.1
+		// on the client port.
 		listenClientURLs?: ClientURLs
 
-		// What else a vendor's stack leaves behind. It is done when a member retires,
-		// or before a host with stale data joins. The originals are kept.
+		// This block lists what a vendor's software leaves on a host besides etcd's data. Quorate cleans those
+		// things up when a member retires, and before a host with stale data joins. Quorate keeps the original
+		// files.
 		cleanup?: {
-			// Services, sockets, timers, paths or targets, named in full.
+			// Quorate stops these systemd units. Give the full name of each service, socket, timer, path or
+			// target.
 			stopUnits?: [...Unit]
-			// Set aside whole. One may hold dataDir, which is spared.
+			// Quorate sets these files and folders aside. If a folder contains dataDir, dataDir stays in place.
 			paths?: [...Path]
-			// The keys to blank, by environment file: {"/etc/vendor/kube.env": ["ETCD_ENV"]}.
+			// Quorate blanks these keys in each environment file, as in {"/etc/vendor/kube.env": ["ETCD_ENV"]}.
 			envKeys?: close({[Path]: [...EnvKey]}) @want(#"a struct of keys by file, such as {"/etc/vendor/kube.env": ["ETCD_ENV"]}"#)
 		}
 
-		// etcd's own flags, without the leading dashes. A node's settings are
-		// merged with the top-level ones, key by key.
+		// These are etcd's own flags, without the leading dashes. Quorate merges a node's settings with the
+		// top-level settings, key by key.
 		settings?: close({[Flag]: Setting}) @want(#"a struct of etcd's flags, such as {"heartbeat-interval": 250}"#)
 
-		// Allows plain HTTP on addresses that are not loopback.
+		// If this is true, the member may use plain http on an address that is not loopback.
 		insecure?: bool @default(false)
 
-		// Mutual TLS. With it, the default URLs are https.
+		// This block turns on mutual TLS, and makes the default URLs https.
 		tls?: {
-			// Quorate's own certificate, on the management host; the same for all members.
-			// It needs all three paths, unless there is an issuer. If the members ask for no certificate, caFile is enough.
+			// Quorate itself connects with these files, which are on the management host and must be the same
+			// for all members. Without an issuer, give all three paths, or only caFile if the members ask for no
+			// certificate.
 			client?: #CertFiles
 
-			// On each member's host, for https client and metrics URLs.
-			// It needs all three paths, unless there is an issuer.
+			// The member uses these files on its own host for its https client and metrics URLs. Without an
+			// issuer, give all three paths.
 			server?: #CertFiles
-			// Likewise, for https peer URLs.
+			// The member uses these files on its own host for its https peer URLs. Without an issuer, give all
+			// three paths.
 			peer?: #CertFiles
 
-			// The authority, on the management host, with which Quorate issues and renews
-			// all three; the same for all members. It needs certFile and keyFile.
-			// With it, the paths above have defaults.
+			// With this authority, Quorate issues and renews the client, server and peer certificates, whose
+			// paths then have defaults. The issuer needs certFile and keyFile, and must be the same for all
+			// members.
 			issuer?: {
-				// The authority's certificate.
+				// This file on the management host has the authority's certificate.
 				certFile?: Path
-				// Its key.
+				// This file on the management host has the authority's key.
 				keyFile?: Path
-				// How long an issued certificate lasts.
+				// An issued certificate lasts this long.
 				validFor?: Period @default("2160h") @atLeast("1m", "is too short to renew a certificate in", #"Write at least "1m". The default is "2160h", which is 90 days."#)
 			}
-			// Files on the management host with further authorities that the members trust; the same for all members. It needs an issuer.
+			// The members also trust the authorities in these files on the management host. The list needs an
+			// issuer, and must be the same for all members.
 			trust?: [...Path]
-			// Serve clients plain http too, on the same port, until they have moved to https. Off loopback, it needs `insecure`.
+			// If this is true, the member also serves plain http on its client port, for clients that have not
+			// moved to https yet. On an address that is not loopback, you must also set `insecure`.
 			alsoPlain?: bool @default(false)
 		}
 
-		// A user of etcd's own authentication; the same for all members. It needs both fields.
+		// If etcd's own authentication is on, Quorate logs in with this block. The block needs both fields, and
+		// must be the same for all members.
 		auth?: {
-			// Its name. It needs the role "root".
+			// Quorate logs in as this etcd user, who needs the role "root".
 			user?: string & !="" & !~#"[:\p{Cc}]"# @invalid("is empty, or holds a colon or a control character", "Write only the user's name. The password goes in the file that passwordFile names.")
-			// A file on the management host. The password itself is never written here.
+			// This file on the management host has the user's password. Never write the password itself here.
 			passwordFile?: Path
 		}
 	}
 
 	#CertFiles: {
-		// The authorities that the certificate's user trusts. With "", a member asks for no certificate on that port.
+		// The holder of the certificate trusts the authorities in this file. With "", a member asks for no
+		// certificate on that port.
 		caFile?: Path | ""
-		// The certificate.
+		// This file has the certificate.
 		certFile?: Path
-		// Its key, without a passphrase.
+		// This file has the certificate's key, which must have no passphrase.
 		keyFile?: Path
 	}
 
 	#NodeEtcd: {
 		#Etcd
 
-		// The member's name in etcd. Default: the node's name.
+		// The member has this name in etcd. Default: the node's name.
 		name?: Name
 
-		// The ID of another cluster whose data on this host may be set aside.
+		// If this host has data of the other cluster that has this ID, Quorate may set that data aside.
 		quarantineCluster?: =~"^[0-9a-fA-F]{1,16}$" & !~"^0+$" @invalid("is not a cluster ID", "Copy the up to 16 hexadecimal digits that `quorate status` prints.")
 	}
 
 	#Range: {
-		// A network without host bits, such as "10.128.0.0/14".
+		// Quorate allocates subnets from this network. Write the network without host bits, as in
+		// "10.128.0.0/14".
 		cidr!: net.IPCIDR @example("10.128.0.0/14")
-		// The prefix length of each node's subnet, such as 23.
+		// Each node's subnet has this prefix length, such as 23.
 		nodePrefix!: int & >=1 & <=126 @example(23)
 	}
 
-	// A type that is declared several times must satisfy every declaration. Each
-	// has its own error, and only the first that fails is reported.
+	// A type that is declared several times must satisfy every declaration. Each declaration
+	// has its own error, and Quorate reports only the first declaration that fails.
 
-	// A name is safe in a path, an etcd key and etcd's initial-cluster. Its length
+	// A name must be safe in a path, an etcd key and etcd's initial-cluster. The limit on its length
 	// leaves room for suffixes within the 255 bytes of a file name.
 	Name: =~"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$" & strings.MaxRunes(200) @invalid("is not a valid name", "Use at most 200 ASCII letters, digits, dots, dashes and underscores, with a letter or digit at each end.")
 	Name: !~#"(?i)\.quorate$"#                                                   @invalid("ends in .quorate, as the folders of Quorate's own records do", "Choose another name.")
 
-	// A path is absolute, or relative to the configuration folder. What a shell would expand is refused.
+	// A path is absolute, or relative to the configuration folder. Quorate refuses text that a shell would expand.
 	Path: !~"^~" @invalid("begins with ~, which Quorate does not expand", "Write an absolute path, or one relative to the configuration folder.")
 	Path: PathText
 
@@ -548,7 +586,7 @@ import (
 
 	Line: !="" & !~#"\p{Cc}"# @invalid("is empty, or holds a control character", "Write one line of text, or leave the field out.")
 
-	// No program can take a word for an option, or for two arguments.
+	// A Word is text that no program can mistake for an option, or for two arguments.
 	Word: !=""              @invalid("is empty", "Write a value, or leave the field out.")
 	Word: !~"^-"            @invalid("begins with -, as an option does", "Write only the value. Other options go in your OpenSSH configuration.")
 	Word: !~#"[\pZ\p{Cc}]"# @invalid("holds a space or a control character", "Remove it.")
@@ -580,7 +618,7 @@ import (
 	KeyPrefix: =~"^(/[!-.0-~]+)+/?$" & !~#"/\.\.?(/|$)"# @invalid("is not a key prefix", #"Begin with a slash and use no spaces, as in "/kubernetes.io"."#)
 	KeyPrefix: !~"^/quorate(/|$)"                        @invalid("is where Quorate keeps its own records", "Use the prefix that the network plugin reads.")
 
-	// A period and a schedule are longer than zero. A delay may be zero.
+	// A Period or a Schedule must be longer than zero. A Delay may be zero.
 	Period:   time.Duration & =~"^[^-]*[1-9]" @want(#"a duration such as "5m""#) @invalid("is not a positive duration", #"Write a number and a unit (ms, s, m or h), such as "90s" or "1h30m"."#)
 	Period:   time.Duration                   @atLeast("1ns", "is not a positive duration", "Write a longer one.")
 	Schedule: time.Duration & =~"^[^-]*[1-9]" @want(#"a duration such as "1h""#) @invalid("is not a positive duration", #"Write a number and a unit (s, m or h), such as "30m", or "24h" for a day. For no schedule, leave it out."#)

@@ -24,8 +24,8 @@ func (c *cli) applyCommand() *cobra.Command {
 			return r.Apply(ctx, opts)
 		})
 	apply.Flags().BoolVar(&prune, "prune", false, pruneUsage)
-	apply.Flags().StringSliceVar(&noSuccessor, "no-successor", nil, "`NODES` whose hosts cannot be read, and on which you know that nobody has recovered the cluster; --yes needs it to start a stopped cluster without them")
-	apply.Flags().StringVar(&saved, "plan", "", "do not ask, and do only the steps in this `file`, which plan --save wrote")
+	apply.Flags().StringSliceVar(&noSuccessor, "no-successor", nil, "confirm that nobody has recovered the cluster on these `NODES`, whose hosts cannot be read; with --yes, a stopped cluster is started without those hosts only if you give this flag")
+	apply.Flags().StringVar(&saved, "plan", "", "take only the steps in this `file`, which plan --save wrote, and do not ask")
 	apply.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if saved != "" && cmd.Flag("prune").Changed {
 			return usageError(cmd, errors.New("a saved plan says itself whether to prune, so give --prune to plan --save instead"))

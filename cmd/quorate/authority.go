@@ -33,7 +33,9 @@ func (c createdAuthority) String() string {
 func (c *cli) authorityCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "authority [DIR]", Short: "Create a new certificate authority in a configuration's folder", Args: atMost(1),
-		Long: "Create a new certificate authority in DIR/pki, to turn TLS on or to replace the issuer. It lasts ten years.\n\nNo file is overwritten, and the cluster is not touched.",
+		Long: `Create a new certificate authority in DIR/pki, to turn TLS on or to replace the issuer.
+
+The authority lasts ten years. The command overwrites no file, and does not touch the cluster.`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			dir, err := folder(args)
 			if err != nil {

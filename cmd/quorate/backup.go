@@ -17,7 +17,7 @@ import (
 
 func (c *cli) backupCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "backup", Short: "List the backups, restore them on trial, or get the issuer's key from them", Args: cobra.NoArgs,
+		Use: "backup", Short: "List the backups, test them with a trial restore, or get the issuer's key from them", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return usageError(cmd, errors.New("backup needs one of list, verify and issuer-key; `quorate snapshot` takes a backup"))
 		},
@@ -32,8 +32,10 @@ func (c *cli) backupListCommand() *cobra.Command {
 	opts := reconciler.ListOptions{Progress: c.tellEvent}
 	cmd := c.onCluster(&cobra.Command{
 		Use: "list [DIR]", Short: "Show which moments can be restored, and when keys were deleted",
-		Long: "Show the spans of time that the backups can restore, and their gaps.\n\n" +
-			"With --prefix, also show the largest bursts of deletions under that prefix, from the change log and from etcd's own history. Exits 3 if a store cannot be listed.",
+		Long: `Show the spans of time that the backups can restore, and the gaps between those spans.
+
+With --prefix, the command also shows the largest bursts of deletions under that prefix. It finds
+them in the change log and in etcd's own history. The command exits 3 if a backup store cannot be listed.`,
 		Example: "  quorate backup list prod --prefix /registry/secrets/ --since 2h",
 	}, func(cmd *cobra.Command, r *reconciler.Reconciler) error {
 		listed, err := r.ListBackups(cmd.Context(), opts)
@@ -46,7 +48,7 @@ func (c *cli) backupListCommand() *cobra.Command {
 		return c.print(listed)
 	})
 	prefixFlag(cmd, &opts.Prefixes, "search for deletions of the keys that begin with this `text`; may be repeated")
-	cmd.Flags().Func("since", "leave out what ended before this `time`, in any form that history --since takes", func(text string) (err error) {
+	cmd.Flags().Func("since", "leave out the spans and deletions that ended before this `time`; give "+timeForms, func(text string) (err error) {
 		opts.Since, err = parseSince(text, time.Now())
 		return err
 	})
@@ -65,7 +67,7 @@ func prefixFlag(cmd *cobra.Command, prefixes *[]string, usage string) {
 
 // atFlag takes a whole number as a revision.
 func atFlag(cmd *cobra.Command, set func(reconciler.Moment), usage string) {
-	cmd.Flags().Func("at", usage+": a revision, a duration such as 90m, or 2026-01-31, \"2026-01-31 14:00\" or RFC 3339", func(text string) error {
+	cmd.Flags().Func("at", usage+"; give a revision, "+timeForms, func(text string) error {
 		if revision, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64); err == nil && revision > 0 {
 			set(reconciler.Moment{Revision: revision})
 			return nil
@@ -83,9 +85,11 @@ func atFlag(cmd *cobra.Command, set func(reconciler.Moment), usage string) {
 func (c *cli) backupVerifyCommand() *cobra.Command {
 	opts := reconciler.RunOptions{Progress: c.tellEvent}
 	cmd := c.onCluster(&cobra.Command{
-		Use: "verify [DIR]", Short: "Restore the latest backup on trial, and compare it with the cluster",
-		Long: "Restore the latest backup of each store into an etcd that no client can reach, and compare that with the cluster.\n\n" +
-			"Changes nothing in the cluster or the stores. Exits 1 unless every store has passed.",
+		Use: "verify [DIR]", Short: "Test the latest backup: restore it privately, and compare it with the cluster",
+		Long: `Restore the latest backup of each store into an etcd that no client can reach, and compare
+the restored data with the cluster. This test is called a drill.
+
+The command changes nothing in the cluster or the stores. It exits 1 unless every store passes.`,
 		Example: "  quorate backup verify prod",
 	}, func(cmd *cobra.Command, r *reconciler.Reconciler) error {
 		if opts.Timeout < 0 {
@@ -100,14 +104,16 @@ func (c *cli) backupVerifyCommand() *cobra.Command {
 		}
 		return c.print(outcome)
 	})
-	cmd.Flags().DurationVar(&opts.Timeout, "timeout", defaultTimeout, "give up after this long; 0 for never")
+	cmd.Flags().DurationVar(&opts.Timeout, "timeout", defaultTimeout, "give up after this long; 0 means no limit")
 	return cmd
 }
 
 func (c *cli) issuerKeyCommand() *cobra.Command {
 	return c.onCluster(&cobra.Command{
-		Use: "issuer-key [DIR]", Short: "Write the key of etcd.tls.issuer back from the encrypted backups",
-		Long:    "Write the key of etcd.tls.issuer back from the encrypted backups, as on a new management host.\n\nIt never replaces a file.",
+		Use: "issuer-key [DIR]", Short: "Restore the key of etcd.tls.issuer from the encrypted backups",
+		Long: `Restore the key of etcd.tls.issuer from the encrypted backups.
+
+Use this command on a new management host. The command never replaces a file.`,
 		Example: "  quorate backup issuer-key prod",
 	}, func(cmd *cobra.Command, r *reconciler.Reconciler) error {
 		return r.RestoreIssuerKey(cmd.Context(), reconciler.RunOptions{Progress: c.progress})
@@ -125,8 +131,8 @@ func (c *cli) restoreCommand() *cobra.Command {
 	cmd.Flag("undo-commit").Hidden = true
 	cmd.Example = "  quorate restore prod --prefix /registry/secrets/shop/ --at 10m"
 	prefixFlag(cmd, &asked.Prefixes, "restore the keys that begin with this `text`; may be repeated")
-	atFlag(cmd, func(m reconciler.Moment) { asked.At = m }, "as they were at this `moment`")
-	cmd.Flags().BoolVar(&asked.Overwrite, "overwrite", false, "also reset the keys that have changed since")
+	atFlag(cmd, func(m reconciler.Moment) { asked.At = m }, "restore the keys as they were at this `moment`")
+	cmd.Flags().BoolVar(&asked.Overwrite, "overwrite", false, "also reset the keys that have changed since that moment")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if len(asked.Prefixes) == 0 || !cmd.Flags().Changed("at") {
 			return usageError(cmd, errors.New("--prefix and --at are both needed; `quorate backup list --prefix PREFIX` finds the moment"))

@@ -23,11 +23,11 @@ type verb func(*reconciler.Reconciler, context.Context, reconciler.RunOptions) (
 func (c *cli) changeCommands() []*cobra.Command {
 	return []*cobra.Command{
 		c.applyCommand(), c.maintainCommand(), c.recoverCommand(), c.acceptCommand(),
-		c.nodeCommand("forget", "Forget a host that is gone for good, and the cleanup that is owed there", (*reconciler.Reconciler).Forget),
-		c.nodeCommand("retry", "Take up a machine's remediation that has failed, or end its cooldown", (*reconciler.Reconciler).Retry),
+		c.nodeCommand("forget", "Forget a host that is gone for good, so that Quorate no longer waits to clean it up", (*reconciler.Reconciler).Forget),
+		c.nodeCommand("retry", "Let a machine's failed remediation begin again, or end the machine's cooldown", (*reconciler.Reconciler).Retry),
 		c.changeCommand("stop [DIR]", "Stop every member until the next apply", (*reconciler.Reconciler).Stop),
-		c.changeCommand("destroy [DIR]", "Stop every member, quarantine its data and forget the cluster", (*reconciler.Reconciler).Destroy),
-		c.changeCommand("purge [DIR]", "Delete quarantined data for good", (*reconciler.Reconciler).Purge),
+		c.changeCommand("destroy [DIR]", "Stop every member, set its data aside in quarantine, and forget the cluster", (*reconciler.Reconciler).Destroy),
+		c.changeCommand("purge [DIR]", "Delete the data that Quorate has set aside in quarantine, for good", (*reconciler.Reconciler).Purge),
 	}
 }
 
@@ -36,7 +36,7 @@ func (c *cli) nodeCommand(name, short string, do func(*reconciler.Reconciler, co
 	cmd := c.changeCommand(name+" [DIR] --node NAME", short, func(r *reconciler.Reconciler, ctx context.Context, opts reconciler.RunOptions) (report.Outcome, error) {
 		return do(r, ctx, node, opts)
 	})
-	cmd.Flags().StringVar(&node, "node", "", "the node's `name`")
+	cmd.Flags().StringVar(&node, "node", "", "act on the node with this `name`")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if node == "" {
 			return usageError(cmd, errors.New("--node is needed"))
@@ -49,7 +49,7 @@ func (c *cli) nodeCommand(name, short string, do func(*reconciler.Reconciler, co
 func (c *cli) acceptCommand() *cobra.Command {
 	var clusterID, commit, lostWrites, lostClients string
 	accept := c.changeCommand("accept [DIR] --cluster-id ID | --commit SHA | --lost-writes NODE | --lost-clients NODE",
-		"Accept a cluster that was restored by hand, a rewritten history, lost writes, or lost clients",
+		"Accept a cluster that was restored by hand, a rewritten git history, lost writes or lost clients",
 		func(r *reconciler.Reconciler, ctx context.Context, opts reconciler.RunOptions) (report.Outcome, error) {
 			switch {
 			case commit != "":
@@ -61,10 +61,10 @@ func (c *cli) acceptCommand() *cobra.Command {
 			}
 			return r.AcceptCluster(ctx, clusterID, opts)
 		})
-	accept.Flags().StringVar(&clusterID, "cluster-id", "", "the cluster's `ID`, as status prints it")
-	accept.Flags().StringVar(&commit, "commit", "", "the `SHA` of the commit that a watcher holds")
-	accept.Flags().StringVar(&lostWrites, "lost-writes", "", "the `NODE` whose fenced member holds writes that a recovery did not keep")
-	accept.Flags().StringVar(&lostClients, "lost-clients", "", "the `NODE` whose member may go although clients have no other endpoint, or plain-http, or old-authority")
+	accept.Flags().StringVar(&clusterID, "cluster-id", "", "manage the cluster with this `ID` from now on; status prints the ID")
+	accept.Flags().StringVar(&commit, "commit", "", "let the watcher follow the commit with this `SHA`, which it has refused")
+	accept.Flags().StringVar(&lostWrites, "lost-writes", "", "give up the writes that this `NODE`'s fenced member took and that the recovery did not keep")
+	accept.Flags().StringVar(&lostClients, "lost-clients", "", "let this `NODE`'s member go although clients may know no other endpoint; in place of a node, give plain-http or old-authority to let a change of TLS cut clients off")
 	accept.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if given := slices.DeleteFunc([]string{clusterID, commit, lostWrites, lostClients}, func(value string) bool { return value == "" }); len(given) != 1 {
 			return usageError(cmd, errors.New("exactly one of --cluster-id, --commit, --lost-writes and --lost-clients is needed"))
@@ -80,7 +80,8 @@ func (c *cli) changeCommand(use, short string, do verb) *cobra.Command {
 	var undo string
 	cmd := c.onCluster(&cobra.Command{
 		Use: use, Short: short,
-		Long: short + ".\n\nShows its plan and asks first. Exits 3 if it did what was safe, and the rest is blocked, held or timed out.",
+		Long: short + ".\n\nThe command shows its plan, and asks before it changes anything.\n" +
+			"It exits 3 if it has done what was safe, and the rest is blocked, is held or has timed out.",
 	}, func(cmd *cobra.Command, r *reconciler.Reconciler) error {
 		if timeout < 0 {
 			return usageError(cmd, errors.New("--timeout is negative"))
@@ -100,9 +101,9 @@ func (c *cli) changeCommand(use, short string, do verb) *cobra.Command {
 		}
 		return c.conclude(cmd.Name(), outcome)
 	})
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
-	cmd.Flags().DurationVar(&timeout, "timeout", defaultTimeout, "give up on what is left after this long; 0 for never")
-	cmd.Flags().StringVar(&undo, "undo-commit", "", "use these files although they may be older than the commit with this `SHA`, which a watcher has applied")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "go ahead without asking")
+	cmd.Flags().DurationVar(&timeout, "timeout", defaultTimeout, "give up on the remaining steps after this long; 0 means no limit")
+	cmd.Flags().StringVar(&undo, "undo-commit", "", "use the files even if they lack the commit with this `SHA`, which a watcher has applied")
 	return cmd
 }
 

@@ -95,7 +95,7 @@ func notEmpty(cmd *cobra.Command, names ...string) error {
 
 func (c *cli) outputFlag(cmd *cobra.Command) {
 	c.output = text
-	cmd.Flags().VarP(&c.output, "output", "o", "the format of the result")
+	cmd.Flags().VarP(&c.output, "output", "o", "print the result in this format")
 	// This fails only if the flag does not exist, or already has a completion.
 	_ = cmd.RegisterFlagCompletionFunc("output", func(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
 		return strings.Split(cmd.Flag("output").Value.Type(), "|"), cobra.ShellCompDirectiveNoFileComp
@@ -104,8 +104,8 @@ func (c *cli) outputFlag(cmd *cobra.Command) {
 
 func (c *cli) clusterFlags(cmd *cobra.Command) {
 	c.outputFlag(cmd)
-	cmd.Flags().StringVar(&c.stateDir, "state-dir", "", "the state `folder` (default: $QUORATE_STATE_DIR, cluster.stateDir, /var/lib/quorate/<name>, $XDG_STATE_HOME/quorate/<name>)")
-	cmd.Flags().StringVar(&c.cluster, "cluster", "", "in place of DIR, use the files kept in the state folder of the cluster with this `name`")
+	cmd.Flags().StringVar(&c.stateDir, "state-dir", "", "use this state `folder` (default: the first that applies of $QUORATE_STATE_DIR, cluster.stateDir, /var/lib/quorate/<name> and $XDG_STATE_HOME/quorate/<name>)")
+	cmd.Flags().StringVar(&c.cluster, "cluster", "", "in place of DIR, use the files that Quorate has kept in the state folder of the cluster with this `name`")
 	cmd.Args = atMost(1)
 }
 

@@ -14,10 +14,10 @@ type task struct {
 
 var tasks = []task{
 	{"Write the files:", []string{"init", "import", "validate", "schema", "authority"}},
-	{"See what is true:", []string{"status", "plan", "history", "observe", "probe"}},
+	{"Look at the cluster:", []string{"status", "plan", "history", "observe", "probe"}},
 	{"Make the cluster match the files:", []string{"apply", "watch", "pause", "resume", "maintain"}},
 	{"Back up, and get data back:", []string{"snapshot", "backup", "restore", "recover"}},
-	{"Decide what Quorate leaves to a person:", []string{"accept", "forget", "retry"}},
+	{"Make the decisions that Quorate leaves to a person:", []string{"accept", "forget", "retry"}},
 	{"Stop or give up a cluster:", []string{"stop", "destroy", "purge"}},
 }
 

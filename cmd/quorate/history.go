@@ -21,7 +21,7 @@ func (c *cli) historyCommand() *cobra.Command {
 		Short: "Show what was done, why, by whom and for which commit",
 		Long: `Show what was done, why, by whom and for which commit, oldest first.
 
-It reads the audit log in the state folder, and needs neither etcd nor git.`,
+The command reads the audit log in the state folder, and needs neither etcd nor git.`,
 		Example: "  quorate history prod --node cp3 --since 2h",
 	}, func(cmd *cobra.Command, r *reconciler.Reconciler) error {
 		if err := notEmpty(cmd, "node"); err != nil {
@@ -47,14 +47,17 @@ It reads the audit log in the state folder, and needs neither etcd nor git.`,
 		})
 		return cmp.Or(out.Flush(), err)
 	})
-	cmd.Flags().StringVar(&opts.Node, "node", "", "only the records of the node with this `name`")
-	cmd.Flags().Func("since", "only the records from this `time` on: a duration such as 90m, or 2026-01-31, \"2026-01-31 14:00\" or RFC 3339", func(text string) (err error) {
+	cmd.Flags().StringVar(&opts.Node, "node", "", "show only the records of the node with this `name`")
+	cmd.Flags().Func("since", "show only the records from this `time` on; give "+timeForms, func(text string) (err error) {
 		opts.Since, err = parseSince(text, time.Now())
 		return err
 	})
-	cmd.Flags().IntVar(&opts.Limit, "limit", 0, "only the last `N` of those")
+	cmd.Flags().IntVar(&opts.Limit, "limit", 0, "show only the last `N` of the selected records")
 	return cmd
 }
+
+// timeForms tells the reader of a flag's help what parseSince takes.
+const timeForms = `how long ago, such as 90m, or a time, such as 2026-01-31, "2026-01-31 14:00" or 2026-01-31T14:00:00Z`
 
 // parseSince takes a time without a zone to be local, as the text form prints it.
 func parseSince(text string, now time.Time) (time.Time, error) {

@@ -32,9 +32,9 @@ func (c *cli) importCommand() *cobra.Command {
 		Short: "Print the configuration of a running cluster, and change nothing",
 		Long: `Print the configuration of a running cluster, and change nothing.
 
-It reads the members, the subnet store and each member's host. Any SSH flag lets it
-log in to the hosts. Without one, it reads this host if all members are on loopback,
-and otherwise none.`,
+The command reads the members, the subnet store and each member's host. It logs in to the hosts
+only if you give --sudo or a flag that begins with --ssh. Without such a flag, the command reads
+this host if all members are on loopback, and otherwise reads no host.`,
 		Example: `  mkdir prod
   quorate import --name prod --endpoints https://etcd1.example.com:2379 \
     --cacert ca.crt --cert client.crt --key client.key --sudo > prod/cluster.cue
@@ -56,24 +56,24 @@ and otherwise none.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringSliceVar(&f.Endpoints, "endpoints", nil, "client `URLs` of the cluster, separated by commas")
-	flags.StringVar(&f.Name, "name", "", "the cluster's `name` (default: the one that Quorate knows it by, or \"imported\")")
-	flags.StringVar(&f.tls.CAFile, "cacert", "", "the `file` of the authority that signed the members' certificates")
-	flags.StringVar(&f.tls.CertFile, "cert", "", "the `file` of the client certificate")
-	flags.StringVar(&f.tls.KeyFile, "key", "", "the `file` of its key")
-	flags.StringVar(&f.CAKeyFile, "cakey", "", "the `file` of the authority's key, with which Quorate then issues and renews the certificates")
-	flags.StringVar(&f.auth.User, "user", "", "the `user` of etcd's own authentication")
-	flags.StringVar(&f.auth.PasswordFile, "password-file", "", "the `file` with that user's password")
+	flags.StringSliceVar(&f.Endpoints, "endpoints", nil, "reach the cluster at these client `URLs`, separated by commas")
+	flags.StringVar(&f.Name, "name", "", "give the cluster this `name` (default: the name under which Quorate already manages the cluster, or else \"imported\")")
+	flags.StringVar(&f.tls.CAFile, "cacert", "", "trust the authority in this `file`, which signed the members' certificates")
+	flags.StringVar(&f.tls.CertFile, "cert", "", "connect with the client certificate in this `file`")
+	flags.StringVar(&f.tls.KeyFile, "key", "", "read the client certificate's key from this `file`")
+	flags.StringVar(&f.CAKeyFile, "cakey", "", "let Quorate issue and renew the certificates with the authority's key in this `file`")
+	flags.StringVar(&f.auth.User, "user", "", "log in to etcd's own authentication as this `user`")
+	flags.StringVar(&f.auth.PasswordFile, "password-file", "", "read the etcd user's password from this `file`")
 	flags.BoolVar(&f.useSSH, "ssh", false, "read the members' hosts over SSH, as your OpenSSH configuration says")
-	flags.StringVar(&f.ssh.User, "ssh-user", "", "the `user` on the hosts")
-	flags.IntVar(&f.ssh.Port, "ssh-port", 0, "the `port` of their SSH servers")
-	flags.StringVar(&f.ssh.IdentityFile, "ssh-identity-file", "", "the `file` of the private key")
-	flags.StringVar(&f.ssh.KnownHostsFile, "ssh-known-hosts-file", "", "the `file` of the hosts' keys")
-	flags.StringVar(&f.ssh.ProxyJump, "ssh-proxy-jump", "", "jump `hosts`, as in ssh -J")
+	flags.StringVar(&f.ssh.User, "ssh-user", "", "log in to the hosts as this `user`")
+	flags.IntVar(&f.ssh.Port, "ssh-port", 0, "connect to the hosts' SSH servers on this `port`")
+	flags.StringVar(&f.ssh.IdentityFile, "ssh-identity-file", "", "log in to the hosts with the private key in this `file`")
+	flags.StringVar(&f.ssh.KnownHostsFile, "ssh-known-hosts-file", "", "check the hosts' keys against this `file`")
+	flags.StringVar(&f.ssh.ProxyJump, "ssh-proxy-jump", "", "connect through these jump `hosts`, as ssh -J does")
 	flags.BoolVar(&f.ssh.Sudo, "sudo", false, "use non-interactive sudo on the hosts")
-	flags.StringVar((*string)(&f.Network.Store), "store", "", "the subnet `store`: openshift4, openshift3, flannel or none (default: detected)")
-	flags.StringVar(&f.Network.KeyPrefix, "key-prefix", "", "the `prefix` of the store's keys (default: detected)")
-	flags.StringArrayVar(&f.ranges, "range", nil, "a range as `CIDR,NODEPREFIX`, such as 10.128.0.0/14,23; may be repeated (default: the store's own)")
+	flags.StringVar((*string)(&f.Network.Store), "store", "", "read the subnets from this `store`: openshift4, openshift3, flannel or none (default: the store that is detected)")
+	flags.StringVar(&f.Network.KeyPrefix, "key-prefix", "", "look for the subnet store's keys under this `prefix` (default: the prefix that is detected)")
+	flags.StringArrayVar(&f.ranges, "range", nil, "allocate subnets from the range `CIDR,NODEPREFIX`, such as 10.128.0.0/14,23; may be repeated (default: the store's own ranges)")
 	return cmd
 }
 

@@ -54,7 +54,7 @@ func (c *cli) initCommand() *cobra.Command {
 	var local, tls bool
 	cmd := &cobra.Command{
 		Use: "init [DIR]", Short: "Write a starter configuration", Args: atMost(1),
-		Long:    "Write a starter configuration for SSH and systemd, with a new certificate authority.",
+		Long:    "Write a starter configuration and a new certificate authority, for members that run under systemd\non hosts that Quorate reaches over SSH.",
 		Example: "  quorate init --local lab && quorate apply lab",
 		RunE: func(_ *cobra.Command, args []string) error {
 			dir, err := folder(args)
@@ -69,8 +69,8 @@ func (c *cli) initCommand() *cobra.Command {
 		},
 	}
 	c.outputFlag(cmd)
-	cmd.Flags().BoolVar(&local, "local", false, "write a three-member lab that runs as it is, on free ports, and keeps its state in DIR/.quorate")
-	cmd.Flags().BoolVar(&tls, "tls", false, "with --local, create a certificate authority too; without --local, one is always created")
+	cmd.Flags().BoolVar(&local, "local", false, "instead write a lab of three members on free ports of this machine; the lab needs no edits, and keeps its state in DIR/.quorate")
+	cmd.Flags().BoolVar(&tls, "tls", false, "create a certificate authority for a --local lab too")
 	return cmd
 }
 

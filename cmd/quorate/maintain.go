@@ -26,13 +26,13 @@ func (c *cli) maintainCommand() *cobra.Command {
 			opts.RunOptions = run
 			return r.Maintain(ctx, opts)
 		})
-	cmd.Long += " Stops at the first failure. Run the same command again to go on."
+	cmd.Long += "\nIt stops at the first failure. To go on from there, run the same command again."
 	cmd.Example = "  quorate maintain prod -- systemctl reboot\n  quorate maintain prod --check --node cp1"
 	flags := cmd.Flags()
-	flags.StringArrayVar(&opts.Nodes, "node", nil, "take only the node with this `name`; may be repeated (default: every member, the leader last)")
-	flags.BoolVar(&check, "check", false, "change nothing, and exit 0 if the cluster can spare the hosts of the named nodes now, or 3 if not")
-	flags.BoolVar(&cancel, "cancel", false, "give up an unfinished maintain, so that watch and apply act on its node again")
-	flags.DurationVar(&opts.HostTimeout, "host-timeout", defaultHostTimeout, "give up on a host whose command and reboot take longer than this; 0 for never")
+	flags.StringArrayVar(&opts.Nodes, "node", nil, "work only on the node with this `name`; may be repeated (default: every member, with the leader last)")
+	flags.BoolVar(&check, "check", false, "change nothing; exit 0 if the cluster can spare the hosts of the named nodes now, and 3 if it cannot")
+	flags.BoolVar(&cancel, "cancel", false, "give up an unfinished maintain, so that watch and apply can act on the held node again")
+	flags.DurationVar(&opts.HostTimeout, "host-timeout", defaultHostTimeout, "give up on a host whose command and reboot take longer than this; 0 means no limit")
 	// Each host has a limit of its own, and the usual limit for a whole run could end in the middle of the last host's reboot.
 	timeout := flags.Lookup("timeout")
 	timeout.DefValue = "0s"

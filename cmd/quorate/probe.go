@@ -16,10 +16,11 @@ func (c *cli) probeCommand() *cobra.Command {
 		Short: "Tell whether one member is alive, whatever its peers are doing",
 		Long: `Tell whether one member is alive, whatever its peers are doing.
 
-Exits 0 if it is, and otherwise 1. It needs no configuration and no login.
+The command exits 0 if the member is alive, and 1 if it is not. The command needs no configuration
+and no login.
 
-Give the member's metrics URL, or else its peer URL. A client URL works too, except that
-a member which starts without a quorum answers nothing there, as if it were frozen.`,
+Give the member's metrics URL, or else its peer URL. A client URL works too, but a member that
+starts without a quorum answers nothing on its client URL, and so looks frozen.`,
 		Example: "  quorate probe --endpoint http://127.0.0.1:2381",
 		Args:    atMost(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -44,10 +45,10 @@ a member which starts without a quorum answers nothing there, as if it were froz
 	}
 	c.outputFlag(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&opts.Endpoint, "endpoint", "", "a metrics, peer or client `URL` of the member")
-	flags.DurationVar(&opts.Timeout, "timeout", 0, "how long to wait in all (default 5s)")
-	flags.StringVar(&opts.TLS.CAFile, "cacert", "", "the `file` of the authority that signed the member's certificate (default: the system's)")
-	flags.StringVar(&opts.TLS.CertFile, "cert", "", "the `file` of the client certificate")
-	flags.StringVar(&opts.TLS.KeyFile, "key", "", "the `file` of its key")
+	flags.StringVar(&opts.Endpoint, "endpoint", "", "probe the member at this metrics, peer or client `URL`")
+	flags.DurationVar(&opts.Timeout, "timeout", 0, "give up after this long in all (default 5s)")
+	flags.StringVar(&opts.TLS.CAFile, "cacert", "", "trust the authority in this `file`, which signed the member's certificate (default: the system's authorities)")
+	flags.StringVar(&opts.TLS.CertFile, "cert", "", "present the client certificate in this `file`")
+	flags.StringVar(&opts.TLS.KeyFile, "key", "", "read the client certificate's key from this `file`")
 	return cmd
 }

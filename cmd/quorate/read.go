@@ -13,7 +13,7 @@ import (
 	"github.com/quorate/quorate/schema"
 )
 
-const pruneUsage = "also remove members and subnets that are merely missing from the files, within policy.maxPrune"
+const pruneUsage = "also remove members and subnets that are merely missing from the files, within the limits of policy.maxPrune"
 
 // dryRun is a plan that was only printed.
 type dryRun struct {
@@ -35,7 +35,7 @@ func (c *cli) planCommand() *cobra.Command {
 	cmd := c.onCluster(&cobra.Command{
 		Use:   "plan [DIR]",
 		Short: "Show what apply would do, and change nothing",
-		Long:  "Show what apply would do, and change nothing.\n\nExits 3 if something is blocked or held.",
+		Long:  "Show what apply would do, and change nothing.\n\nThe command exits 3 if something is blocked or held.",
 	}, func(cmd *cobra.Command, r *reconciler.Reconciler) error {
 		return show(r.Plan(cmd.Context(), opts))
 	})
@@ -53,7 +53,7 @@ func (c *cli) planCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&opts.Prune, "prune", false, pruneUsage)
 	cmd.Flags().BoolVar(&detailed, "detailed-exitcode", false, "exit 2 if there are steps and nothing is blocked")
 	cmd.Flags().StringVar(&opts.Save, "save", "", "also write the plan to this `file`, for apply --plan")
-	cmd.Flags().StringVar(&observed, "observed", "", "plan from this `file or URL`, which has what observe prints, and reach nothing else")
+	cmd.Flags().StringVar(&observed, "observed", "", "plan from the output of observe in this `file or URL`, and contact no member and no host")
 	return cmd
 }
 
@@ -92,7 +92,7 @@ func (c *cli) statusCommand() *cobra.Command {
 	cmd := c.onCluster(&cobra.Command{
 		Use:   "status [DIR]",
 		Short: "Show the members, their data dirs, the subnets and the fault tolerance",
-		Long:  "Show the members, their data dirs, the subnets and the fault tolerance.\n\nExits 0 if Healthy, 3 if Degraded, 4 if Unavailable.",
+		Long:  "Show the members, their data dirs, the subnets and the fault tolerance.\n\nThe command exits 0 if the cluster is Healthy, 3 if it is Degraded, and 4 if it is Unavailable.",
 	}, func(cmd *cobra.Command, r *reconciler.Reconciler) error {
 		look := r.Status
 		if deep {
@@ -111,14 +111,15 @@ func (c *cli) statusCommand() *cobra.Command {
 		}
 		return c.print(status)
 	})
-	cmd.Flags().BoolVar(&deep, "deep", false, "also name a slow disk or link, list the largest key prefixes, and compare the members' hashes, for which each reads its whole database")
+	cmd.Flags().BoolVar(&deep, "deep", false, "also name a slow disk or link, list the largest key prefixes, and compare the members' data; each voter reads its whole database for the comparison")
 	return cmd
 }
 
 func (c *cli) observeCommand() *cobra.Command {
 	return c.onCluster(&cobra.Command{
 		Use:   "observe [DIR]",
-		Short: "Print everything that a plan is made from, as JSON in either format",
+		Short: "Print everything that a plan is made from, as JSON",
+		Long:  "Print everything that a plan is made from.\n\nThe output is JSON whatever --output says, and holds no secrets.",
 	}, func(cmd *cobra.Command, r *reconciler.Reconciler) error {
 		observed, err := r.Observe(cmd.Context())
 		if err != nil {

@@ -18,11 +18,11 @@ func (c *cli) recoverCommand() *cobra.Command {
 			return r.Recover(ctx, asked)
 		})
 	flags := cmd.Flags()
-	flags.StringVar(&asked.FromSnapshot, "from-snapshot", "", "use this snapshot `FILE`, even if there is fresher data or a quorum")
+	flags.StringVar(&asked.FromSnapshot, "from-snapshot", "", "rebuild the cluster from this snapshot `FILE`, even if there is fresher data or the cluster has a quorum")
 	atFlag(cmd, func(m reconciler.Moment) { asked.At = &m }, "rebuild the cluster from the backups as it was at this `moment`, even if it has a quorum")
-	flags.StringSliceVar(&asked.Fenced, "fenced", nil, "`NODES` that cannot be reached, and whose etcd you know to be down or cut off")
-	flags.StringSliceVar(&asked.AcceptLoss, "accept-loss", nil, "`NAMES` of what may be lost: nodes whose data cannot be used, v2-data, or backups")
-	flags.Int64Var(&asked.BumpRevision, "bump-revision", 0, "raise the revision by `N` (default a billion)")
+	flags.StringSliceVar(&asked.Fenced, "fenced", nil, "confirm that etcd is down or cut off on these `NODES`, which Quorate cannot reach")
+	flags.StringSliceVar(&asked.AcceptLoss, "accept-loss", nil, "give up the data that these `NAMES` stand for: a node whose data cannot be used, v2-data, or backups")
+	flags.Int64Var(&asked.BumpRevision, "bump-revision", 0, "start the new cluster `N` revisions above the highest known revision (default: a billion)")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		switch {
 		case flags.Changed("bump-revision") && asked.BumpRevision < 1:

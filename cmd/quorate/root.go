@@ -5,10 +5,11 @@ import "github.com/spf13/cobra"
 func (c *cli) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "quorate",
-		Short: "Keep an etcd cluster, its data dirs and its subnets the way CUE files say",
-		Long: `Keep an etcd cluster, its data dirs and its subnets the way CUE files say.
+		Short: "Make an etcd cluster, its data dirs and its subnets match CUE files",
+		Long: `Quorate makes an etcd cluster, its data dirs and its subnets match CUE files.
+Most commands take DIR, the folder with those files. The default is the current folder.
 
-To try it:  quorate init --local lab && quorate apply lab`,
+To try Quorate on this machine:  quorate init --local lab && quorate apply lab`,
 		Version:       thisBuild().Version,
 		SilenceErrors: true, SilenceUsage: true,
 	}

@@ -63,7 +63,7 @@ func validationOf(config *schema.Config) validation {
 
 func (c *cli) validateCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "validate [DIR]", Short: "Check the files, without looking at any host", Args: atMost(1),
+		Use: "validate [DIR]", Short: "Check the files for mistakes, without contacting any host", Args: atMost(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			dir, err := folder(args)
 			if err != nil {

@@ -71,7 +71,7 @@ func (b build) String() string {
 
 func (c *cli) versionCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "version", Short: "Print the version, the commit, and the version of the builtin etcd", Args: atMost(0),
+		Use: "version", Short: "Print Quorate's version and commit, and the version of the builtin etcd", Args: atMost(0),
 		RunE: func(*cobra.Command, []string) error { return c.print(thisBuild()) },
 	}
 	c.outputFlag(cmd)

@@ -28,11 +28,14 @@ func (c *cli) watchCommand() *cobra.Command {
 	var opts reconciler.WatchOptions
 	var git reconciler.Git
 	cmd := &cobra.Command{
-		Use: "watch [DIR | --git URL]", Short: "Keep the cluster the way the files say, for ever",
-		Long: `Keep the cluster the way the files say, for ever.
+		Use: "watch [DIR | --git URL]", Short: "Run a watcher, which keeps the cluster matching the files",
+		Long: `Run a watcher, which keeps the cluster matching the files until you stop the watcher.
 
-It asks nobody. It leaves a bootstrap, a recovery and any downtime to people, and yields to their commands.
-SIGHUP has it read the files, or fetch, at once. SIGTERM ends it after the steps in flight, with exit 0.`,
+A watcher asks no questions. It leaves the creation of a cluster, a recovery and any step that causes
+downtime to a person, and it waits while a person's command changes the cluster.
+
+On SIGHUP, the watcher reads the files or fetches the branch at once. On SIGTERM, the watcher
+finishes the steps in flight and exits 0.`,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if err := checkWatchFlags(cmd, git); err != nil {
 				return err
@@ -60,12 +63,12 @@ SIGHUP has it read the files, or fetch, at once. SIGTERM ends it after the steps
 	}
 	c.clusterFlags(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&git.URL, "git", "", "in place of DIR, follow the repository at this `URL`")
-	flags.StringVar(&git.Branch, "branch", "", "the `branch` to follow (default: the remote's HEAD)")
-	flags.StringVar(&git.Path, "path", "", "the `folder` in the repository that has the files (default: its root)")
-	flags.DurationVar(&git.Poll, "poll", defaultPoll, "the time between two fetches")
-	flags.BoolVar(&git.RequireSigned, "require-signed", false, "take only commits that are signed by a key that your git trusts")
-	flags.StringVar(&opts.Listen, "listen", "", "serve the status page, /status, /metrics, /healthz and /observed at this `address`; a port alone is on loopback")
+	flags.StringVar(&git.URL, "git", "", "in place of DIR, follow the git repository at this `URL`")
+	flags.StringVar(&git.Branch, "branch", "", "follow this `branch` (default: the remote's HEAD)")
+	flags.StringVar(&git.Path, "path", "", "read the files from this `folder` of the repository (default: the repository's root)")
+	flags.DurationVar(&git.Poll, "poll", defaultPoll, "wait this long between two fetches")
+	flags.BoolVar(&git.RequireSigned, "require-signed", false, "use only commits that are signed by a key that your git trusts")
+	flags.StringVar(&opts.Listen, "listen", "", "serve the status page, /status, /metrics, /healthz and /observed at this `address`; a port without a host listens on loopback")
 	flags.BoolVar(&opts.DryRun, "dry-run", false, "only report what would be done")
 	return cmd
 }
@@ -102,7 +105,7 @@ type switchVerb func(*reconciler.Reconciler, context.Context, reconciler.PauseOp
 
 func (c *cli) switchCommands() []*cobra.Command {
 	return []*cobra.Command{
-		c.switchCommand("pause [DIR]", "Keep every watcher from changing anything, until resume", (*reconciler.Reconciler).Pause),
+		c.switchCommand("pause [DIR]", "Keep every watcher from changing anything, until you run resume", (*reconciler.Reconciler).Pause),
 		c.switchCommand("resume [DIR]", "Let the watchers go on after a pause", (*reconciler.Reconciler).Resume),
 	}
 }
@@ -111,7 +114,10 @@ func (c *cli) switchCommand(use, short string, do switchVerb) *cobra.Command {
 	var opts reconciler.PauseOptions
 	cmd := &cobra.Command{
 		Use: use, Short: short,
-		Long: short + ".\n\nIt does not ask, and needs neither git nor etcd. Exits 3 if a watcher has not acknowledged, or nothing but the state folder could be told.",
+		Long: short + `.
+
+The command asks no question, and needs neither git nor etcd. It exits 3 if a watcher has not
+acknowledged the order, or if the order could be recorded only in the state folder.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := notEmpty(cmd, "state-dir", "cluster"); err != nil {
 				return err
@@ -135,9 +141,9 @@ func (c *cli) switchCommand(use, short string, do switchVerb) *cobra.Command {
 		},
 	}
 	c.clusterFlags(cmd)
-	cmd.Flags().StringVar(&opts.Reason, "reason", "", "why, for the audit log and for whoever finds it so")
-	cmd.Flags().DurationVar(&opts.Timeout, "timeout", 15*time.Second, "how long to wait for the watchers to acknowledge")
-	cmd.Flags().BoolP("yes", "y", false, "has no effect, as nothing is asked")
+	cmd.Flags().StringVar(&opts.Reason, "reason", "", "record this reason in the audit log, and show it to whoever checks the watchers")
+	cmd.Flags().DurationVar(&opts.Timeout, "timeout", 15*time.Second, "wait this long for the watchers to acknowledge")
+	cmd.Flags().BoolP("yes", "y", false, "has no effect, since the command asks no question")
 	return cmd
 }
 

@@ -1,8 +1,8 @@
-# Shows each pull request's plan as a comment and in the job's summary.
+# This workflow shows each pull request's plan as a comment and in the job's summary.
 # Copy this file to .github/workflows/, and review.sh to .github/.
 name: plan
 
-# Never pull_request_target: this job runs the pull request's own review.sh.
+# Never use pull_request_target here, because this job runs the pull request's own review.sh.
 on: pull_request
 
 permissions: {}
@@ -20,7 +20,7 @@ jobs:
       contents: read
       pull-requests: write
     env:
-      # The configuration's folder. Each has a comment of its own.
+      # This is the configuration's folder. Each folder gets its own comment on the pull request.
       CLUSTER_DIR: prod
       COMMENT_FILE: quorate-plan.md
     steps:
@@ -36,18 +36,18 @@ jobs:
 
       - name: Install Quorate
         env:
-          # A tag or a commit: the release that the management host runs.
+          # Give the tag or the commit of the Quorate that the management host runs.
           VERSION: ${{ vars.QUORATE_VERSION }}
         run: go install "github.com/quorate/quorate/cmd/quorate@${VERSION:?Set the repository variable QUORATE_VERSION}"
 
       - name: Validate and plan
         id: plan
         env:
-          # A secret only because a proxy in front of the watcher may want a password.
+          # The URL is a secret only because a proxy in front of the watcher may want a password.
           QUORATE_OBSERVED: ${{ secrets.QUORATE_OBSERVED }}
         run: bash .github/review.sh plan
 
-      # After a failure too, so that no older plan is left standing. A fork's token cannot write.
+      # This step runs after a failure too, so that no older plan stays in the comment. A fork's token cannot write comments.
       - name: Comment
         if: ${{ !cancelled() && steps.plan.outcome != 'skipped' && github.event.pull_request.head.repo.full_name == github.repository }}
         env:

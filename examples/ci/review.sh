@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The logic of plan.yml. It needs quorate, curl and jq.
+# This script does the work of plan.yml. It needs quorate, curl and jq.
 #
 #   review.sh plan      writes $COMMENT_FILE and the job's summary; fails unless the plan can be applied whole
 #   review.sh comment   posts that file on the pull request, or updates the earlier comment
@@ -44,7 +44,7 @@ review() {
 
 plan() {
 	local code=0
-	# The checkout may have put a link there.
+	# The pull request's checkout may have put a link at this path.
 	rm -f -- "$COMMENT_FILE"
 	{
 		printf '%s\n\n' "$marker"

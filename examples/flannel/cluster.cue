@@ -1,5 +1,5 @@
-// An etcd cluster that holds flannel's subnets, with certificates from your own authority.
-// It needs flanneld v0.18 or later, which uses etcd's v3 API, without --kube-subnet-mgr.
+// This etcd cluster holds flannel's subnets, and has certificates from your own authority.
+// flanneld must be v0.18 or later, which uses etcd's v3 API, and must run without --kube-subnet-mgr.
 package cluster
 
 cluster: name: "overlay"
@@ -7,7 +7,7 @@ cluster: name: "overlay"
 ssh: {user: "ops", sudo: true, identityFile: "~/.ssh/id_ed25519"}
 
 etcd: {
-	// etcd's release binary. Where a host has no etcd.service, Quorate writes one.
+	// The hosts have the binary from etcd's release archive. If a host has no etcd.service, Quorate writes that unit.
 	binary: "/usr/local/bin/etcd"
 
 	// Nothing else compacts this cluster, and every renewal of a lease adds a revision.
@@ -17,7 +17,7 @@ etcd: {
 		server: {caFile: "/etc/etcd/ssl/ca.pem", certFile: "/etc/etcd/ssl/server.pem", keyFile: "/etc/etcd/ssl/server-key.pem"}
 		peer: {caFile: "/etc/etcd/ssl/ca.pem", certFile: "/etc/etcd/ssl/peer.pem", keyFile: "/etc/etcd/ssl/peer-key.pem"}
 
-		// On the management host. flanneld needs the like, in --etcd-cafile, --etcd-certfile and --etcd-keyfile.
+		// These files are on the management host. flanneld needs similar files, in --etcd-cafile, --etcd-certfile and --etcd-keyfile.
 		client: {caFile: "/etc/quorate/ca.pem", certFile: "/etc/quorate/client.pem", keyFile: "/etc/quorate/client-key.pem"}
 	}
 }
@@ -37,10 +37,10 @@ nodes: {
 	etcd2: {address: "192.0.2.12", role: "etcd", subnets: []}
 	etcd3: {address: "192.0.2.13", role: "etcd", subnets: []}
 
-	// A record has no name in it, so each address must be the one that flanneld announces (--public-ip).
+	// A flannel record has no node name, so each node's address must be the address that flanneld announces (--public-ip).
 	app1: address: "192.0.2.21"
 	app2: address: "192.0.2.22"
 
-	// Pinned, because a firewall rule names this subnet.
+	// This subnet is pinned, because a firewall rule names it.
 	db1: {address: "192.0.2.31", subnets: ["10.244.100.0/24"]}
 }

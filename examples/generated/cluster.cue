@@ -1,4 +1,4 @@
-// The members of a lab, and the subnets of the racks in racks.cue.
+// This file declares the members of a lab. racks.cue declares the racks' machines, which get subnets.
 package cluster
 
 cluster: {name: "generated", stateDir: ".quorate"}
@@ -13,5 +13,5 @@ nodes: {
 	}
 }
 
-// A rack that is made smaller by mistake loses no subnet: more than this many are held.
+// If more than four subnets go missing from the files, as when a rack is shrunk by mistake, Quorate keeps all those subnets.
 policy: {prune: true, maxPrune: {members: 0, subnets: 4}}

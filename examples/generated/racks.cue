@@ -12,6 +12,6 @@ nodes: {
 		"rack-\(name)-\(i)": address: "\(rack.network).\(i)"
 	}
 
-	// One machine is out for repair, and gives its subnet up.
+	// One machine is out for repair, so Quorate releases its subnet.
 	"rack-a-17": state: "absent"
 }

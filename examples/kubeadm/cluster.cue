@@ -1,5 +1,5 @@
-// The stacked etcd of a kubeadm control plane. The values are those of kubeadm 1.34; for a
-// running cluster, `quorate import` prints its own.
+// This file describes the stacked etcd of a kubeadm control plane, with the values of kubeadm 1.34.
+// For a cluster that already runs, `quorate import` prints that cluster's own values.
 package cluster
 
 cluster: name: "kubeadm"
@@ -9,18 +9,18 @@ ssh: {user: "ops", sudo: true}
 _pki: "/etc/kubernetes/pki/etcd"
 
 etcd: {
-	// The defaults are kubeadm's: the manifest /etc/kubernetes/manifests/etcd.yaml, the data in
-	// /var/lib/etcd, clients on 127.0.0.1 too, and metrics on http://127.0.0.1:2381.
+	// This runner has kubeadm's defaults. The manifest is /etc/kubernetes/manifests/etcd.yaml, the data is in
+	// /var/lib/etcd, clients are served on 127.0.0.1 too, and metrics are served on http://127.0.0.1:2381.
 	// Without `image`, the version is left to `kubeadm upgrade`.
 	runner: "staticPod"
 
-	// `kubeadm join --control-plane` adds and starts a new member. Quorate waits, and adopts it.
+	// `kubeadm join --control-plane` adds and starts a new member. Quorate waits, and then adopts the member.
 	join: "external"
 
-	// A liveness probe of the member alone, so that a loss of quorum restarts nothing.
+	// This liveness probe checks only the pod's own member, so the kubelet restarts nothing when the quorum is lost.
 	probe: {timeoutSeconds: 15, failureThreshold: 8}
 
-	// The other flags that kubeadm writes. They vary with its version and etcd's.
+	// kubeadm also writes these flags. They vary with the versions of kubeadm and etcd.
 	settings: {
 		"feature-gates":                  "InitialCorruptCheck=true"
 		"snapshot-count":                 10000
@@ -31,7 +31,7 @@ etcd: {
 		server: {caFile: "\(_pki)/ca.crt", certFile: "\(_pki)/server.crt", keyFile: "\(_pki)/server.key"}
 		peer: {caFile: "\(_pki)/ca.crt", certFile: "\(_pki)/peer.crt", keyFile: "\(_pki)/peer.key"}
 
-		// Copies, on the management host, of these files in that folder.
+		// Copy these files from /etc/kubernetes/pki/etcd on a control-plane host to the management host.
 		client: {
 			caFile:   "/etc/quorate/ca.crt"
 			certFile: "/etc/quorate/healthcheck-client.crt"

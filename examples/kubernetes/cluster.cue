@@ -1,5 +1,5 @@
-// A dual-stack Kubernetes cluster on machines of its own. Quorate keeps its etcd, gives each Node
-// its podCIDRs, and power-cycles a worker that stops reporting.
+// This file describes a dual-stack Kubernetes cluster on bare metal. Quorate manages the cluster's etcd,
+// gives each Node its podCIDRs, and power-cycles a worker that stops reporting.
 package cluster
 
 cluster: name: "metal"
@@ -15,10 +15,10 @@ etcd: {
 	}
 }
 
-// Its user needs what rbac.yaml grants.
+// The kubeconfig's user needs the rights that rbac.yaml grants.
 kubernetes: kubeconfig: "/etc/quorate/kubeconfig"
 
-// Run kube-controller-manager with --allocate-node-cidrs=false, so that there is one allocator.
+// Run kube-controller-manager with --allocate-node-cidrs=false, so that only Quorate allocates subnets.
 network: {
 	store: "kubernetes"
 	ranges: [{cidr: "10.244.0.0/16", nodePrefix: 24}, {cidr: "fd00:244::/56", nodePrefix: 64}]

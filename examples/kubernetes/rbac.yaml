@@ -1,18 +1,18 @@
-# All that Quorate may ask of the API server. docs/guides/kubernetes.md says which rules each feature needs.
+# This role has every right that Quorate may need from the API server. docs/guides/kubernetes.md says which rules each feature needs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: quorate
 rules:
-  # Machine health, remediation and the kubernetes store.
+  # Machine health, remediation and the kubernetes store need this rule.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  # Only for `release: "deleteNode"`.
+  # Only `release: "deleteNode"` needs this rule.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [delete]
-  # Only for the OpenShift stores.
+  # Only the OpenShift stores need the rules from here on.
   - apiGroups: [network.openshift.io]
     resources: [hostsubnets]
     verbs: [list, watch, create, patch, delete]
@@ -30,7 +30,7 @@ roleRef:
   kind: ClusterRole
   name: quorate
 subjects:
-  # The common name of the kubeconfig's client certificate.
+  # This is the common name of the kubeconfig's client certificate.
   - apiGroup: rbac.authorization.k8s.io
     kind: User
     name: quorate

@@ -1,5 +1,5 @@
-// Three members on this machine, each on a loopback address of its own with etcd's usual ports.
-// Linux has all of 127.0.0.0/8. On macOS, use `quorate init --local`, which varies the ports instead.
+// This lab runs three members on this machine. Each member has its own loopback address, and etcd's usual ports.
+// Linux answers on all of 127.0.0.0/8. On macOS, use `quorate init --local`, which varies the ports instead.
 package cluster
 
 cluster: {name: "lab", stateDir: ".quorate"}

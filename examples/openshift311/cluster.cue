@@ -1,6 +1,6 @@
-// OpenShift 3.11 as openshift-ansible installs it. Its etcd 3.2 has no learners, so Ansible's
-// scale-up playbook adds members. Quorate watches them, removes the retired ones, cleans their
-// hosts, and keeps each node's HostSubnet.
+// This file describes OpenShift 3.11 as openshift-ansible installs it. That cluster runs etcd 3.2, which has
+// no learners, so Ansible's scale-up playbook adds members. Quorate observes the members, removes retired
+// members, cleans their hosts, and keeps each node's HostSubnet.
 package cluster
 
 cluster: name: "ocp311"
@@ -12,14 +12,14 @@ etcd: {
 	dataDir:    "/var/lib/etcd"
 	metricsURL: ""
 
-	// What Ansible writes to /etc/etcd/etcd.conf. With this runner they only document the hosts.
+	// Ansible writes these settings to /etc/etcd/etcd.conf. With the runner "external", Quorate does not apply them.
 	settings: {
 		"heartbeat-interval":  500
 		"election-timeout":    2500
 		"quota-backend-bytes": 4Gi
 	}
 
-	// Done on a host when its member retires. The originals are kept.
+	// Quorate does this cleanup on a host when the host's member retires, and keeps the original files.
 	cleanup: {
 		// On a master, etcd is a static pod, which stops when its manifest is gone.
 		paths: ["/etc/origin/node/pods/etcd.yaml"]
@@ -30,7 +30,7 @@ etcd: {
 		server: {caFile: "/etc/etcd/ca.crt", certFile: "/etc/etcd/server.crt", keyFile: "/etc/etcd/server.key"}
 		peer: {caFile: "/etc/etcd/ca.crt", certFile: "/etc/etcd/peer.crt", keyFile: "/etc/etcd/peer.key"}
 
-		// Copies, on the management host, of these files in a master's /etc/origin/master.
+		// Copy these files from /etc/origin/master on a master to the management host.
 		client: {
 			caFile:   "/etc/quorate/master.etcd-ca.crt"
 			certFile: "/etc/quorate/master.etcd-client.crt"
@@ -39,7 +39,7 @@ etcd: {
 	}
 }
 
-// osm_cluster_network_cidr, with osm_host_subnet_length=9 host bits, which leaves a /23.
+// The range is the inventory's osm_cluster_network_cidr. osm_host_subnet_length=9 means 9 host bits, so each node gets a /23.
 network: {
 	store:     "openshift3"
 	keyPrefix: "/openshift.io"
@@ -51,7 +51,7 @@ nodes: {
 	"master1.example.com": {address: "192.0.2.11", role: "etcd"}
 	"master2.example.com": {address: "192.0.2.12", role: "etcd"}
 
-	// On a host that is no master, etcd is a unit. This one is no node either, and has no subnet.
+	// This host is not a master, so its etcd is a systemd unit. The host is not an OpenShift node either, so it has no subnet.
 	"etcd3.example.com": {
 		address: "192.0.2.13"
 		role:    "etcd"

@@ -1,7 +1,7 @@
-# Alerts on `quorate watch`, scraped as the job "quorate". docs/guides/monitoring.md has the metrics.
+# These alerts use the metrics of `quorate watch`, scraped as the job "quorate". docs/guides/monitoring.md has the metrics.
 # Check a change with `promtool test rules alerts_test.yml`.
 groups:
-  # The cluster's gauges vanish with a dead or stale watcher, and its alerts with them. These fire in their place.
+  # If a watcher is dead or stale, the cluster's gauges vanish and the cluster's alerts cannot fire. This group fires instead.
   - name: quorate-watcher
     rules:
       - alert: QuorateWatcherDown
@@ -36,7 +36,7 @@ groups:
           summary: The watcher at {{ $labels.instance }} has no current observation.
           remedy: Read its log, and run `quorate status` for a fresh look.
 
-      # Only the past can name a cluster whose watchers are all dead. After a day this takes the cluster for retired.
+      # If all of a cluster's watchers are dead, only old samples name the cluster. After a day, this rule assumes that the cluster was retired.
       - alert: QuorateClusterUnobserved
         expr: |
           group by (etcd_cluster) (last_over_time(quorate_observation_stale{etcd_cluster!=""}[1d]))
@@ -75,7 +75,7 @@ groups:
           summary: The watcher at {{ $labels.instance }} cannot read its source, or refuses the newest files.
           remedy: Follow the remedy on its page. The last good files stay in force.
 
-  # The watcher holds the figures against the limits in its files, under `warnings`. So these rules have no thresholds of their own.
+  # The watcher compares the figures with the limits in its files, under `warnings`. So these rules have no thresholds of their own.
   - name: quorate-early-warnings
     rules:
       - alert: QuorateDatabaseFilling
@@ -152,7 +152,7 @@ groups:
           summary: "The versions or the layout of {{ $labels.etcd_cluster }} put it at risk: {{ $labels.code }}."
           remedy: Run `quorate status`, which gives the figure, the limit and the remedy.
 
-  # These fire once for a cluster, on the worst that any of its watchers sees.
+  # These alerts fire once for each cluster, and use the worst value that any of its watchers reports.
   - name: quorate-cluster
     rules:
       - alert: QuorateClusterUnavailable
@@ -192,7 +192,7 @@ groups:
           summary: "{{ $labels.action }} keeps failing on {{ $labels.etcd_cluster }}."
           remedy: Run `quorate history` for the cause.
 
-      # A standby with a folder of its own has no snapshots, so this goes by the best that any watcher sees.
+      # A standby with its own backup folder has no snapshots, so this rule uses the best value that any watcher reports.
       - alert: QuorateSnapshotOverdue
         expr: min by (etcd_cluster) (quorate_snapshot_overdue) == 1
         for: 10m

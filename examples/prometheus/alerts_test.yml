@@ -1,4 +1,4 @@
-# Run with `promtool test rules alerts_test.yml`. Each case lists all that fires, so a false alarm fails it too.
+# Run with `promtool test rules alerts_test.yml`. Each case lists every alert that fires, so a false alarm fails the case too.
 rule_files: [alerts.yml]
 evaluation_interval: 1m
 

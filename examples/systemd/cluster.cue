@@ -1,4 +1,4 @@
-// Three bare-metal Debian hosts with the etcd-server package. Quorate issues the certificates.
+// This file describes three bare-metal Debian hosts with the etcd-server package. Quorate issues the certificates.
 // On empty hosts, one `quorate apply` creates the cluster.
 package cluster
 
@@ -8,7 +8,7 @@ cluster: name: "metal"
 ssh: {user: "ops", sudo: true}
 
 etcd: {
-	// Access over SSH and the runner "systemd" are the defaults. These are the package's own places.
+	// Access over SSH and the runner "systemd" are the defaults. The paths below are the ones that Debian's package uses.
 	unit:    "etcd.service"
 	envFile: "/etc/default/etcd"
 	binary:  "/usr/bin/etcd"
@@ -19,8 +19,8 @@ etcd: {
 		"quota-backend-bytes":       8Gi
 	}
 
-	// An authority on the management host, such as the one that `quorate init` creates.
-	// Keep its key out of git. The members' certificates go to /etc/etcd/pki.
+	// The issuer is an authority on the management host, such as the authority that `quorate init` creates.
+	// Keep the issuer's key out of git. The members' certificates go to /etc/etcd/pki.
 	tls: issuer: {certFile: "/etc/quorate/pki/ca.crt", keyFile: "/etc/quorate/pki/ca.key"}
 }
 
@@ -32,7 +32,7 @@ nodes: {
 	etcd1: {address: "192.0.2.11", role: "etcd"}
 	etcd2: {address: "192.0.2.12", role: "etcd"}
 
-	// This one is managed over another network, and keeps its log on a disk of its own.
+	// Quorate reaches this host over another network. The member keeps its write-ahead log on a separate disk.
 	etcd3: {
 		address: "192.0.2.13"
 		role:    "etcd"
@@ -40,5 +40,5 @@ nodes: {
 		etcd: walDir: "/mnt/nvme/etcd-wal"
 	}
 
-	// To replace a machine, add `state: "absent"` to it and declare its successor, in one commit.
+	// To replace a machine, add `state: "absent"` to its node and declare the new node, in one commit.
 }
