@@ -23,7 +23,7 @@ import (
 	"github.com/quorate/quorate/reconciler/report"
 )
 
-// docs/internals/incidents.md has the public report behind each of these tests.
+// docs/internals/evidence.md has the public report behind each of these tests.
 
 func TestEveryIncidentNamesTestsThatExist(t *testing.T) {
 	t.Parallel()
@@ -39,7 +39,7 @@ func TestEveryIncidentNamesTestsThatExist(t *testing.T) {
 			return err
 		}))
 	}
-	page, err := fs.ReadFile(root, "docs/internals/incidents.md")
+	page, err := fs.ReadFile(root, "docs/internals/evidence.md")
 	must(t, err)
 	rows := regexp.MustCompile(`(?m)^\| \[.*`).FindAllString(string(page), -1)
 	if len(rows) == 0 {
@@ -52,7 +52,7 @@ func TestEveryIncidentNamesTestsThatExist(t *testing.T) {
 		}
 		for _, name := range names {
 			if !bytes.Contains(sources, []byte("\nfunc "+name+"(")) {
-				t.Errorf("docs/internals/incidents.md names %s, which does not exist", name)
+				t.Errorf("docs/internals/evidence.md names %s, which does not exist", name)
 			}
 		}
 	}
