@@ -84,8 +84,8 @@ import (
 		// Quorate keeps them, and reports them as held.
 		prune?: bool @default(false)
 
-		// These limits guard against a file that was deleted by mistake. If more members or more subnets are
-		// missing from the files than their limit allows, Quorate holds them all.
+		// These limits guard against a file that was deleted by mistake. If too many members are missing
+		// from the files, Quorate prunes no member. If too many subnets are missing, Quorate prunes no subnet.
 		maxPrune?: {
 			// Quorate prunes members only if at most this many are missing.
 			members?: int & >=0 & <=2147483647 @default(1)
@@ -382,8 +382,8 @@ import (
 		join?: "learner" | "external" @default("learner")
 
 		// The runners systemd and process run this program. Give a path, or a name to look up in the host's
-		// PATH. A local process may also have "builtin", the etcd inside Quorate, which is the default for a
-		// local process.
+		// PATH. "builtin" is the etcd inside Quorate, and works only for a local process. For a local process,
+		// the default is "builtin".
 		binary?: File & !~"^-[^/]*$" @default("etcd") @invalid("begins with -, as an option does", "Name the etcd program. Its flags go under `settings`.")
 
 		// With this block, Quorate downloads a release of etcd once, verifies it, and installs it on the hosts.

@@ -67,7 +67,7 @@ func prefixFlag(cmd *cobra.Command, prefixes *[]string, usage string) {
 
 // atFlag takes a whole number as a revision.
 func atFlag(cmd *cobra.Command, set func(reconciler.Moment), usage string) {
-	cmd.Flags().Func("at", usage+"; give a revision, "+timeForms, func(text string) error {
+	cmd.Flags().Func("at", usage+"; give a revision, or "+timeForms, func(text string) error {
 		if revision, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64); err == nil && revision > 0 {
 			set(reconciler.Moment{Revision: revision})
 			return nil

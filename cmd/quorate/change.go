@@ -27,7 +27,7 @@ func (c *cli) changeCommands() []*cobra.Command {
 		c.nodeCommand("retry", "Let a machine's failed remediation begin again, or end the machine's cooldown", (*reconciler.Reconciler).Retry),
 		c.changeCommand("stop [DIR]", "Stop every member until the next apply", (*reconciler.Reconciler).Stop),
 		c.changeCommand("destroy [DIR]", "Stop every member, set its data aside in quarantine, and forget the cluster", (*reconciler.Reconciler).Destroy),
-		c.changeCommand("purge [DIR]", "Delete the data that Quorate has set aside in quarantine, for good", (*reconciler.Reconciler).Purge),
+		c.changeCommand("purge [DIR]", "Permanently delete the data that Quorate has set aside in quarantine", (*reconciler.Reconciler).Purge),
 	}
 }
 
@@ -80,8 +80,8 @@ func (c *cli) changeCommand(use, short string, do verb) *cobra.Command {
 	var undo string
 	cmd := c.onCluster(&cobra.Command{
 		Use: use, Short: short,
-		Long: short + ".\n\nThe command shows its plan, and asks before it changes anything.\n" +
-			"It exits 3 if it has done what was safe, and the rest is blocked, is held or has timed out.",
+		Long: short + ".\n\nQuorate shows its plan, and asks before it changes anything.\n" +
+			"The exit code is 3 if Quorate has done what was safe, and the rest is blocked, is held or has timed out.",
 	}, func(cmd *cobra.Command, r *reconciler.Reconciler) error {
 		if timeout < 0 {
 			return usageError(cmd, errors.New("--timeout is negative"))

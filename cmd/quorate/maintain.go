@@ -26,7 +26,7 @@ func (c *cli) maintainCommand() *cobra.Command {
 			opts.RunOptions = run
 			return r.Maintain(ctx, opts)
 		})
-	cmd.Long += "\nIt stops at the first failure. To go on from there, run the same command again."
+	cmd.Long += "\nQuorate stops at the first failure. To go on from there, run maintain again with the same arguments."
 	cmd.Example = "  quorate maintain prod -- systemctl reboot\n  quorate maintain prod --check --node cp1"
 	flags := cmd.Flags()
 	flags.StringArrayVar(&opts.Nodes, "node", nil, "work only on the node with this `name`; may be repeated (default: every member, with the leader last)")
