@@ -131,7 +131,7 @@ func (c *Client) target(rawURL string) (string, *tls.Config, error) {
 	case u.Scheme != "https":
 		return "", nil, fmt.Errorf("a %s URL cannot be reached from here", u.Scheme)
 	case c.Certificates == nil:
-		return "", nil, refuse(world.TLSMismatch, "it is https, and the files have no etcd.tls.client")
+		return "", nil, refuse(world.TLSMismatch, "the URL is https, and the files have no etcd.tls.client")
 	}
 	config := c.Certificates.ConfigFor(rawURL)
 	config.ServerName, _ = c.Route(rawURL)

@@ -29,7 +29,7 @@ func (c *Client) Links(ctx context.Context, clientURL string, self world.MemberI
 	active, err := c.perPeer(ctx, clientURL, activeMetric)
 	switch {
 	case err != nil && ctx.Err() != nil:
-		return &world.Links{Unknown: "its metrics did not come in time"}
+		return &world.Links{Unknown: "the member's metrics did not come in time"}
 	case err != nil || len(active) == 0:
 		return nil
 	}

@@ -161,7 +161,7 @@ func (c *Client) authenticate(ctx context.Context, clientURL string) (string, er
 	case err != nil && Transient(err):
 		return "", errNoQuorumForLogin
 	case err != nil:
-		return "", refuse(world.LoginRefused, fmt.Sprintf("it refuses the login of user %s: %s", l.user, Explain(err)))
+		return "", refuse(world.LoginRefused, fmt.Sprintf("the member refuses the login of user %s: %s", l.user, Explain(err)))
 	}
 	l.set(response.Token, clientURL)
 	return response.Token, nil

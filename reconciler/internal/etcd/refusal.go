@@ -49,7 +49,7 @@ func (c *Client) Refusal(ctx context.Context, rawURL string, err error) *world.R
 		if c.login != nil {
 			who = "user " + c.login.user
 		}
-		return &world.Refusal{Code: world.LoginRefused, Detail: fmt.Sprintf("it has authentication on, and refuses %s: %s", who, Explain(err))}
+		return &world.Refusal{Code: world.LoginRefused, Detail: fmt.Sprintf("the member has authentication on, and refuses %s: %s", who, Explain(err))}
 	}
 	_, config, targetErr := c.target(rawURL)
 	if targetErr != nil || dialFailure.MatchString(err.Error()) {
@@ -62,7 +62,7 @@ func (c *Client) Refusal(ctx context.Context, rawURL string, err error) *world.R
 	// the handshake with such a port fails in one of these two ways, before anything is sent.
 	err = c.shakeHands(ctx, rawURL, &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "quorate.invalid", MinVersion: tls.VersionTLS12})
 	if _, unverified := errors.AsType[*tls.CertificateVerificationError](err); (unverified || pki.IsAlert(err)) && !c.speaksPlain(ctx, rawURL) {
-		return &world.Refusal{Code: world.TLSMismatch, Detail: "it speaks TLS, and the URL says http", WrongScheme: true}
+		return &world.Refusal{Code: world.TLSMismatch, Detail: "the member speaks TLS, and the URL says http", WrongScheme: true}
 	}
 	return nil
 }
@@ -103,26 +103,26 @@ func (c *Client) shakeHands(ctx context.Context, rawURL string, config *tls.Conf
 func judgeHandshake(err error) *world.Refusal {
 	refusal := func(code world.Code, detail string) *world.Refusal { return &world.Refusal{Code: code, Detail: detail} }
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
-		return refusal(world.CertificateExpired, fmt.Sprintf("its certificate %q is valid from %s to %s, and not now",
+		return refusal(world.CertificateExpired, fmt.Sprintf("the member's certificate %q is valid from %s to %s, and so is not valid now",
 			invalid.Cert.Subject.CommonName, invalid.Cert.NotBefore.Format(time.RFC3339), invalid.Cert.NotAfter.Format(time.RFC3339)))
 	}
 	if wrong, ok := errors.AsType[x509.HostnameError](err); ok {
-		return refusal(world.CertificateName, "its certificate has the wrong name: "+strings.TrimPrefix(wrong.Error(), "x509: "))
+		return refusal(world.CertificateName, "the member's certificate has the wrong name: "+strings.TrimPrefix(wrong.Error(), "x509: "))
 	}
 	if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return refusal(world.CertificateUntrusted, "its certificate is not trusted: "+strings.TrimPrefix(unverified.Err.Error(), "x509: "))
+		return refusal(world.CertificateUntrusted, "the member's certificate is not trusted: "+strings.TrimPrefix(unverified.Err.Error(), "x509: "))
 	}
 	if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
-		return &world.Refusal{Code: world.TLSMismatch, Detail: "it does not speak TLS, and the URL says https", WrongScheme: true}
+		return &world.Refusal{Code: world.TLSMismatch, Detail: "the member does not speak TLS, and the URL says https", WrongScheme: true}
 	}
 	switch {
 	case !pki.IsAlert(err):
 		return nil
 	// etcd reads its certificate and key for each handshake, and sends this alert if that fails.
 	case strings.HasSuffix(err.Error(), "internal error"):
-		return refusal(world.CertificateMissing, "it ends the TLS handshake with an internal error, as it does when it cannot load its certificate or key")
+		return refusal(world.CertificateMissing, "the member ends the TLS handshake with an internal error, as etcd does when it cannot load its certificate or key")
 	case strings.Contains(err.Error(), "certificate"):
-		return refusal(world.CertificateRefused, "it refuses Quorate's client certificate: "+strings.TrimPrefix(err.Error(), "remote error: tls: "))
+		return refusal(world.CertificateRefused, "the member refuses Quorate's client certificate: "+strings.TrimPrefix(err.Error(), "remote error: tls: "))
 	}
-	return refusal(world.TLSMismatch, "it ends the TLS handshake: "+strings.TrimPrefix(err.Error(), "remote error: tls: "))
+	return refusal(world.TLSMismatch, "the member ends the TLS handshake: "+strings.TrimPrefix(err.Error(), "remote error: tls: "))
 }

@@ -21,7 +21,7 @@ func (c *Client) Vitals(ctx context.Context, clientURL string) (vitals world.Vit
 	asked := time.Now()
 	err = c.Get(ctx, clientURL, "/metrics", func(response *http.Response, body io.Reader) error {
 		if response.StatusCode != http.StatusOK {
-			return fmt.Errorf("it answers a request for its metrics with %s", response.Status)
+			return fmt.Errorf("the member answers a request for its metrics with %s", response.Status)
 		}
 		vitals.At = time.Now()
 		if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {

@@ -18,7 +18,7 @@ const reloadMargin = 30 * time.Second
 func (x Executor) changeClient(ctx context.Context, action world.Action, change world.ClientChange) error {
 	do, awaited := x.Hosts.WriteClient, "for its host"
 	if action == world.ClientReload {
-		do, awaited = x.Hosts.ReloadClient, "for its reload command"
+		do, awaited = x.Hosts.ReloadClient, "for the client's reload command"
 	}
 	if wanted := change.Credentials; wanted != nil && wanted.Request != nil {
 		issued, err := x.issueForClient(ctx, change.Dir, *wanted.Request)
@@ -52,7 +52,7 @@ func (x Executor) issueForClient(ctx context.Context, dir world.ClientDir, reque
 		return nil, err
 	}
 	if err := x.Etcd.Certificates.Prove(ctx, x.Etcd.Route, request, files); err != nil {
-		return nil, fmt.Errorf("%s is not written, since the members must accept it first: %w", dir.Named(world.ClientCertFile), err)
+		return nil, fmt.Errorf("%s is not written, since the members must accept the certificate first: %w", dir.Named(world.ClientCertFile), err)
 	}
 	return files, nil
 }

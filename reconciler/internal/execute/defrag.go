@@ -50,7 +50,7 @@ func (x Executor) defragment(ctx context.Context, step world.Step) error {
 		after, err := x.awaitServing(ctx, step.Cluster, target)
 		switch {
 		case err != nil:
-			return fmt.Errorf("it has not served since it was asked to defragment: %s", etcd.Explain(err))
+			return fmt.Errorf("the member has not served since it was asked to defragment: %s", etcd.Explain(err))
 		case asked != nil && after.DbSize >= before.DbSize:
 			// A defragmentation that has failed is not asked for again, since it may be what took the member down.
 			return fmt.Errorf("%s gave no answer (%s), and its database is no smaller", target.URL, etcd.Explain(asked))
@@ -80,7 +80,7 @@ func (x Executor) awaitDefragment(ctx context.Context, e etcd.Endpoint, inUse in
 }
 
 func (x Executor) awaitServing(ctx context.Context, cluster world.ClusterID, target world.Witness) (status *pb.StatusResponse, err error) {
-	x.tell("for it to serve again")
+	x.tell("for the member to serve again")
 	ctx, cancel := context.WithTimeout(ctx, defragReturn)
 	defer cancel()
 	for {

@@ -56,7 +56,7 @@ func notYet(cause string) error { return &NotYetError{Cause: cause} }
 // Do carries out a step on a member or a host. A start or restart does not wait for etcd to serve.
 func (x Executor) Do(ctx context.Context, step world.Step) error {
 	if !budget.Permits(step) {
-		return fmt.Errorf("%s was planned without the gate's consent, so it is not carried out. This is a fault in Quorate", step.Action)
+		return fmt.Errorf("%s was planned without passing the safety checks, so the step is not carried out. This is a fault in Quorate", step.Action)
 	}
 	if err := x.rewriteVoters(ctx, step); err != nil {
 		return err

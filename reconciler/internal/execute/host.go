@@ -140,7 +140,7 @@ func (x Executor) restart(ctx context.Context, step world.Step) error {
 		if err := s.Prepare(ctx, launchNow(step.Host())); err != nil {
 			return err
 		}
-		x.tell("its next start is prepared")
+		x.tell("the member's next start is prepared")
 		// Pulling an image can take a minute.
 		if err := stillHolds(ctx, s, step.Host()); err != nil {
 			return err
@@ -185,7 +185,7 @@ func (x Executor) stop(ctx context.Context, s host.Session, change *world.HostCh
 
 func (x Executor) putBack(ctx context.Context, s host.Session) error {
 	if s.Inspect(ctx).Deleted == nil {
-		return notYet("its etcd no longer has the deleted files open")
+		return notYet("the member's etcd no longer has the deleted files open")
 	}
 	return x.whileCopying(ctx, "its deleted files", func(ctx context.Context) error { return s.PutBack(ctx, quarantineName(time.Now(), "replacement")) })
 }

@@ -127,7 +127,7 @@ func TestADisruptionNeedsItsOwnGrant(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			step, h := onRecordingHost(t, world.EtcdRestart)
 			step.Grant = grant
-			etcdtest.WantError(t, Executor{Hosts: h}.Do(t.Context(), step), "without the gate's consent")
+			etcdtest.WantError(t, Executor{Hosts: h}.Do(t.Context(), step), "without passing the safety checks")
 			h.wantCalls(t, "")
 		})
 	}

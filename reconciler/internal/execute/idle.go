@@ -57,7 +57,7 @@ func (x Executor) endIdle(ctx context.Context, s host.Session, step world.Step) 
 	if err := s.Start(ctx, again); err != nil {
 		return err
 	}
-	x.Conclude("restarted once, to spare etcd's idle wait after it has received the cluster's data")
+	x.Conclude("the learner was restarted once, because etcd would otherwise wait idle after it has received the cluster's data")
 	return nil
 }
 

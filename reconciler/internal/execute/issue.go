@@ -90,7 +90,7 @@ func (x Executor) updateTrust(ctx context.Context, change *world.TrustChange) er
 	var files []world.File
 	for _, f := range change.Files {
 		if err := x.Etcd.Certificates.ProveTrust(ctx, x.Etcd.Route, change.Handshakes, f.Authorities); err != nil {
-			return notYet(fmt.Sprintf("%s keeps its authorities, since %s", change.Host.HostSpec.Path(f.Path), err))
+			return notYet(fmt.Sprintf("%s keeps its present authorities, since %s", change.Host.HostSpec.Path(f.Path), err))
 		}
 		files = append(files, world.File{Path: f.Path, Content: world.Bundle(f.Authorities)})
 	}

@@ -57,7 +57,7 @@ func (x Executor) recordMachine(ctx context.Context, step world.Step) error {
 		return err
 	}
 	if node == nil || node.UID != step.Machine().UID {
-		return notYet("its Node has been deleted since the step was planned")
+		return notYet("the machine's Node has been deleted since the step was planned")
 	}
 	x.Learn(*node)
 	return nil
@@ -86,20 +86,20 @@ func (x Executor) stillUnhealthy(ctx context.Context, step world.Step) error {
 		case answer.Accepted():
 			return notYet(port + " accepts connections again")
 		case answer.Unknown != "":
-			return notYet("its health is unknown: " + answer.Unknown)
+			return notYet("the machine's health is unknown: " + answer.Unknown)
 		}
 		return nil
 	}
 	node, err := x.Kube.Node(ctx, step.Node)
 	if err == nil && node != nil && node.Ready == world.ConditionTrue && !node.Terminating {
-		return notYet("its Node is Ready again")
+		return notYet("the machine's Node is Ready again")
 	}
 	return err
 }
 
 // switchPower succeeds only once the BMC shows the state: one may agree to a request long before it acts, or never act.
 func (x Executor) switchPower(ctx context.Context, bmc schema.BMC, to world.Power) error {
-	x.Advance("for its BMC to switch it " + string(to))
+	x.Advance("for the BMC to switch the machine " + string(to))
 	var client power.Client
 	if err := client.Switch(ctx, bmc, to); err != nil {
 		return err
@@ -114,7 +114,7 @@ func (x Executor) switchPower(ctx context.Context, bmc schema.BMC, to world.Powe
 		if err != nil || state == to {
 			return err
 		}
-		seen = notYet(fmt.Sprintf("its BMC agreed to switch it %s, and still says that the power is %s", to, state))
+		seen = notYet(fmt.Sprintf("the BMC agreed to switch the machine %s, and still says that the power is %s", to, state))
 		if time.Since(began) > confirmFor {
 			return seen
 		}
@@ -136,7 +136,7 @@ func (x Executor) release(ctx context.Context, step world.Step) error {
 		return err
 	}
 	if state != world.PowerOff {
-		return fmt.Errorf("its BMC says that the power is %s, so its workloads may still run", state)
+		return fmt.Errorf("the BMC says that the power is %s, so the machine's workloads may still run", state)
 	}
 	x.Advance("for the API server")
 	if step.Action == world.NodeTaint {

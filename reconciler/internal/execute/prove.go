@@ -146,7 +146,7 @@ func (x Executor) proveWithoutTarget(ctx context.Context, step world.Step) ([]te
 	})
 	// etcd 3.2 cannot hand over, so its members hold an election.
 	if err != nil && status.Code(err) != codes.Unimplemented {
-		return nil, notYet("it leads, and could not hand that over: " + etcd.Explain(err))
+		return nil, notYet("the member is the leader, and could not transfer the leadership: " + etcd.Explain(err))
 	}
 	return x.prove(ctx, step)
 }

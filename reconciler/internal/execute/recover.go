@@ -103,7 +103,7 @@ func (x Executor) prepare(ctx context.Context, step world.Step, scratch string) 
 func checkSalvaged(held salvage.Description, s *world.Salvage) error {
 	// A cluster is at version 3.0 for its first seconds.
 	if data, program := world.Minor(held.Version), world.Minor(s.Version); data != 0 && program != 0 && (program < data || program > data+1) {
-		return fmt.Errorf("the data is that of etcd 3.%d, and the node's etcd is %s; give it an etcd 3.%d until the cluster is recovered", data, s.Version, data)
+		return fmt.Errorf("the data is that of etcd 3.%d, and the node's etcd is %s; give the node an etcd 3.%d until the cluster is recovered", data, s.Version, data)
 	}
 	if held.V2 == world.V2Present && s.V2.Refused && !s.V2.MayLose {
 		return fmt.Errorf("the data has keys in etcd's v2 store, with which etcd 3.6 and later do not start; give every node an etcd 3.%d or, to go on without those keys, add --accept-loss %s",

@@ -38,7 +38,7 @@ func (s salvaging) run(ctx context.Context) error {
 	case err != nil:
 		return err
 	case flat.V2 == world.V2Unknown && !s.step.Salvage().V2.MayLose:
-		return fmt.Errorf("its raft snapshots and its log no longer add up to etcd's v2 store, which may have had keys; to go on without them, add --accept-loss %s", world.LossOfV2)
+		return fmt.Errorf("the member's raft snapshots and log are no longer enough to rebuild etcd's v2 store, which may have had keys; to go on without those keys, add --accept-loss %s", world.LossOfV2)
 	case isSuspect(flat, s.step.Member):
 		return keepSuspect(s.result(), s.step.Salvage().Work.Suspect(s.step.Member))
 	}
@@ -113,7 +113,7 @@ func (s salvaging) prepareBase(ctx context.Context, b world.Base) (string, error
 		work := s.step.Salvage().Work
 		found, err := s.Archive.Fetch(ctx, b.Path, work, s.Advance)
 		if err == nil && found.Cluster != s.step.Host().Holds.Cluster {
-			err = fmt.Errorf("it is a snapshot of cluster %s", found.Cluster)
+			err = fmt.Errorf("the file is a snapshot of cluster %s", found.Cluster)
 		}
 		return work.Plain(b.Path), err
 	}
@@ -135,7 +135,7 @@ func (s salvaging) prepareBase(ctx context.Context, b world.Base) (string, error
 func findingOf(flat salvage.Flat, base string) string {
 	finding := fmt.Sprintf("revision %d; entries replayed from the log: %d, of which not known to be committed: %d", flat.Revision, flat.Applied, flat.Uncommitted)
 	if base != "" {
-		finding += "; its own database could not be used, so the log was replayed onto " + base
+		finding += "; the member's own database could not be used, so the log was replayed onto " + base
 	}
 	if flat.Denied > 0 {
 		finding += fmt.Sprintf("; transactions refused by access control: %d", flat.Denied)
@@ -149,7 +149,7 @@ func findingOf(flat salvage.Flat, base string) string {
 	return finding
 }
 
-const suspectCause = "etcd had raised a CORRUPT alarm that names this member or none, so its data may be wrong"
+const suspectCause = "etcd had raised a CORRUPT alarm that names this member or no member, so this member's data may be wrong"
 
 func isSuspect(flat salvage.Flat, member world.MemberID) bool {
 	return slices.Contains(flat.Corrupt, member) || slices.Contains(flat.Corrupt, 0)
@@ -165,5 +165,5 @@ func keepSuspect(flat, path string) error {
 	if err != nil {
 		return fmt.Errorf("%s, and its copy could not be kept: %w", suspectCause, err)
 	}
-	return fmt.Errorf("%s; to use it all the same, add --from-snapshot %s", suspectCause, world.ShellWord(path))
+	return fmt.Errorf("%s; to use that data all the same, add --from-snapshot %s", suspectCause, world.ShellWord(path))
 }

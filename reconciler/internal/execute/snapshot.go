@@ -66,7 +66,7 @@ func (x Executor) saveFromAny(ctx context.Context, step world.Step) (world.Snaps
 			for _, s := range ranked {
 				queue = append(queue, s.Witness)
 			}
-			return world.SnapshotSource{}, errors.New("a majority's hashes did not confirm its data")
+			return world.SnapshotSource{}, errors.New("the hashes of a majority of the members did not confirm the snapshot's data")
 		}
 		var saved snapshot.Entry
 		err := x.Etcd.With(source.URL, func(e etcd.Endpoint) error {

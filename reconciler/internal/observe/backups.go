@@ -15,7 +15,7 @@ func (o Observer) listBackups(ctx context.Context) *world.Backups {
 	backups := o.Background.backups.run(ctx, ctx, folder.Dir+"/"+folder.Name,
 		func(context.Context) world.Backups { return folder.List() },
 		func(waited time.Duration) world.Backups {
-			return world.Backups{Dir: folder.Dir, Unknown: fmt.Sprintf("it has not answered within %s", waited.Round(time.Second))}
+			return world.Backups{Dir: folder.Dir, Unknown: fmt.Sprintf("the folder's disk has not answered within %s", waited.Round(time.Second))}
 		})
 	var err error
 	if backups.Defrags, err = snapshot.LoadDefrags(o.StateDir); err != nil {
@@ -38,7 +38,7 @@ func (o Observer) addBucket(ctx context.Context, obs *Observation) {
 			return listedBucket{l, err}
 		},
 		func(waited time.Duration) listedBucket {
-			return listedBucket{err: fmt.Errorf("it has not answered within %s", waited.Round(time.Second))}
+			return listedBucket{err: fmt.Errorf("the store has not answered within %s", waited.Round(time.Second))}
 		})
 	archive.AddBucket(obs.Backups, bucket, listed.Listing, listed.err)
 }

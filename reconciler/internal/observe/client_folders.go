@@ -27,7 +27,7 @@ func (o Observer) readClientFolders(ctx context.Context) map[world.ClientDirKey]
 				return o.Hosts.ReadClient(ctx, dir, cluster)
 			}
 			folder := calls.run(ctx, o.Background.life, fmt.Sprint(dir, cluster), read, func(time.Duration) world.ClientFolder {
-				return world.ClientFolder{Unreadable: "its host has not answered in time"}
+				return world.ClientFolder{Unreadable: "the client's host has not answered in time"}
 			})
 			mu.Lock()
 			defer mu.Unlock()

@@ -89,7 +89,7 @@ func (o Observer) searchFor(obs *Observation, memberSpecs []world.MemberSpec) co
 	hostSpecs := world.HostSpecs(memberSpecs, &obs.Observed)
 	for _, m := range world.Filter(obs.Serving(obs.Cluster)[0].Members, func(m world.Member) bool { return !m.Learner }) {
 		urls = append(urls, m.ClientURLs...)
-		s.unread[m.ID] = "Quorate cannot see its etcd's process"
+		s.unread[m.ID] = "Quorate cannot see the member's etcd process"
 		for key, at := range hostSpecs {
 			found := obs.Hosts[key]
 			if found.Disk.Member != m.ID || found.Disk.Cluster != obs.Cluster || found.Process.PID == 0 {
@@ -168,7 +168,7 @@ func (o Observer) lookAtSockets(ctx context.Context, search connectionSearch) so
 			if failures[i] != nil {
 				look.unread[id] = failures[i].Error()
 			} else if slices.Contains(h.Hidden, pid) {
-				look.unread[id] = "Quorate's user may not list the sockets of its etcd"
+				look.unread[id] = "Quorate's user may not list the sockets of the member's etcd"
 			}
 		}
 	}

@@ -121,7 +121,7 @@ func ScanKeys(ctx context.Context, client *etcd.Client, clientURL string) (scan 
 		}
 	})
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) && err != nil {
-		scan.Failure = "the time for that was up"
+		scan.Failure = "the time allowed for the scan ran out"
 	} else if err != nil {
 		scan.Failure = etcd.Explain(err)
 	}

@@ -84,7 +84,7 @@ func (o Observer) inspectUnlessSilent(ctx context.Context, hostSpec world.HostSp
 		Program *string
 	}{hostSpec, program})
 	return o.SilentHosts.calls.run(ctx, o.Background.life, string(key), inspect, func(waited time.Duration) hostReport {
-		return hostReport{host: world.Host{Unreachable: fmt.Sprintf("its host has not answered within %s", waited.Round(time.Second))}}
+		return hostReport{host: world.Host{Unreachable: fmt.Sprintf("the host has not answered within %s", waited.Round(time.Second))}}
 	})
 }
 

@@ -172,7 +172,7 @@ func (o Observer) readBMC(ctx context.Context, bmc schema.BMC, record world.Reme
 		return result
 	})
 	if !ok {
-		result.Unknown = "its BMC has not answered"
+		result.Unknown = "the BMC has not answered"
 	}
 	return result
 }

@@ -76,7 +76,7 @@ func refusePlain(ctx context.Context, url string) world.ClientAnswer {
 	if err != nil && etcd.Transient(err) {
 		return world.ClientAnswer{URL: url, Silent: etcd.Explain(err)}
 	}
-	refusal := &world.Refusal{Code: world.TLSMismatch, Detail: "that is plain http, which the files do not allow for it"}
+	refusal := &world.Refusal{Code: world.TLSMismatch, Detail: "the URL is plain http, which the files do not allow for this member"}
 	return world.ClientAnswer{URL: url, Silent: refusal.Detail, Present: true, Refusal: refusal}
 }
 

@@ -191,7 +191,7 @@ func describe(ctx context.Context, in store.Store, o store.Object) (description,
 		}
 	}
 	if size := cmp.Or(d.PackedSize, d.Size); err == nil && o.Size != size {
-		err = fmt.Errorf("%s is damaged: it has %d bytes, and had %d", in.Locate(o.Name), o.Size, size)
+		err = fmt.Errorf("%s is damaged: it has %d bytes, and should have %d", in.Locate(o.Name), o.Size, size)
 	}
 	return d, err
 }

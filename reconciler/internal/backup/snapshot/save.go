@@ -81,7 +81,7 @@ func (f Folder) SaveFrom(ctx context.Context, e etcd.Endpoint, stream Stream, pr
 		silence := time.AfterFunc(streamSilence, cancel)
 		part, err := parts.Recv()
 		if !silence.Stop() && !errors.Is(err, io.EOF) {
-			err = fmt.Errorf("it sent nothing for %s", streamSilence)
+			err = fmt.Errorf("the member sent nothing for %s", streamSilence)
 		}
 		return part.GetBlob(), int64(part.GetRemainingBytes()), err
 	}
@@ -117,10 +117,10 @@ func (f Folder) Save(ctx context.Context, stream Stream, progress func(string)) 
 	}
 	found, sum, err := examine(ctx, plain, progress)
 	if err != nil {
-		return Entry{}, fmt.Errorf("what it sent did not pass verification: %w", err)
+		return Entry{}, fmt.Errorf("the snapshot that the member sent did not pass verification: %w", err)
 	}
 	if found.Revision < stream.Revision {
-		return Entry{}, fmt.Errorf("what it sent ends at revision %d, and it had served revision %d", found.Revision, stream.Revision)
+		return Entry{}, fmt.Errorf("the snapshot that the member sent ends at revision %d, but the member had already served revision %d", found.Revision, stream.Revision)
 	}
 	var source world.SnapshotSource
 	if stream.Judge != nil {

@@ -200,7 +200,7 @@ func TestTheStoredFormatsOpen(t *testing.T) {
 
 	t.Log("another snapshot under its name is refused, and so is a newer format, but not a damaged description")
 	must(t, os.WriteFile(path, sample(t, "3.4.23"), 0o600))
-	if _, err := Verify(t.Context(), path, nil); err == nil || !strings.Contains(err.Error(), "not the one") {
+	if _, err := Verify(t.Context(), path, nil); err == nil || !strings.Contains(err.Error(), "not the snapshot that") {
 		t.Errorf("got %v", err)
 	}
 	for _, file := range []string{path + ".json", filepath.Join(f.Dir, defragsFile)} {

@@ -54,12 +54,12 @@ func Verify(ctx context.Context, path string, progress func(string)) (world.Snap
 	described, err := readDescription(ctx, store.Dir{Path: filepath.Dir(path)}, filepath.Base(path))
 	switch {
 	case errors.Is(err, versioned.ErrNewer):
-		return world.Snapshot{}, fmt.Errorf("%w. Use that release, or copy the snapshot elsewhere without it", err)
+		return world.Snapshot{}, fmt.Errorf("%w. Use the newer Quorate, or copy the snapshot to another folder without its description", err)
 	case err != nil:
 		// The snapshot has passed its checks, and a recovery must not fail because its description is missing or damaged.
 		return found, nil
 	case described.SHA256 != sum:
-		return world.Snapshot{}, fmt.Errorf("%s is a snapshot, but not the one that %s describes. To use it all the same, move that description away", path, path+descriptionSuffix)
+		return world.Snapshot{}, fmt.Errorf("%s is a snapshot, but not the snapshot that %s describes. To use the snapshot all the same, move that description away", path, path+descriptionSuffix)
 	}
 	return described.snapshot(path), nil
 }

@@ -104,7 +104,7 @@ func (p *probe) unanswered(ctx context.Context, asked string, err error) Verdict
 	}
 	// A client port without TLS closes the connection on a handshake and gives no reason, so try it without TLS.
 	if address, secure := strings.CutPrefix(p.URL, "https://"); secure && answersGRPC(ctx, p.client, "http://"+address) {
-		return Verdict{Asked: asked, Fault: refused(world.Refusal{Code: world.TLSMismatch, Detail: "it does not speak TLS, and the URL says https"})}
+		return Verdict{Asked: asked, Fault: refused(world.Refusal{Code: world.TLSMismatch, Detail: "the member does not speak TLS, and the URL says https"})}
 	}
 	return Verdict{Asked: asked, Fault: p.stranger(err)}
 }

@@ -28,11 +28,11 @@ const (
 func (p *probe) unconnected(ctx context.Context, err error) *Fault {
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return &Fault{NotListening, "the connection was refused",
-			"Check on its host that etcd runs, and listens on this address and port. If it has exited, its log says why."}
+			"Check on the member's host that etcd runs, and listens on this address and port. If etcd has exited, its log says why."}
 	}
 	cause := err.Error()
 	if ctx.Err() != nil {
-		cause = fmt.Sprintf("none was made within %s", p.timeout)
+		cause = fmt.Sprintf("the attempt did not succeed within %s", p.timeout)
 	}
 	return &Fault{Unreachable, "there is no connection: " + cause,
 		"Check the address, the host and any firewall between, or probe from the member's own host."}
@@ -41,10 +41,10 @@ func (p *probe) unconnected(ctx context.Context, err error) *Fault {
 // silent is the fault of a port that accepts a connection and does not answer. It names
 // both possible causes, because no request to a client port can tell them apart.
 func (p *probe) silent() *Fault {
-	return &Fault{Silent, fmt.Sprintf("it accepts a connection, and answers nothing within %s", p.timeout),
-		"If this is a client URL, the member may be alive and waiting for a quorum since its start: restart nothing, and probe its metrics URL " +
-			"(--listen-metrics-urls, often port 2381) or its peer URL (often 2380). If those are silent too, it is frozen, overloaded or still loading its data: " +
-			"check its process, disk and log."}
+	return &Fault{Silent, fmt.Sprintf("the port accepts a connection, and answers nothing within %s", p.timeout),
+		"If this is a client URL, the member may be alive and waiting for a quorum since its start. Restart nothing, and probe its metrics URL " +
+			"(--listen-metrics-urls, often port 2381) or its peer URL (often 2380). If those URLs are silent too, the member is frozen, overloaded or still loading its data. " +
+			"In that case, check the member's process, disk and log."}
 }
 
 func (p *probe) stranger(err error) *Fault {
@@ -56,14 +56,14 @@ func (p *probe) stranger(err error) *Fault {
 }
 
 func unreadableStore(cause string) *Fault {
-	return &Fault{ReadFailed, "it answers, but cannot read its own store: " + cause, "Check its disk and its log."}
+	return &Fault{ReadFailed, "the member answers, but cannot read its own store: " + cause, "Check the member's disk and log."}
 }
 
 func refused(r world.Refusal) *Fault {
 	remedy := "Correct the URL's scheme, or check the TLS versions and ciphers that the member allows."
 	switch r.Code {
 	case world.CertificateUntrusted:
-		remedy = "Give the authority that signed it as --cacert."
+		remedy = "Give the authority that signed the member's certificate as --cacert."
 	case world.CertificateName:
 		remedy = "Use a name or address that the certificate has."
 	case world.CertificateExpired:
@@ -72,5 +72,5 @@ func refused(r world.Refusal) *Fault {
 		remedy = "Give --cert and --key of a valid certificate that this listener trusts. A peer URL may have an authority of its own."
 	default:
 	}
-	return &Fault{r.Code, r.Detail, remedy + " This says nothing against the member."}
+	return &Fault{r.Code, r.Detail, remedy + " This failure does not show that the member is unhealthy."}
 }

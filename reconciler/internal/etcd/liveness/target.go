@@ -31,7 +31,7 @@ func NewTarget(endpoint string, files schema.CertFiles) (Target, error) {
 		return Target{}, errors.New("--endpoint has no port from 1 to 65535. " + example)
 	}
 	if u.User != nil {
-		return Target{}, errors.New("--endpoint has a user in it. Leave that out: a probe needs no login")
+		return Target{}, errors.New("--endpoint has a user in it. Leave the user out, since a probe needs no login")
 	}
 	base := (&url.URL{Scheme: u.Scheme, Host: u.Host}).String()
 	if u.Path != "" && u.Path != "/" || u.RawQuery != "" || u.Fragment != "" {

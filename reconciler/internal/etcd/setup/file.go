@@ -42,14 +42,14 @@ const catchUpFlag, catchUpKey = "experimental-snapshot-catchup-entries", "experi
 func ConfigFile(content []byte) (map[string]string, error) {
 	var document yaml.Node
 	if err := yaml.Unmarshal(content, &document); err != nil {
-		return nil, fmt.Errorf("it is not YAML: %w; correct it", err)
+		return nil, fmt.Errorf("the file is not YAML: %w; correct the file", err)
 	}
 	top := &yaml.Node{Kind: yaml.MappingNode}
 	if len(document.Content) > 0 && document.Content[0].ShortTag() != "!!null" {
 		top = document.Content[0]
 	}
 	if top.Kind != yaml.MappingNode {
-		return nil, fmt.Errorf("line %d: it is not a mapping of etcd's settings; correct it", top.Line)
+		return nil, fmt.Errorf("line %d: the file is not a mapping of etcd's settings; correct the file", top.Line)
 	}
 	nodes := map[string]*yaml.Node{}
 	for i := 0; i < len(top.Content); i += 2 {
@@ -64,7 +64,7 @@ func ConfigFile(content []byte) (map[string]string, error) {
 			block = block.Alias
 		}
 		if block != nil && block.Kind != yaml.MappingNode && block.ShortTag() != "!!null" {
-			return nil, fmt.Errorf("line %d: %s is not a mapping; correct it", block.Line, name)
+			return nil, fmt.Errorf("line %d: %s is not a mapping; correct that line", block.Line, name)
 		}
 		for key, flag := range flagOf {
 			if _, node := entry(block, key); node != nil {
@@ -77,7 +77,7 @@ func ConfigFile(content []byte) (map[string]string, error) {
 		node := nodes[flag]
 		value, err := flagValue(etcdflag.FormOf(flag), node)
 		if err != nil {
-			return nil, fmt.Errorf("line %d: etcd cannot read the value of %s; correct it: %w", node.Line, flag, err)
+			return nil, fmt.Errorf("line %d: etcd cannot read the value of %s; correct that value: %w", node.Line, flag, err)
 		}
 		if value != "" {
 			flags[flag] = value

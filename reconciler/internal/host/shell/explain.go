@@ -59,7 +59,7 @@ func (r route) blame(log string, describe func(h hop, log string) *UnreachableEr
 	// Without a remedy of its own, the failure would get the advice for a dead host, which is to replace it.
 	return &UnreachableError{
 		Cause:  r.target().name() + ": jump host: " + failure.Cause,
-		Remedy: cmp.Or(failure.Remedy, "Bring the jump host back, or name another. Nothing is known of the host behind it."),
+		Remedy: cmp.Or(failure.Remedy, "Bring the jump host back, or name another jump host. Nothing is known of the host behind the jump host."),
 	}
 }
 
@@ -85,12 +85,12 @@ func (h hop) hostKeyFailure(log string) *UnreachableError {
 	case revocationsUnread.MatchString(log):
 		return &UnreachableError{
 			Cause:  subject + " cannot be checked against " + found(revocationsUnread, log),
-			Remedy: "Mend that file, which RevokedHostKeys names in your OpenSSH configuration.",
+			Remedy: "Repair that file, which RevokedHostKeys names in your OpenSSH configuration.",
 		}
 	case otherKey.MatchString(log):
 		return &UnreachableError{
 			Cause:  fmt.Sprintf("%s has changed: %s has another key", subject, found(otherKey, log)),
-			Remedy: "The host was reinstalled, or another answers in its place. " + h.howToTrust("delete that line. Then "),
+			Remedy: "The host was reinstalled, or another host answers in its place. " + h.howToTrust("delete that line. Then "),
 		}
 	case !unknownKey.MatchString(log):
 		return nil

@@ -57,7 +57,7 @@ func (p *Pool) Run(ctx context.Context, target world.SSH, script string) ([]byte
 
 func (p *Pool) run(ctx context.Context, target world.SSH, j job) ([]byte, error) {
 	if strings.ContainsRune(j.script, 0) {
-		return nil, &UnreachableError{Cause: "a script cannot hold a NUL byte", Remedy: "Remove it from the name, path or setting that has it."}
+		return nil, &UnreachableError{Cause: "a script cannot hold a NUL byte", Remedy: "Remove the NUL byte from the name, path or setting that has it."}
 	}
 	p.mu.Lock()
 	if p.life.Err() != nil {

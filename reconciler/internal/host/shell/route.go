@@ -114,7 +114,7 @@ func (o openssh) resolve(ctx context.Context, to world.SSH) (map[string]string, 
 		first, _, _ := strings.Cut(messages(p.log.String()), "\n")
 		return nil, &UnreachableError{
 			Cause:  "ssh cannot use its configuration" + lastWords(first),
-			Remedy: "Correct that in your OpenSSH configuration, and check with `ssh -G " + to.Host + "`.",
+			Remedy: "Correct that mistake in your OpenSSH configuration, and check with `ssh -G " + to.Host + "`.",
 		}
 	}
 	return settings, nil

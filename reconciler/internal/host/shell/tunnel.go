@@ -24,15 +24,15 @@ func (p *Pool) Dial(ctx context.Context, target world.SSH, address string) (net.
 	}
 	c, failure := p.endpoint(target).connect(ctx)
 	if failure != nil {
-		return fail("it listens only on its own host, which cannot be reached over SSH")
+		return fail("the member listens only on its own host, which cannot be reached over SSH")
 	}
 	channel, err := c.client.DialContext(ctx, "tcp", address)
 	if refusal, ok := errors.AsType[*ssh.OpenChannelError](err); ok && refusal.Reason == ssh.ConnectionFailed {
 		return fail(strings.ToLower(refusal.Message))
 	} else if ok {
-		return fail("it listens only on its own host, whose sshd does not forward connections (AllowTcpForwarding)")
+		return fail("the member listens only on its own host, whose sshd does not forward connections (AllowTcpForwarding)")
 	} else if err != nil {
-		return fail("the SSH connection to its host was lost")
+		return fail("the SSH connection to the member's host was lost")
 	}
 	// An SSH channel has no deadlines, and a pipe has.
 	near, far := net.Pipe()
