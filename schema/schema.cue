@@ -157,7 +157,7 @@ import (
 			// The bucket, which must exist.
 			bucket!: =~"^[A-Za-z0-9][A-Za-z0-9._-]{1,61}[A-Za-z0-9]$" @example("backups") @invalid("is not the name of a bucket", "Write only the name: 3 to 63 letters, digits, dots and dashes. A folder in the bucket goes in `prefix`.")
 			// The folder in the bucket. Default: its top.
-			prefix?: string & !~#"\p{Cc}|//|(^|/)\.\.?(/|$)"# @invalid("is not a folder in a bucket", #"Write one such as "etcd/prod", without "." or ".."."#)
+			prefix?: string & !~#"\p{Cc}|//|(^|/)\.\.?(/|$)"# @invalid("is not a folder in a bucket", #"Write a path such as "etcd/prod", without "." or ".."."#)
 			// Default: the store is asked for the bucket's region.
 			region?: #Quorate.Line
 			// The authorities to trust. Default: those of the management host.
@@ -221,7 +221,7 @@ import (
 	remediation?: {
 		// While more machines than this are unhealthy, no remediation starts.
 		// A number, or a percentage such as "40%", rounded down.
-		maxUnhealthy?: int & >=0 & <=2147483647 | =~"^(100|[1-9]?[0-9])%$" @default(1) @want(#"a number of machines, or a percentage such as "40%""#) @invalid("is not a whole percentage", #"Write one from "0%" to "100%", or a number of machines without quotes."#)
+		maxUnhealthy?: int & >=0 & <=2147483647 | =~"^(100|[1-9]?[0-9])%$" @default(1) @want(#"a number of machines, or a percentage such as "40%""#) @invalid("is not a whole percentage", #"Write a percentage from "0%" to "100%", or a number of machines without quotes."#)
 
 		// How long a machine is unhealthy before its remediation starts.
 		unhealthyFor?: #Quorate.Period @default("5m") @atLeast("1s", "is too short: a machine would lose its power for a hiccup", #"Write at least "1s". Real machines need minutes, such as "10m"."#)
@@ -263,7 +263,7 @@ import (
 
 		// Pinned subnets, at most one per address family, or [] for none.
 		// Default: allocated from network.ranges.
-		subnets?: [...net.IPCIDR] & list.MaxItems(2) @invalid("has more than two subnets", "Pin at most one per address family.", "invalid-pin")
+		subnets?: [...net.IPCIDR] & list.MaxItems(2) @invalid("has more than two subnets", "Pin at most one subnet per address family.", "invalid-pin")
 
 		// Laid over the top-level `ssh`.
 		ssh?: #NodeSSH
@@ -382,7 +382,7 @@ import (
 			}
 
 			// The archive's URL on a mirror, in which {version} and {arch} are filled in. Default: the etcd project's release on GitHub.
-			url?: =~#"^https?://[^/?#@[:space:]]+/[^#[:space:]]+$"# @invalid("is not the http or https URL of a file, or has a login in it", #"Write one such as "https://mirror.example.com/etcd-v{version}-linux-{arch}.tar.gz". If the mirror needs a login, download the archive yourself and name it in `file`."#)
+			url?: =~#"^https?://[^/?#@[:space:]]+/[^#[:space:]]+$"# @invalid("is not the http or https URL of a file, or has a login in it", #"Write a URL such as "https://mirror.example.com/etcd-v{version}-linux-{arch}.tar.gz". If the mirror needs a login, download the archive yourself and name it in `file`."#)
 			// In place of url: the archive's path on the management host, with the same placeholders.
 			file?: File
 
@@ -397,7 +397,7 @@ import (
 		envFile?: File @default("/etc/etcd/etcd.env")
 
 		// For staticPod. Default: the manifest's image is left alone.
-		image?: =~"^[A-Za-z0-9][A-Za-z0-9._:/-]*(@[a-z0-9]+:[0-9a-f]+)?$" & !~"//" @invalid("is not the name of a container image", #"Write one such as "registry.example.com/etcd:3.6.5", without a scheme."#)
+		image?: =~"^[A-Za-z0-9][A-Za-z0-9._:/-]*(@[a-z0-9]+:[0-9a-f]+)?$" & !~"//" @invalid("is not the name of a container image", #"Write a name such as "registry.example.com/etcd:3.6.5", without a scheme."#)
 		// For staticPod.
 		manifest?: File @default("/etc/kubernetes/manifests/etcd.yaml")
 		// For staticPod: installs a liveness probe of this member alone.
@@ -513,7 +513,7 @@ import (
 		name?: Name
 
 		// The ID of another cluster whose data on this host may be set aside.
-		quarantineCluster?: =~"^[0-9a-fA-F]{1,16}$" & !~"^0+$" @invalid("is not a cluster ID", "Copy the up to 16 hexadecimal digits that `quorate status` prints.")
+		quarantineCluster?: =~"^[0-9a-fA-F]{1,16}$" & !~"^0+$" @invalid("is not a cluster ID", "Copy the cluster ID that the status shows. The ID has up to 16 hexadecimal digits.")
 	}
 
 	#Range: {
@@ -538,9 +538,9 @@ import (
 	PathText: !=""                   @invalid("is empty", "Write a path, or leave the field out.")
 	PathText: !~#"(^|/)\$|\$\{"#     @invalid("holds a variable, which Quorate does not expand", "Write an absolute path, or one relative to the configuration folder.")
 	PathText: !~#"\\"#               @invalid("holds a backslash", "Separate folders with /.")
-	PathText: !~#"\p{Cc}|^\pZ|\pZ$"# @invalid("holds a control character, or begins or ends with a space", "Remove it.")
+	PathText: !~#"\p{Cc}|^\pZ|\pZ$"# @invalid("holds a control character, or begins or ends with a space", "Remove that character.")
 
-	File: Path & !~#"(^|/)\.{0,2}$"# @invalid("is a folder", "Name the file in it.")
+	File: Path & !~#"(^|/)\.{0,2}$"# @invalid("is a folder", "Name a file, and not its folder.")
 
 	SSHPath: !~"^-"         @invalid("begins with -, as an option does", #"Write only the path, such as "~/.ssh/id_ed25519"."#)
 	SSHPath: !~"^~($|[^/])" @invalid("begins with ~, which Quorate does not expand", "Write an absolute path, or one relative to the configuration folder.")
@@ -551,7 +551,7 @@ import (
 	// No program can take a word for an option, or for two arguments.
 	Word: !=""              @invalid("is empty", "Write a value, or leave the field out.")
 	Word: !~"^-"            @invalid("begins with -, as an option does", "Write only the value. Other options go in your OpenSSH configuration.")
-	Word: !~#"[\pZ\p{Cc}]"# @invalid("holds a space or a control character", "Remove it.")
+	Word: !~#"[\pZ\p{Cc}]"# @invalid("holds a space or a control character", "Remove that character.")
 
 	SSHHost: Word
 	SSHHost: net.IP | =~#"^([A-Za-z0-9_][A-Za-z0-9._+-]*|\[[0-9A-Fa-f:.]+\])$"# @invalid("is not an IP address, a host name or an OpenSSH alias", "Give only the host. The user and port have fields of their own.")
@@ -562,10 +562,10 @@ import (
 	Program: Path
 	Program: !~#"\pZ"# | =~"/" & !~#"\s(-|\S*=)"# @invalid("is more than a program, and no shell will split it", "Make each argument an element of the list.")
 
-	AgentOption: !~"^(--)?(-p|password|passwd)(=|$)"            @invalid("would show a password to every user of the management host", "Remove it, and name a passwordFile: the agent gets that on its input.")
-	AgentOption: !~"^(--)?(-o|action|option)(=|$)"              @invalid("would override the action that Quorate asks for", "Remove it.")
-	AgentOption: !~#"\p{Cc}"#                                   @invalid("holds a control character", "Remove it.")
-	AgentOption: =~#"^(--[a-zA-Z][\w-]*(=|$)|[a-zA-Z][\w-]*=)"# @invalid("is not a long option, and only those can be given on an agent's input", #"Write it as "--name=value" or "--flag". To run the agent through another program, name a script that does so."#)
+	AgentOption: !~"^(--)?(-p|password|passwd)(=|$)"            @invalid("would show a password to every user of the management host", "Remove the argument, and name a passwordFile. Quorate gives the password to the agent on its input.")
+	AgentOption: !~"^(--)?(-o|action|option)(=|$)"              @invalid("would override the action that Quorate asks for", "Remove the argument.")
+	AgentOption: !~#"\p{Cc}"#                                   @invalid("holds a control character", "Remove that character.")
+	AgentOption: =~#"^(--[a-zA-Z][\w-]*(=|$)|[a-zA-Z][\w-]*=)"# @invalid("is not a long option, and only those can be given on an agent's input", #"Write the argument as "--name=value" or "--flag". To run the agent through another program, name a script that does so."#)
 
 	Unit: =~#"^[A-Za-z0-9_][A-Za-z0-9:_.-]*(@[A-Za-z0-9:_.-]+)?\.(service|socket|timer|path|target)$"# & strings.MaxRunes(255) @invalid("is not the name of a systemd unit", #"Write a service, socket, timer, path or target in full, such as "etcd.service" or "etcd@a.service"."#)
 
@@ -583,30 +583,30 @@ import (
 	// A period and a schedule are longer than zero. A delay may be zero.
 	Period:   time.Duration & =~"^[^-]*[1-9]" @want(#"a duration such as "5m""#) @invalid("is not a positive duration", #"Write a number and a unit (ms, s, m or h), such as "90s" or "1h30m"."#)
 	Period:   time.Duration                   @atLeast("1ns", "is not a positive duration", "Write a longer one.")
-	Schedule: time.Duration & =~"^[^-]*[1-9]" @want(#"a duration such as "1h""#) @invalid("is not a positive duration", #"Write a number and a unit (s, m or h), such as "30m", or "24h" for a day. For no schedule, leave it out."#)
+	Schedule: time.Duration & =~"^[^-]*[1-9]" @want(#"a duration such as "1h""#) @invalid("is not a positive duration", #"Write a number and a unit (s, m or h), such as "30m", or "24h" for a day. For no schedule, leave the field out."#)
 	Delay:    time.Duration & !~"^-"          @want(#"a duration such as "5m""#) @invalid("is not a duration of zero or more", #"Write a number and a unit (ms, s, m or h), such as "90s", or "0s" for no wait."#)
 
 	Port: int & >=1 & <=65535
 
 	URL: =~"^(?i:https?)://[^/?#@]+:[0-9]+/?$"
-	URLs: [URL, ...URL] @invalid("must hold at least one URL", "Add one, or leave the field out for the default.")
+	URLs: [URL, ...URL] @invalid("must hold at least one URL", "Add a URL, or leave the field out for the default.")
 
 	// A member may also serve its clients on a unix socket.
 	ClientURL: =~"^((?i:https?)://[^/?#@]+:[0-9]+/?|unixs?://[^,[:space:]]+)$"
-	ClientURLs: [ClientURL, ...ClientURL] @invalid("must hold at least one URL", "Add one, or leave the field out for the default.")
+	ClientURLs: [ClientURL, ...ClientURL] @invalid("must hold at least one URL", "Add a URL, or leave the field out for the default.")
 
-	Setting: !~#"\p{Cc}"# | number | bool @want("a string, a number, true or false") @invalid("holds a line break or another control character", "Remove it.")
+	Setting: !~#"\p{Cc}"# | number | bool @want("a string, a number, true or false") @invalid("holds a line break or another control character", "Remove that character.")
 
-	FlagName: =~"^[a-z][a-z0-9]*(-[a-z0-9]+)*$" @invalid("is not written like etcd's flags: in lower case, with dashes only between words", #"Write it as in "heartbeat-interval"."#)
+	FlagName: =~"^[a-z][a-z0-9]*(-[a-z0-9]+)*$" @invalid("is not written like etcd's flags: in lower case, with dashes only between words", #"Write the name as in "heartbeat-interval"."#)
 
 	// A setting must not change a member's identity, folders or cluster behind Quorate's back.
 	Flag: FlagName
 	Flag: !="name"                                                                      @invalid("is a flag that Quorate owns, so it cannot be a setting", "Set `name` under the node's own `etcd` instead.", "owned-setting")
 	Flag: !~"^(data|wal)-dir$"                                                          @invalid("is a flag that Quorate owns, so it cannot be a setting", "Set dataDir or walDir instead.", "owned-setting")
 	Flag: "listen-client-http-urls" | !~"-urls$"                                                                @invalid("is a flag that Quorate owns, so it cannot be a setting", "Set the ports or the URLs under `etcd` instead.", "owned-setting")
-	Flag: !~"^(initial-cluster|discovery|force-new-cluster|proxy)"                      @invalid("is a flag that Quorate owns, so it cannot be a setting", "Remove it. Quorate works out the membership from `nodes`.", "owned-setting")
-	Flag: !~"^(config-file|version|help)$" @invalid("is a flag that Quorate owns, so it cannot be a setting", "Remove it. Quorate starts etcd, and decides where its settings are kept.", "owned-setting")
+	Flag: !~"^(initial-cluster|discovery|force-new-cluster|proxy)"                      @invalid("is a flag that Quorate owns, so it cannot be a setting", "Remove the setting. Quorate works out the membership from `nodes`.", "owned-setting")
+	Flag: !~"^(config-file|version|help)$" @invalid("is a flag that Quorate owns, so it cannot be a setting", "Remove the setting. Quorate starts etcd, and decides where its settings are kept.", "owned-setting")
 
 	// Some TLS flags are allowed, because etcd.tls has no field for them. With a CA file, etcd demands a certificate whatever client-cert-auth says.
-	Flag: =~"^((client|peer)-crl-file|(peer-)?client-(cert-auth|cert-file|key-file)|peer-auto-tls)$" | !~"(^|-)((cert|key|ca|crl)-file|auto-tls|cert-auth)$" @invalid("is a flag that Quorate owns, so it cannot be a setting", "Remove it. Quorate sets up mutual TLS from `etcd.tls`.", "owned-setting")
+	Flag: =~"^((client|peer)-crl-file|(peer-)?client-(cert-auth|cert-file|key-file)|peer-auto-tls)$" | !~"(^|-)((cert|key|ca|crl)-file|auto-tls|cert-auth)$" @invalid("is a flag that Quorate owns, so it cannot be a setting", "Remove the setting. Quorate sets up mutual TLS from `etcd.tls`.", "owned-setting")
 }
