@@ -39,7 +39,7 @@ func parseHost(text string) (string, *flaw) {
 		valid = valid && labelPattern.MatchString(label)
 	}
 	if !valid {
-		return "", invalid("is neither an IP address nor a host name", `Write one such as "10.0.0.11", "fd00::11" or "cp1.example.com", in ASCII and without spaces.`)
+		return "", invalid("is neither an IP address nor a host name", `Write an address such as "10.0.0.11", "fd00::11" or "cp1.example.com", in ASCII and without spaces.`)
 	}
 	// No top-level domain is a number, so this is a mistyped IP address.
 	if strings.Trim(labels[len(labels)-1], "0123456789") == "" {
@@ -52,7 +52,7 @@ func parseHost(text string) (string, *flaw) {
 func parseAddress(text string) (string, *flaw) {
 	host, bad := parseHost(text)
 	if ip, err := netip.ParseAddr(host); err == nil && (ip.IsUnspecified() || ip.IsMulticast() || host == "255.255.255.255") {
-		return "", invalid("is not the address of one machine", "Give the address at which others reach it. To listen on every address, set listenPeerURLs or listenClientURLs.")
+		return "", invalid("is not the address of one machine", "Give the address at which other hosts reach this node. To listen on every address, set listenPeerURLs or listenClientURLs.")
 	}
 	return host, bad
 }
@@ -107,7 +107,7 @@ func parseURL(text string) (endpoint, *flaw) {
 		parsed.host = ownAddress
 		return parsed, bad
 	}
-	const remedy = `Write one URL of a scheme, a host and a port and no more, such as "https://10.0.0.11:2379" or "http://[::1]:2380". The host {address} stands for each node's own address.`
+	const remedy = `Write one URL that has only a scheme, a host and a port, such as "https://10.0.0.11:2379" or "http://[::1]:2380". The host {address} stands for each node's own address.`
 	u, err := url.Parse(text)
 	switch {
 	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "":
@@ -131,7 +131,7 @@ func parseURL(text string) (endpoint, *flaw) {
 func parseCIDR(text string) (netip.Prefix, *flaw) {
 	prefix, err := netip.ParsePrefix(text)
 	if err != nil || prefix.Addr().Is4In6() {
-		return netip.Prefix{}, invalid("is not a network in CIDR notation", `Write one such as "10.128.0.0/14" or "fd00:10::/48".`)
+		return netip.Prefix{}, invalid("is not a network in CIDR notation", `Write a network such as "10.128.0.0/14" or "fd00:10::/48".`)
 	}
 	if prefix != prefix.Masked() {
 		return netip.Prefix{}, invalid("has host bits set", fmt.Sprintf("Did you mean %q?", prefix.Masked()))

@@ -30,7 +30,7 @@ func (d *decoder) adviseOnField(name string, rule *rules.Rule) string {
 		}
 		return "It belongs " + places + "."
 	}
-	return didYouMean(near, "Remove it. If it is a helper of your own, begin its name with _ to hide it.")
+	return didYouMean(near, "Remove the field. If the field is a helper of your own, begin its name with _ to hide it.")
 }
 
 // placesOf says where the schema has a field of this name.

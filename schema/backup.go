@@ -66,7 +66,7 @@ func (d *decoder) backup(f field, nodes []*node) Backup {
 		d.fail(f.get("s3").at, "unencrypted-backup", "the backups hold every secret in etcd, and would leave this host unencrypted",
 			"Make a key with `age-keygen -o FILE`, and put the public key that it prints in `backup: encrypt: recipients: [...]`. Or accept the risk with `backup: s3: unencrypted: true`.")
 	case encrypted && plain.boolean():
-		d.fail(plain.at, "conflicting-fields", "backup.encrypt is set, so the backups are encrypted", "Remove one of the two.")
+		d.fail(plain.at, "conflicting-fields", "backup.encrypt is set, so the backups are encrypted", "Remove either backup.encrypt or backup.s3.unencrypted.")
 	}
 	d.checkBackupDir(f.get("dir"), nodes)
 	return backup
@@ -82,7 +82,7 @@ func (d *decoder) checkBackupDir(f field, nodes []*node) {
 		for _, own := range []string{n.Etcd.DataDir, n.Etcd.WALDir} {
 			if own != "" && within(dir, own) {
 				d.fail(f.at, "overlapping-dirs", fmt.Sprintf("%s is inside %s, which holds the data of %s and nothing else", dir, own, n.Name),
-					"Put it outside dataDir and walDir, and best on another disk.")
+					"Put the backup folder outside dataDir and walDir, preferably on another disk.")
 				return
 			}
 		}
@@ -102,7 +102,7 @@ func (d *decoder) s3(f field) *S3 {
 		d.fail(f.get("caFile").at, "conflicting-fields", "the endpoint is http, so no certificate would be checked", "Give an https endpoint, or remove caFile.")
 	}
 	if s.CredentialsFile != "" && s.InstanceCredentials {
-		d.fail(f.get("instanceCredentials").at, "conflicting-fields", "credentialsFile is set, so the instance's credentials would not be used", "Remove one of the two.")
+		d.fail(f.get("instanceCredentials").at, "conflicting-fields", "credentialsFile is set, so the instance's credentials would not be used", "Remove either credentialsFile or instanceCredentials.")
 	}
 	return s
 }
@@ -134,14 +134,14 @@ func (d *decoder) encrypt(f field) Encrypt {
 		encrypt.Recipients, parsed = append(encrypt.Recipients, strings.TrimSpace(r.at.Text)), append(parsed, r.value)
 	}
 	if _, err := age.Encrypt(io.Discard, parsed...); err != nil && len(parsed) > 0 {
-		d.fail(f.get("recipients").at, "conflicting-fields", "age cannot encrypt to these keys together: "+err.Error(), "List only post-quantum keys, or none.")
+		d.fail(f.get("recipients").at, "conflicting-fields", "age cannot encrypt to these keys together: "+err.Error(), "List either only post-quantum keys or no post-quantum key.")
 	}
 	return encrypt
 }
 
 func parseRecipient(text string) (age.Recipient, *flaw) {
 	if secretText.MatchString(text) {
-		return nil, invalid("is a private key", "Remove it, and make a new key if it was committed. Write the public key, which `age-keygen -y FILE` prints.")
+		return nil, invalid("is a private key", "Remove the private key, and make a new key if the private key was committed. Write the public key, which `age-keygen -y FILE` prints.")
 	}
 	recipients, err := age.ParseRecipients(strings.NewReader(strings.TrimSpace(text)))
 	if err != nil || len(recipients) != 1 {

@@ -30,7 +30,7 @@ func TestStoresAndTheirKeys(t *testing.T) {
 		{"the URL of a bucket", s3(`endpoint: "s3://backups"`), 1, "invalid-value", "http or https"},
 		{"a folder in the bucket's name", s3(endpoint + `bucket: "backups/etcd"`), 1, "invalid-value", "`prefix`"},
 		{"credentials in the files", s3(endpoint + `secretKey: "x"`), 1, "unknown-field", "credentialsFile"},
-		{"two sources of credentials", s3(endpoint + `credentialsFile: "/c", instanceCredentials: true`), 1, "conflicting-fields", "Remove one"},
+		{"two sources of credentials", s3(endpoint + `credentialsFile: "/c", instanceCredentials: true`), 1, "conflicting-fields", "Remove either credentialsFile or"},
 		{"a key that is cut short", oneMember + fmt.Sprintf("backup: encrypt: recipients: [%q]", recipient[:40]), 1, "invalid-value", "not a public key"},
 		{"no key", oneMember + `backup: encrypt: recipients: []`, 1, "invalid-value", "at least one"},
 		{"a private key", private, 1, "invalid-value", "not shown in case it is a secret"},

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	bmcAddressRemedy = `Write one such as "redfish://10.0.2.3/redfish/v1/Systems/1" or "ipmi://10.0.2.3".`
+	bmcAddressRemedy = `Write an address such as "redfish://10.0.2.3/redfish/v1/Systems/1" or "ipmi://10.0.2.3".`
 	ipmiPort         = 623
 )
 
@@ -31,7 +31,7 @@ func (d *decoder) bmc(f field) *BMC {
 	var b BMC
 	switch address, command := f.get("address"), f.get("command"); {
 	case address.ok() && command.ok():
-		d.fail(command.at, "conflicting-fields", "a bmc has an address or a command, not both", "Remove one. A fence agent takes its address as one of its arguments.")
+		d.fail(command.at, "conflicting-fields", "a bmc has an address or a command, not both", "Remove either address or command. A fence agent takes the device's address as one of its arguments.")
 	case command.ok():
 		b = BMC{Protocol: BMCCommand, Command: command.texts()}
 		// A bare name is left to be looked up in PATH.
@@ -58,7 +58,7 @@ func (d *decoder) bmc(f field) *BMC {
 func (d *decoder) checkBMCFields(f field, b BMC) {
 	misplaced := func(name string, is bool, what string) {
 		if is {
-			d.fail(f.get(name).at, "conflicting-fields", "this is only for "+what, "Remove it.")
+			d.fail(f.get(name).at, "conflicting-fields", "this field is only for "+what, "Remove the field.")
 		}
 	}
 	secure := strings.HasPrefix(b.URL, "https:")
@@ -67,7 +67,7 @@ func (d *decoder) checkBMCFields(f field, b BMC) {
 	misplaced("rsaKeyExchange", b.RSAKeyExchange && !secure, "Redfish over HTTPS")
 	misplaced("cipherSuite", b.CipherSuite != 0 && b.Protocol != BMCIPMI, "IPMI")
 	if secure && b.Insecure && b.CAFile != "" {
-		d.fail(f.get("insecure").at, "conflicting-fields", "no certificate would be checked, although there is a caFile", "Remove one of the two.")
+		d.fail(f.get("insecure").at, "conflicting-fields", "no certificate would be checked, although there is a caFile", "Remove either insecure or caFile.")
 	}
 }
 
@@ -80,7 +80,7 @@ func parseBMCAddress(text string) (BMC, *flaw) {
 	case err != nil || u.Fragment != "" || strings.ContainsFunc(text, unicode.IsSpace):
 		return BMC{}, invalid("is not the address of a BMC", bmcAddressRemedy)
 	case u.User != nil:
-		return BMC{}, invalid("holds a login", "Remove it, and set user and passwordFile.")
+		return BMC{}, invalid("holds a login", "Remove the login from the address, and set user and passwordFile.")
 	}
 	host, bad := parseAddress(u.Hostname())
 	if bad != nil {
@@ -88,7 +88,7 @@ func parseBMCAddress(text string) (BMC, *flaw) {
 	}
 	port, err := strconv.Atoi(cmp.Or(u.Port(), "0"))
 	if err != nil || port > maxPort || port == 0 && u.Port() != "" {
-		return BMC{}, invalid("has no valid port", "Write one from 1 to 65535, or none.")
+		return BMC{}, invalid("has no valid port", "Write a port from 1 to 65535, or leave the port out.")
 	}
 	switch scheme, transport, _ := strings.Cut(u.Scheme, "+"); {
 	case u.Scheme == "ipmi":
@@ -107,7 +107,7 @@ func ipmiAt(host string, port int, u *url.URL) (BMC, *flaw) {
 	level, named := strings.CutPrefix(strings.ToUpper(u.RawQuery), "PRIVILEGELEVEL=")
 	if strings.Trim(u.Path, "/") != "" || u.RawQuery != "" && (!named || !slices.Contains(ipmiPrivileges, level)) {
 		return BMC{}, invalid("has more than a host, a port and a privilege level that may switch the power",
-			`Write one such as "ipmi://10.0.2.3:623?privilegelevel=OPERATOR".`)
+			`Write an address such as "ipmi://10.0.2.3:623?privilegelevel=OPERATOR".`)
 	}
 	return BMC{Protocol: BMCIPMI, Host: host, Port: port, Privilege: level}, nil
 }
@@ -121,8 +121,8 @@ func (d *decoder) checkBMCs(nodes []*node) {
 		}
 		key := switchOf(n.BMC)
 		if other := owners[key]; other != nil {
-			d.fail(n.at.Field("bmc"), "duplicate-bmc", fmt.Sprintf("this is also the bmc of %s (%s), whose power it would cut", other.Name, other.at.Field("bmc").Pos),
-				"Give each machine its own. Where one BMC serves several, name the system in the address, or the plug in the command.")
+			d.fail(n.at.Field("bmc"), "duplicate-bmc", fmt.Sprintf("this is also the bmc of %s (%s), so a remediation of this node would cut that machine's power", other.Name, other.at.Field("bmc").Pos),
+				"Give each machine its own bmc. If one BMC serves several machines, name the system in the address, or the plug in the command.")
 		}
 		owners[key] = n
 	}

@@ -88,7 +88,7 @@ func (d *decoder) checkIssuable(certificate field, nodes []*node) {
 	if !d.partial && slices.ContainsFunc(nodes, func(n *node) bool {
 		return n.isMember() && !n.member.credentialsUnknown() && !n.member.block.get("tls").get("issuer").set()
 	}) {
-		d.fail(certificate.at, "missing-tls", "needs etcd.tls.issuer, with which Quorate issues it", "Set etcd.tls.issuer, or take `certificate` out. `quorate authority` creates an issuer.")
+		d.fail(certificate.at, "missing-tls", "needs etcd.tls.issuer, with which Quorate issues the certificate", "Set etcd.tls.issuer, or take `certificate` out. To create an issuer, run `quorate authority .` in the configuration's folder.")
 	}
 }
 
@@ -132,7 +132,7 @@ func (d *decoder) checkClientDir(f field, c DeclaredClient, nodes []*node) {
 		}
 		if i := slices.IndexFunc(dirs, func(dir string) bool { return dir != "" && within(c.Dir, dir) }); i >= 0 {
 			d.fail(f.get("dir").at, "overlapping-dirs", fmt.Sprintf("the dir %s is inside %s, which is set aside when the member of %s is replaced", c.Dir, dirs[i], n.Name),
-				"Put it outside dataDir, walDir and cleanup.paths.")
+				"Put the client's dir outside dataDir, walDir and cleanup.paths.")
 			return
 		}
 	}

@@ -88,7 +88,7 @@ func (d *decoder) checkSkipped(ignore field, result eval.Result) {
 		skipped = slices.DeleteFunc(skipped, func(f eval.Fault) bool { return matches(pattern.value, f.File) })
 		if i := slices.IndexFunc(result.Loaded, func(name string) bool { return matches(pattern.value, name) }); i >= 0 {
 			d.warn(pattern.at, "ignored-file-loaded", fmt.Sprintf("%s matches, but is part of the package and is loaded all the same", result.Loaded[i]),
-				"To leave it out, move it to a subfolder or begin its name with _.")
+				"To leave the file out, move the file to a subfolder or begin its name with _.")
 		}
 	}
 	for _, fault := range skipped {
@@ -100,7 +100,7 @@ func (d *decoder) checkSkipped(ignore field, result eval.Result) {
 func parsePattern(text string) (string, *flaw) {
 	pattern := path.Clean(text)
 	if _, err := path.Match(pattern, ""); err != nil || text == "" || path.IsAbs(pattern) || strings.HasPrefix(pattern+"/", "../") {
-		return "", invalid("is not a pattern for files in this folder", `Write a relative one, such as "drafts/*.cue".`)
+		return "", invalid("is not a pattern for files in this folder", `Write a relative pattern, such as "drafts/*.cue".`)
 	}
 	return pattern, nil
 }

@@ -83,7 +83,7 @@ func (d *decoder) conformFields(v *eval.Value, rule *rules.Rule) {
 // require reports a field that the struct f lacks.
 func (d *decoder) require(f field, name string) {
 	if missing := f.get(name); !missing.set() {
-		d.fail(f.at, "missing-field", name+" is required", fmt.Sprintf("Add it, as in `%s: %s`.", name, missing.rule.Example))
+		d.fail(f.at, "missing-field", name+" is required", fmt.Sprintf("Add the field, as in `%s: %s`.", name, missing.rule.Example))
 	}
 }
 
@@ -96,10 +96,10 @@ func (d *decoder) wrongType(v *eval.Value, rule *rules.Rule) {
 	case v.Kind == eval.Struct && rule.Kind == eval.String:
 		remedy += " A word without quotes stands for the field of that name."
 	case v.Kind == eval.String && rule.Kind == eval.List && !isSecret(v):
-		remedy = fmt.Sprintf("Put it in brackets: [%s].", quote(v.Text))
+		remedy = fmt.Sprintf("Put the value in brackets: [%s].", quote(v.Text))
 	case v.Kind == eval.String && rule.Kind == eval.Int && strings.Trim(v.Text, "0123456789") == "" && v.Text != "",
 		v.Kind == eval.String && rule.Kind == eval.Bool && (v.Text == "true" || v.Text == "false"):
-		remedy = "Write it without the quotes."
+		remedy = "Write the value without the quotes."
 	}
 	d.reject(v, "wrong-type", fmt.Sprintf("must be %s, not %s", want, describe(v)), remedy)
 }

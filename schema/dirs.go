@@ -38,7 +38,7 @@ func (d *decoder) checkDirs(hosts []*node) {
 			}
 			d.fail(f.at, "overlapping-dirs",
 				fmt.Sprintf("%s's %s %s %s %s's %s %s (%s)", f.node.Name, f.kind, f.value, relation, outer.node.Name, outer.kind, outer.value, outer.at.Pos),
-				"Give each its own folder, side by side, under the node's own `etcd`. They are on one host.")
+				"These folders are on one host, so neither may be inside the other. Set separate folders under each node's own `etcd`.")
 		}
 	}
 }
@@ -89,7 +89,7 @@ func (d *decoder) checkRunnerFiles(hosts []*node) {
 			for _, dir := range []string{n.Etcd.DataDir, n.Etcd.WALDir} {
 				if dir != "" && within(p.value, dir) {
 					d.fail(p.at, "overlapping-dirs", fmt.Sprintf("the %s %s is inside %s, which holds etcd's data and nothing else", name, p.value, dir),
-						"Put it outside dataDir and walDir.")
+						"Put the "+name+" outside dataDir and walDir.")
 					break
 				}
 			}
@@ -98,7 +98,7 @@ func (d *decoder) checkRunnerFiles(hosts []*node) {
 			}
 			if other := owners[p.value]; other != nil && other != n {
 				d.fail(p.at, "duplicate-file", fmt.Sprintf("%s and %s are on one host and have the same %s, %s", other.Name, n.Name, name, p.value),
-					fmt.Sprintf("Give each its own %s, under the node's own `etcd`.", name))
+					fmt.Sprintf("Give each member its own %s, under the node's own `etcd`.", name))
 			}
 			owners[p.value] = n
 		}

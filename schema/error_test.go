@@ -15,7 +15,7 @@ func TestMalformed(t *testing.T) {
 		{"merge conflict", oneMember + "\n<<<<<<< HEAD\n_a: 1\n=======\n_a: 2\n>>>>>>> main\n", 4, "syntax", "expected"},
 		{"no-break space", oneMember + "\npolicy:\u00a0prune: true", 2, "syntax", "plain spaces"},
 		{"address without quotes", oneMember + "\nnodes: w1: address: 10.0.1.1", 2, "syntax", "double quotes"},
-		{"word without quotes", oneMember + "\nnodes: w1: {address: \"a\", role: worker}", 2, "cue", "put it in double quotes"},
+		{"word without quotes", oneMember + "\nnodes: w1: {address: \"a\", role: worker}", 2, "cue", "put the word in double quotes"},
 		{"two values", oneMember + "\ncluster: name: \"other\"", 2, "cue", "cluster.name: conflicting values"},
 		{"no value", oneMember + "\nnodes: w1: address: string", 2, "incomplete", "nodes.w1.address: has no single value"},
 		{"own template", oneMember + "\nnodes: [string]: address: \"127.0.0.1\" | \"a\"\nnodes: w1: address: \"b\"", 3, "cue", "none of the alternatives"},

@@ -22,7 +22,7 @@ func (d *decoder) checkEtcd(block field) {
 	parse(d, block.get("metricsURL"), parseMetricsURL)
 	given := slices.DeleteFunc(slices.Clone(metricsFields), func(name string) bool { return !block.get(name).ok() })
 	if len(given) > 1 {
-		d.reject(block.get(given[1]).at, "invalid-value", "cannot be set beside "+given[0], "Keep one of the two.")
+		d.reject(block.get(given[1]).at, "invalid-value", "cannot be set together with "+given[0], "Keep only one of the two fields.")
 	}
 }
 

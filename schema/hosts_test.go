@@ -39,7 +39,7 @@ func TestEveryAccessWithEveryRunner(t *testing.T) {
 func TestFieldsOfAnotherRunner(t *testing.T) {
 	const pod = oneHost + `etcd: runner: "staticPod"`
 	checkVerdicts(t, []verdict{
-		{"in the node", pod + "\nnodes: a: etcd: unit: \"a.service\"", 2, "wrong-runner", `runner "systemd", but this node's is "staticPod"`},
+		{"in the node", pod + "\nnodes: a: etcd: unit: \"a.service\"", 2, "wrong-runner", `runner "systemd", but this node's runner is "staticPod"`},
 		{"at the top", oneHost + "\netcd: probe: {}", 2, "wrong-runner", `"staticPod", which no member uses`},
 		{"binary", pod + "\netcd: binary: \"etcd\"", 2, "wrong-runner", `"systemd" or "process"`},
 		{"for a retired member", pod + `, etcd: unit: "a.service"` + nodeLine("b", "b", `role: "etcd", state: "absent", etcd: runner: "systemd"`), 0, "", ""},
@@ -50,7 +50,7 @@ func TestFieldsOfAnotherRunner(t *testing.T) {
 		{"unit without its suffix", oneHost + "\netcd: unit: \"etcd\"", 2, "invalid-value", `Did you mean "etcd.service"?`},
 		{"settings of an external etcd", oneHost + `etcd: {runner: "external", settings: "max-wals": 3}`, 0, "", ""},
 		{"probe without a listener", pod + "\netcd: {probe: {}, metricsURL: \"\"}", 2, "invalid-value", "no listener for metrics"},
-		{"two ways to metrics", oneHost + "\netcd: {metricsPort: 1, metricsURL: \"\"}", 2, "invalid-value", "beside metricsPort"},
+		{"two ways to metrics", oneHost + "\netcd: {metricsPort: 1, metricsURL: \"\"}", 2, "invalid-value", "together with metricsPort"},
 	})
 	expectEqual(t, etcdOf(t, pod+", etcd: probe: {}").Probe, &Probe{TimeoutSeconds: 6, FailureThreshold: 8})
 	expectEqual(t, etcdOf(t, pod+", etcd: probe: timeoutSeconds: 2, nodes: a: etcd: probe: failureThreshold: 3").Probe, &Probe{2, 3})

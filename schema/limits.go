@@ -55,10 +55,10 @@ func evaluationProblem(err error, limits child.Limits) Problem {
 			"Look in the latest change for a definition that refers to itself, or for a very long chain of operators or references.")
 	case errors.Is(err, child.ErrCrash):
 		return Problem{Code: "cue", Message: "the files cannot be evaluated: " + err.Error(),
-			Remedy: "Undo the latest change, or write it in another way. Please report the files as a bug."}
+			Remedy: "Undo the latest change, or write that change in another way. Please report the files as a bug."}
 	}
 	return Problem{Code: codeNotEvaluated, Message: "the process that evaluates the files did not finish: " + err.Error(),
-		Remedy: "Check that this machine has memory and processor time to spare. If it has, look in the latest change for a value that is far too large."}
+		Remedy: "Check that this machine has memory and processor time to spare. If so, look in the latest change for a value that is far too large."}
 }
 
 // packed is an outcome on its way from the child. encoding/gob would give each of thousands of nodes its own copy of

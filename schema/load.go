@@ -104,7 +104,7 @@ func checkSnapshot(files Files) []Problem {
 	}
 	if !configured {
 		return []Problem{{Code: "empty", Message: "there are no .cue files in " + files.Dir,
-			Remedy: "Name the folder that holds the configuration, or write one with `quorate init`."}}
+			Remedy: "Name the folder that holds the configuration, or run `quorate init .` in an empty folder to write a new configuration."}}
 	}
 	return checkLimits(files)
 }

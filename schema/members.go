@@ -58,7 +58,7 @@ func (d *decoder) checkCount(at *eval.Value, members int) {
 	case d.partial:
 	case members == 0:
 		d.fail(at, "no-members", "no present node has `role: \"etcd\"`, and the last member is never removed",
-			"Declare at least one. To take a cluster down, keep its members in the files and run `quorate destroy`.")
+			"Declare at least one member. To take a cluster down, keep its members in the files and run `quorate destroy .` in the configuration's folder.")
 	case members%2 == 0:
 		d.warn(at, "even-members", fmt.Sprintf("%d members tolerate no more failures than %d would", members, members-1),
 			"Declare an odd number of members.")
@@ -80,7 +80,7 @@ func (d *decoder) checkNames(members []*node) {
 // checkSSHUsed warns of ssh settings that no member uses. Whoever wrote them
 // may not expect Quorate to act on the management host.
 func (d *decoder) checkSSHUsed(shared *eval.Value, hosts []*node) {
-	const remedy = "Remove it, or set `etcd: access: \"ssh\"`."
+	const remedy = "Remove `ssh`, or set `etcd: access: \"ssh\"`."
 	used := len(hosts) == 0
 	for _, n := range hosts {
 		used = used || n.Etcd.SSH != nil
@@ -89,6 +89,6 @@ func (d *decoder) checkSSHUsed(shared *eval.Value, hosts []*node) {
 		}
 	}
 	if shared != nil && !used {
-		d.warn(shared, "unused-ssh", `every member's access is "local", so all are on the management host`, remedy)
+		d.warn(shared, "unused-ssh", `every member's access is "local", so all members are on the management host`, remedy)
 	}
 }

@@ -54,11 +54,11 @@ func (d *decoder) checkStore(root field, n *network) {
 		return
 	}
 	if !root.get("kubernetes").set() && !d.partial {
-		d.fail(n.get("store").at, "missing-field", "this store is reached through the API server, and the files name none",
+		d.fail(n.get("store").at, "missing-field", "this store is reached through the API server, and the files name no API server",
 			"Add `kubernetes: kubeconfig: \"/etc/quorate/kubeconfig\"` at the top level.")
 	}
 	if prefix := n.get("keyPrefix"); prefix.ok() {
-		d.fail(prefix.at, "conflicting-fields", "the kubernetes store has no keys of its own in etcd", "Remove it.")
+		d.fail(prefix.at, "conflicting-fields", "the kubernetes store has no keys of its own in etcd", "Remove keyPrefix.")
 	}
 }
 
@@ -155,7 +155,7 @@ func (d *decoder) checkPin(n *node, pin placed[netip.Prefix], network *network, 
 		d.fail(pin.at, "invalid-pin", fmt.Sprintf("%s is a /%d, and the range %s is cut into /%d subnets", subnet, subnet.Bits(), r.CIDR, r.NodePrefix),
 			fmt.Sprintf("Pin a /%d.", r.NodePrefix))
 	case network.Store == StoreFlannel && subnet.Addr() == r.CIDR.Addr():
-		d.fail(pin.at, "invalid-pin", fmt.Sprintf("%s is the first subnet of %s, which flannel does not hand out", subnet, r.CIDR), "Pin a later one.")
+		d.fail(pin.at, "invalid-pin", fmt.Sprintf("%s is the first subnet of %s, which flannel does not hand out", subnet, r.CIDR), "Pin a later subnet.")
 	case other != nil:
 		d.fail(pin.at, "invalid-pin", fmt.Sprintf("%s overlaps the subnet pinned to %s (%s)", subnet, other.Name, other.at.Field("subnets").Pos),
 			"Pin each subnet to one node.")
@@ -173,12 +173,12 @@ func (d *decoder) checkCapacity(network *network, wanted int) {
 	for name, room := range capacity {
 		note := ""
 		if network.Store == StoreFlannel {
-			room, note = room-1, " (flannel does not hand out the first)"
+			room, note = room-1, " (flannel does not hand out the first subnet)"
 		}
 		if room < float64(wanted) {
 			d.fail(network.at.Field("ranges"), "range-too-small",
 				fmt.Sprintf("the %s ranges are too small: subnets available %.0f%s, needed %d", name, room, note, wanted),
-				"Use a larger range or a longer nodePrefix, or set `subnets: []` on nodes that need none.")
+				"Use a larger range or a longer nodePrefix, or set `subnets: []` on nodes that need no subnet.")
 		}
 	}
 }

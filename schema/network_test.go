@@ -23,7 +23,7 @@ func TestPins(t *testing.T) {
 		{"larger than the range", network + pin("a", `"10.0.0.0/8"`), 3, "invalid-pin", "Pin a /23."},
 		{"host bits", network + pin("a", `"10.129.3.0/23"`), 3, "invalid-value", "Did you mean " + first},
 		{"two of a family", network + pin("a", first+`, "10.129.4.0/23"`), 3, "invalid-pin", "second IPv4"},
-		{"not a list", network + nodeLine("a", "a", "subnets: "+first), 3, "wrong-type", "Put it in brackets"},
+		{"not a list", network + nodeLine("a", "a", "subnets: "+first), 3, "wrong-type", "Put the value in brackets"},
 		{"no network", oneMember + pin("a", first), 2, "invalid-pin", "without `network`"},
 		{"flannel's first", networkLine("flannel", "10.244.0.0/16", 24) + pin("a", `"10.244.0.0/24"`), 3, "invalid-pin", "does not hand out"},
 	})

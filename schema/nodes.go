@@ -49,7 +49,7 @@ func (d *decoder) nodes(root field) []*node {
 	if len(items) > d.maxNodes {
 		all.at.Pos = items[d.maxNodes].at.Pos
 		d.reject(all.at, "too-large", fmt.Sprintf("there are more than %d nodes, which is the limit", d.maxNodes),
-			"Declare fewer nodes. Absent ones count, and can be deleted once they are cleaned up.")
+			"Declare fewer nodes. Absent nodes count too, and you can delete them from the files once their cleanup is done.")
 	}
 	if all.mistaken() {
 		d.partial = true
@@ -62,7 +62,7 @@ func (d *decoder) nodes(root field) []*node {
 		key := strings.ToLower(n.Name)
 		if other := byName[key]; other != nil {
 			d.fail(n.at, "duplicate-name", fmt.Sprintf("this name differs only by case from %s (%s)", other.Name, other.at.Pos),
-				"Spell them alike if they are one node. Otherwise rename one.")
+				"If both names mean one node, spell the names alike. Otherwise rename one of the nodes.")
 		}
 		byName[key] = n
 		d.partial = d.partial || n.unsure
@@ -84,7 +84,7 @@ func (d *decoder) node(f, root field) *node {
 		d.resolve(n, cmp.Or(sshHost, n.Address), root)
 	} else if own.ok() && !n.unsure {
 		d.fail(own.at, "etcd-without-role", "this node has etcd settings but no role, so it would run no member",
-			"Add `role: \"etcd\"` to run one, or `role: \"worker\"` to retire one. Otherwise remove `etcd`.")
+			"Add `role: \"etcd\"` to run a member, or `role: \"worker\"` to retire the node's member. Otherwise remove `etcd`.")
 		d.partial = true
 	}
 	return n
@@ -123,7 +123,7 @@ func (d *decoder) pins(n *node, subnets field) {
 	n.NoSubnet = subnets.ok() && len(subnets.at.Children) == 0
 	for _, pin := range parseEach(d, subnets, parseCIDR) {
 		if slices.ContainsFunc(n.Subnets, func(p netip.Prefix) bool { return family(p) == family(pin.value) }) {
-			d.fail(pin.at, "invalid-pin", fmt.Sprintf("%s is this node's second %s subnet", pin.value, family(pin.value)), "Pin at most one per address family.")
+			d.fail(pin.at, "invalid-pin", fmt.Sprintf("%s is this node's second %s subnet", pin.value, family(pin.value)), "Pin at most one subnet per address family.")
 			continue
 		}
 		n.Subnets, n.pins = append(n.Subnets, pin.value), append(n.pins, pin)
@@ -147,10 +147,10 @@ func (d *decoder) checkAddresses(nodes []*node, network *network) {
 			continue
 		}
 		message := fmt.Sprintf("%s is also the address of %s (%s)", n.Address, other.Name, other.at.Field("address").Pos)
-		remedy := "Give each node its own address. If this one replaces the other, set `state: \"absent\"` on that."
+		remedy := "Give each node its own address. If this node replaces the other node, set `state: \"absent\"` on the other node."
 		if loopback {
 			message += ", and flannel tells nodes apart by address"
-			remedy = "Give each node its own, such as 127.0.0.2, or set `subnets: []`."
+			remedy = "Give each node its own address, such as 127.0.0.2, or set `subnets: []`."
 		}
 		d.fail(n.at.Field("address"), "duplicate-address", message, remedy)
 		// The node's URLs and folders collide too, and reporting those would only repeat this error.

@@ -65,7 +65,7 @@ func (d *decoder) hostPath(access Access, f field) string {
 
 func parseFile(text string) (string, *flaw) {
 	if slices.Contains(sharedFolders, filepath.Clean(text)) {
-		return "", invalid("is a folder", "Name the file in it.")
+		return "", invalid("is a folder", "Name a file, and not its folder.")
 	}
 	return text, nil
 }

@@ -26,7 +26,7 @@ func (d *decoder) defrag(f field) *Defrag {
 	number, _ := strconv.ParseFloat(digits, 64)
 	bytes := number * sizeUnits[strings.ToUpper(strings.Trim(size.text()[len(digits):], " B"))]
 	if bytes >= 1<<62 {
-		d.refuse(size.at, invalid("is not a size that a database can have", `Write a smaller one, such as "100Mi".`))
+		d.refuse(size.at, invalid("is not a size that a database can have", `Write a smaller size, such as "100Mi".`))
 	}
 	return &Defrag{MinWastePercent: f.get("minWastePercent").integer(), MinSize: int64(bytes)}
 }

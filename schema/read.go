@@ -54,7 +54,7 @@ func ReadFS(fsys fs.FS, dir string) (Files, error) {
 	}
 	if !info.IsDir() {
 		return Files{}, newError(Problem{Code: "unreadable", Message: dir + " is a file, and a configuration is a folder",
-			Remedy: "Name the folder that holds it: " + filepath.Dir(dir)})
+			Remedy: "Name the folder that holds the file: " + filepath.Dir(dir)})
 	}
 	r := reader{fsys: fsys, files: Files{Dir: dir, Content: map[string][]byte{}}}
 	r.folder(".", []fs.FileInfo{info})
@@ -66,7 +66,7 @@ func ReadFS(fsys fs.FS, dir string) (Files, error) {
 
 func folderProblem(dir string, err error) Problem {
 	return Problem{Code: "unreadable", Message: fmt.Sprintf("cannot read the folder %s: %v", dir, cause(err)),
-		Remedy: "Check its name and permissions. `quorate init` writes a new configuration."}
+		Remedy: "Check the folder's name and permissions. To write a new configuration, run `quorate init .` in an empty folder."}
 }
 
 // cause drops the operation and the path from an error, since the problem names the file itself.
@@ -107,7 +107,7 @@ func (r *reader) folder(dir string, parents []fs.FileInfo) {
 		r.problems = append(r.problems, folderProblem(r.files.Dir, err))
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		r.refuse(dir, fmt.Sprintf("cannot look for .cue files in this folder: %v", cause(err)),
-			"Make it readable, move it away, or begin its name with a dot.")
+			"Make the folder readable, move it away, or begin its name with a dot.")
 	}
 	for _, entry := range entries {
 		if r.full {
@@ -141,9 +141,9 @@ func (r *reader) entry(name string, entry fs.DirEntry, parents []fs.FileInfo) {
 		}
 	case !isCUE:
 	case err != nil && entry.Type()&fs.ModeSymlink != 0:
-		r.refuse(name, fmt.Sprintf("this symbolic link leads to no file: %v", cause(err)), "Restore its target, or delete the link.")
+		r.refuse(name, fmt.Sprintf("this symbolic link leads to no file: %v", cause(err)), "Restore the link's target, or delete the link.")
 	case err == nil && !info.Mode().IsRegular():
-		r.refuse(name, "this is a pipe, socket or device, not a regular file", "Replace it with a file, or delete it.")
+		r.refuse(name, "this is a pipe, socket or device, not a regular file", "Replace it with a regular file, or delete it.")
 	default:
 		r.file(name)
 	}
@@ -152,7 +152,7 @@ func (r *reader) entry(name string, entry fs.DirEntry, parents []fs.FileInfo) {
 func (r *reader) file(name string) {
 	data, err := readAtMost(r.fsys, name, maxBytes-r.bytes+1)
 	if err != nil {
-		r.refuse(name, fmt.Sprintf("cannot read this file: %v", cause(err)), "Make it readable, or delete it.")
+		r.refuse(name, fmt.Sprintf("cannot read this file: %v", cause(err)), "Make the file readable, or delete it.")
 		return
 	}
 	r.files.Content[name] = data
@@ -176,7 +176,7 @@ func readAtMost(fsys fs.FS, name string, limit int) ([]byte, error) {
 func checkLimits(files Files) []Problem {
 	if len(files.Content) > maxFiles {
 		return []Problem{{Code: "too-large", Message: fmt.Sprintf("%s holds more than %d .cue files, which is the limit", files.Dir, maxFiles),
-			Remedy: "Merge files, or move away those that are not part of the configuration."}}
+			Remedy: "Merge files, or move away the files that are not part of the configuration."}}
 	}
 	total, largest := 0, ""
 	for name, data := range files.Content {

@@ -31,12 +31,12 @@ var architectures = []string{"amd64", "arm64", "ppc64le", "s390x"}
 func (d *decoder) checkRelease(block field) {
 	release := block.get("release")
 	if release.ok() && block.get("binary").ok() {
-		d.fail(release.at, "invalid-value", "cannot be set beside binary", "Keep `release` to have Quorate install etcd, or `binary` to name an etcd that the host has.")
+		d.fail(release.at, "invalid-value", "cannot be set together with binary", "Keep `release` to have Quorate install etcd, or `binary` to name an etcd that the host has.")
 	}
 	parse(d, release.get("url"), parseReleaseURL)
 	parse(d, release.get("file"), parsePlaceholders)
 	if release.get("url").ok() && release.get("file").ok() {
-		d.reject(release.get("file").at, "invalid-value", "cannot be set beside url", "Keep one of the two.")
+		d.reject(release.get("file").at, "invalid-value", "cannot be set together with url", "Keep only one of the two fields.")
 	}
 }
 
@@ -53,7 +53,7 @@ func (d *decoder) fillProgram(etcd *Etcd, block field) {
 	}
 	f := block.get("release")
 	if !f.get("version").set() && !f.holdsMistake() {
-		d.fail(f.at, "invalid-value", "has no version", `Add one, such as version: "3.6.17".`)
+		d.fail(f.at, "invalid-value", "has no version", `Add a version, such as version: "3.6.17".`)
 	}
 	release := &EtcdRelease{Version: strings.TrimPrefix(f.get("version").text(), "v"), Dir: d.hostPath(etcd.Access, f.get("dir"))}
 	if !isLocalProcess(etcd) {
@@ -79,7 +79,7 @@ var placeholder = regexp.MustCompile(`\{[^{}]*\}`)
 func parsePlaceholders(text string) (string, *flaw) {
 	for _, found := range placeholder.FindAllString(text, -1) {
 		if found != "{version}" && found != "{arch}" {
-			return "", invalid("has "+found+", which stands for nothing", "Write {version} or {arch}, or spell the value out.")
+			return "", invalid("has "+found+", which is not a placeholder that Quorate knows", "Write {version} or {arch}, or spell the value out.")
 		}
 	}
 	return text, nil

@@ -30,9 +30,9 @@ func TestMistakesInARelease(t *testing.T) {
 		{"uname's name for the architecture", release(`sha256: x86_64: "` + strings.Repeat("a", 64) + `"`), 1, "unknown-field", "amd64"},
 		{"a login in the URL", release(`url: "https://me@mirror.example.com/etcd.tgz"`), 1, "invalid-value", "login"},
 		{"another placeholder", release(`url: "https://mirror.example.com/{ver}.tgz"`), 1, "invalid-value", "{version}"},
-		{"two sources", release(`url: "https://mirror.example.com/etcd.tgz", file: "/etcd.tgz"`), 1, "invalid-value", "beside url"},
+		{"two sources", release(`url: "https://mirror.example.com/etcd.tgz", file: "/etcd.tgz"`), 1, "invalid-value", "together with url"},
 		{"a relative folder over SSH", release(`dir: "etcd"`), 1, "invalid-value", "absolute path"},
-		{"a binary too", release("") + `, etcd: binary: "etcd"`, 1, "invalid-value", "beside binary"},
+		{"a binary too", release("") + `, etcd: binary: "etcd"`, 1, "invalid-value", "together with binary"},
 		{"a static pod", release("") + `, etcd: runner: "staticPod"`, 1, "wrong-runner", "systemd"},
 	})
 }

@@ -22,11 +22,11 @@ func (d *decoder) remediation(f field, nodes []*node) *Remediation {
 	digits, percent := strings.CutSuffix(f.get("maxUnhealthy").text(), "%")
 	limit, _ := strconv.Atoi(digits)
 	if percent && limit > 0 && limit*len(nodes) < 100 {
-		d.warn(f.get("maxUnhealthy").at, "remediation-idle", fmt.Sprintf("%d%% of %d machines is rounded down to 0, so none is ever power-cycled", limit, len(nodes)),
-			"Raise it, or write a number of machines, such as 1.")
+		d.warn(f.get("maxUnhealthy").at, "remediation-idle", fmt.Sprintf("%d%% of %d machines is rounded down to 0, so no machine is ever power-cycled", limit, len(nodes)),
+			"Raise the percentage, or write a number of machines, such as 1.")
 	}
 	if !slices.ContainsFunc(nodes, func(n *node) bool { return n.BMC != nil }) {
-		d.warn(f.at, "remediation-idle", "no node has a bmc, so unhealthy machines are reported and none is power-cycled", "Give each machine its `bmc`.")
+		d.warn(f.at, "remediation-idle", "no node has a bmc, so unhealthy machines are reported and no machine is power-cycled", "Give each machine its `bmc`.")
 	}
 	return &Remediation{
 		MaxUnhealthy: Budget{Value: limit, Percent: percent},

@@ -54,7 +54,7 @@ func TestMistakesInRemediation(t *testing.T) {
 		{"no user", oneMember + `nodes: cp1: bmc: {address: "ipmi://b", passwordFile: "p"}`, 1, "missing-field", "user is required"},
 		{"both kinds", withBMC + `nodes: cp1: bmc: address: "ipmi://b"`, 1, "conflicting-fields", "not both"},
 		{"a key exchange without TLS", login + `nodes: cp1: bmc: {_b, address: "ipmi://b", rsaKeyExchange: true}`, 1, "conflicting-fields", "Redfish over HTTPS"},
-		{"a CA that is never used", login + `nodes: cp1: bmc: {_b, address: "redfish://b", caFile: "ca", insecure: true}`, 1, "conflicting-fields", "one of the two"},
+		{"a CA that is never used", login + `nodes: cp1: bmc: {_b, address: "redfish://b", caFile: "ca", insecure: true}`, 1, "conflicting-fields", "either insecure or caFile"},
 		{"a command line", oneMember + `nodes: cp1: bmc: command: ["/usr/sbin/fence_apc --plug 3"]`, 1, "invalid-value", "element of the list"},
 		{
 			"a pasted BMC", login + `nodes: cp1: bmc: {_b, address: "redfish://b"}` + "\n" + `nodes: w: {address: "w", bmc: {_b, address: "ilo5-redfish://B:443/redfish/v1"}}`,

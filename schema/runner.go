@@ -46,7 +46,7 @@ func (d *decoder) binary(etcd *Etcd, f field) string {
 		return BuiltinBinary
 	case f.text() == BuiltinBinary && !isLocalProcess(etcd):
 		d.refuse(f.at, invalid(`runs only with access "local" and runner "process"`,
-			"Name an etcd that is installed on the host, or leave binary out for the one in its PATH."))
+			"Name an etcd that is installed on the host, or leave binary out to use the etcd in the host's PATH."))
 	}
 	return f.text()
 }
@@ -65,17 +65,17 @@ func (d *decoder) checkRunnerFields(shared field, hosts []*node) {
 			fits := n.member.runnerUnknown || slices.Contains(only.runners, n.Etcd.Runner)
 			used = used || fits
 			if own := n.get("etcd").get(only.field); own.ok() && !fits {
-				d.fail(own.at, "wrong-runner", fmt.Sprintf("%s, but this node's is %q", belongs, n.Etcd.Runner), "Remove it, or set `runner`.")
+				d.fail(own.at, "wrong-runner", fmt.Sprintf("%s, but this node's runner is %q", belongs, n.Etcd.Runner), "Remove the field, or set `runner`.")
 			}
 		}
 		if f := shared.get(only.field); f.ok() && !used {
-			d.fail(f.at, "wrong-runner", belongs+", which no member uses", "Remove it, or set `runner`.")
+			d.fail(f.at, "wrong-runner", belongs+", which no member uses", "Remove the field, or set `runner`.")
 		}
 	}
 }
 
 func (d *decoder) checkProbe(n *node) {
 	if n.Etcd.Probe != nil && n.Etcd.MetricsURL == "" {
-		d.fail(n.placeOf("metricsURL"), "invalid-value", "leaves no listener for metrics, which is what etcd.probe asks", "Give a URL, or remove metricsURL or probe.")
+		d.fail(n.placeOf("metricsURL"), "invalid-value", "leaves no listener for metrics, and etcd.probe needs that listener", "Give a URL, or remove metricsURL or probe.")
 	}
 }

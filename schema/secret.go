@@ -15,9 +15,9 @@ var (
 	secretText = regexp.MustCompile(privateKey.String() + `|^([A-Za-z][A-Za-z0-9+-]*://)?[^/:]*:([^/].*)?@`)
 )
 
-const passwordRemedy = "Remove it: secrets are never written in the files. Put the password in a file and name that in etcd.auth.passwordFile, or in a bmc's passwordFile. SSH uses keys."
+const passwordRemedy = "Remove the password, since secrets are never written in the files. Put the password in a file and name that file in etcd.auth.passwordFile, or in a bmc's passwordFile. SSH uses keys."
 
-const credentialsRemedy = "Remove it: secrets are never written in the files. Put the store's credentials in a file and name that in backup.s3.credentialsFile, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+const credentialsRemedy = "Remove the credentials, since secrets are never written in the files. Put the store's credentials in a file and name that file in backup.s3.credentialsFile, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 
 // credentialField matches the names that other programs have for the credentials of an object store.
 var credentialField = regexp.MustCompile(`(?i)(access|secret)_?key`)
@@ -47,7 +47,7 @@ func shown(v *eval.Value) string {
 func withoutSecret(p Problem) Problem {
 	if isSecretField(p.Field) {
 		p.Message = "CUE cannot settle this value, which is not shown in case it is a secret"
-		p.Remedy = "Give it one value, with text in double quotes. Secrets go in files, which the configuration only names."
+		p.Remedy = "Give the field one value, with text in double quotes. Secrets go in files, which the configuration only names."
 	}
 	return p
 }

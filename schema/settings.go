@@ -20,7 +20,7 @@ func (d *decoder) warnOfTypos(settings field) {
 	for _, setting := range settings.items() {
 		if name := setting.at.Name; !etcdflag.IsSetting(name, 0) {
 			if near := etcdflag.Nearest(name, etcdflag.Settings(0)); near != "" {
-				d.warn(setting.at, "unknown-setting", "this looks like a typo, and etcd does not start with a flag it lacks", didYouMean(near, ""))
+				d.warn(setting.at, "unknown-setting", "this looks like a typo, and etcd does not start with an unknown flag", didYouMean(near, ""))
 			}
 		}
 	}

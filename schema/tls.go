@@ -68,7 +68,7 @@ func (d *decoder) client(nodes []*node) Client {
 			if !mine.set() || theirs.set() && mine.at.Path() == "etcd."+path {
 				mine = theirs
 			}
-			d.fail(mine.at, "client-differs", fmt.Sprintf("%s and %s differ in %s, but Quorate has one for the whole cluster", first.Name, n.Name, path),
+			d.fail(mine.at, "client-differs", fmt.Sprintf("%s and %s differ in %s, but Quorate uses one value for the whole cluster", first.Name, n.Name, path),
 				fmt.Sprintf("Set %s once, under the top-level `etcd`.", path))
 		}
 		switch {
@@ -99,13 +99,13 @@ func (d *decoder) checkCredentials(n *node) {
 		return
 	}
 	tls, auth := n.member.block.get("tls"), n.member.block.get("auth")
-	d.need(auth, "Add it, as in `user: \"root\"`.", "user")
+	d.need(auth, "Add the user, as in `user: \"root\"`.", "user")
 	d.need(auth, "Put the password in a file on the management host, and name that file here.", "passwordFile")
 	if own := tls.get("client"); withoutCA(own) {
-		d.fail(own.get("caFile").at, "invalid-value", "is empty, and Quorate always checks the members' certificates", "Name the file of the authority that signed them.")
+		d.fail(own.get("caFile").at, "invalid-value", "is empty, and Quorate always checks the members' certificates", "Name the file of the authority that signed the members' certificates.")
 	}
 	if issuer := tls.get("issuer"); issuer.set() {
-		d.need(issuer, "Name the authority's certificate and key on the management host. `quorate init` creates them for a new cluster.", "certFile", "keyFile")
+		d.need(issuer, "Name the authority's certificate and key on the management host. To create a new authority, run `quorate authority .` in the configuration's folder.", "certFile", "keyFile")
 		d.checkIssuedPaths(tls, n.Etcd)
 		return
 	}
@@ -118,7 +118,7 @@ func (d *decoder) checkCredentials(n *node) {
 			if name == "client" && n.Etcd.TLS.ServerWithoutCA && !certs.get("certFile").set() && !certs.get("keyFile").set() {
 				needed = []string{"caFile"}
 			}
-			remedy := "Add its path, or set tls.issuer to have Quorate issue the certificates."
+			remedy := "Add the file's path, or set tls.issuer to have Quorate issue the certificates."
 			if name == "server" && !certs.get("caFile").set() {
 				remedy += " If the members ask clients for no certificate, write `caFile: \"\"`."
 			}
@@ -151,7 +151,7 @@ func (d *decoder) checkIssuedPaths(tls field, etcd *Etcd) {
 	shared := func(a, b string) bool { return a != "" && a == b }
 	if shared(server.CertFile, peer.CertFile) != shared(server.KeyFile, peer.KeyFile) {
 		d.fail(tls.get("peer").at, "duplicate-file", "tls.server and tls.peer share only one of certFile and keyFile, and each issued certificate has a key of its own",
-			"Give both the same two paths, or different ones.")
+			"Give tls.server and tls.peer either the same certFile and the same keyFile, or no file in common.")
 	}
 	paths := func(name string) []string {
 		return []string{d.path(tls.get(name).get("certFile")), d.path(tls.get(name).get("keyFile"))}
@@ -159,7 +159,7 @@ func (d *decoder) checkIssuedPaths(tls field, etcd *Etcd) {
 	for _, name := range []string{"client", "server", "peer"} {
 		local := name == "client" || etcd.Access == AccessLocal
 		if local && slices.ContainsFunc(paths(name), func(path string) bool { return path != "" && slices.Contains(paths("issuer"), path) }) {
-			d.fail(tls.get(name).at, "duplicate-file", "certFile or keyFile is the issuer's own, which an issued certificate would overwrite", "Name another path, or leave it out for the default.")
+			d.fail(tls.get(name).at, "duplicate-file", "certFile or keyFile is the issuer's own, which an issued certificate would overwrite", "Name another path, or leave the field out to use the default.")
 		}
 	}
 }
@@ -187,7 +187,7 @@ func (d *decoder) checkPlainText(n *node) {
 	urls, insecure, auth := n.member.urls, n.member.block.get("insecure"), n.member.block.get("auth")
 	allowed := insecure.boolean() || insecure.mistaken()
 	if url, found := exposed(urls.client, urls.peer, urls.listenClient, urls.listenPeer); found && !allowed {
-		d.fail(url.at, "insecure", url.value.host+" is not a loopback address, and without TLS anyone who reaches it can read and change all data",
+		d.fail(url.at, "insecure", url.value.host+" is not a loopback address, and without TLS anyone who reaches that address can read and change all data",
 			"Use https, with `etcd: tls`, or a loopback address. Or accept the risk with `etcd: insecure: true`.")
 	}
 	if _, found := exposed(urls.client); found && auth.set() {

@@ -153,8 +153,8 @@ func (d *decoder) checkAdvertised(n *node, members int) {
 		d.fail(n.placeOf("clientURLs"), "invalid-value", "has only unix sockets, at which Quorate cannot reach the member", "Add an http or https URL.")
 	}
 	if members > 1 && !slices.ContainsFunc(n.Etcd.PeerURLs, func(url string) bool { return !etcdurl.IsLocal(url, n.Etcd.Home(n.Address)) }) {
-		d.fail(n.member.urls.peer[0].at, "invalid-value", fmt.Sprintf("%s leads to %s only from its own host, so the other members could not reach it", n.Etcd.PeerURLs[0], n.Name),
-			"Give peerURLs and listenPeerURLs the node's address, or leave them out. Quorate then moves the member there before another joins.")
+		d.fail(n.member.urls.peer[0].at, "invalid-value", fmt.Sprintf("%s leads to %s only from its own host, so the other members could not reach this member", n.Etcd.PeerURLs[0], n.Name),
+			"Give peerURLs and listenPeerURLs the node's address, or leave both fields out. Quorate then moves the member to that address before another member joins.")
 	}
 	d.warnOfClosedPorts(n.member.urls.client, n.member.urls.listenClient)
 	d.warnOfClosedPorts(n.member.urls.peer, n.member.urls.listenPeer)

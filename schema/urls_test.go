@@ -35,7 +35,7 @@ func TestURLsThatAreLocalToTheirHost(t *testing.T) {
 				memberLine("b", "127.0.0.2", "") + memberLine("c", "127.0.0.3", ""), 0, "", "",
 		},
 		{"only a socket", plain + `etcd: clientURLs: ["unix://etcd:0"]`, 2, "invalid-value", "only unix sockets"},
-		{"two ways to ask for metrics", plain + `etcd: {metricsPort: 9, metricsURLs: ["http://a:9"]}`, 2, "invalid-value", "beside metricsPort"},
+		{"two ways to ask for metrics", plain + `etcd: {metricsPort: 9, metricsURLs: ["http://a:9"]}`, 2, "invalid-value", "together with metricsPort"},
 	})
 }
 

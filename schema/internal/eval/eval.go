@@ -113,7 +113,7 @@ func (f *folder) loadFaults(err error) []Fault {
 		case strings.Contains(fault.Message, errRegistry.Error()):
 			fault.Code = "import"
 			fault.Message = fmt.Sprintf("%s (%s)", errRegistry, oneLine(f.dependencies()))
-			fault.Remedy = "Copy the package into this folder or into cue.mod/pkg, and take it out of `deps` in " + moduleFile + "."
+			fault.Remedy = "Copy the package into this folder or into cue.mod/pkg, and take the package out of `deps` in " + moduleFile + "."
 		case importTrouble.MatchString(fault.Message):
 			fault.Code = "import"
 			fault.Remedy = "Import only CUE's standard library and packages below this folder, by the module name in its own " + moduleFile + "."

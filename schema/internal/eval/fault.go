@@ -156,15 +156,15 @@ func (f *finding) fault(at Pos) Fault {
 func remedyFor(message string) string {
 	switch {
 	case strings.Contains(message, "none of the alternatives"):
-		return "Use one of them."
+		return "Use one of those alternatives."
 	case strings.Contains(message, "imported and not used"):
 		return "Remove the import."
 	case strings.Contains(message, "required but not present"):
 		return "Add the field."
 	case strings.Contains(message, "conflicting values"), strings.Contains(message, "incompatible list lengths"):
-		return "Make them agree, or remove one: in CUE a later value does not override an earlier one."
+		return "Make the values agree, or remove one of the values. In CUE, a later value does not override an earlier value."
 	case strings.Contains(message, "reference") && strings.Contains(message, "not found"):
-		return "If it is meant as text, put it in double quotes. Otherwise declare it, or correct its name."
+		return "If the word is meant as text, put the word in double quotes. Otherwise declare a field of that name, or correct the name."
 	}
 	return "Correct the value, or the CUE expression or constraint that applies to it."
 }

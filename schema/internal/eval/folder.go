@@ -19,7 +19,7 @@ import (
 
 const (
 	moduleFile = "cue.mod/module.cue"
-	orIgnore   = ", or list it in cluster.ignore."
+	orIgnore   = ", or list the file in cluster.ignore."
 )
 
 // folder decides which files make up the configuration. It follows CUE's
@@ -71,11 +71,11 @@ func skippedByName(name string) (why, remedy string) {
 	base := path.Base(name)
 	switch {
 	case !strings.HasSuffix(base, ".cue"):
-		return "its name does not end in .cue, in lower case", "Rename it"
+		return "its name does not end in .cue, in lower case", "Rename the file"
 	case base[0] == '_' || base[0] == '.':
-		return fmt.Sprintf("CUE skips names that begin with %q", base[:1]), "Rename it"
+		return fmt.Sprintf("CUE skips names that begin with %q", base[:1]), "Rename the file"
 	case strings.HasSuffix(base, "_test.cue") || strings.HasSuffix(base, "_tool.cue"):
-		return "CUE skips names that end in " + base[len(base)-len("_test.cue"):], "Rename it"
+		return "CUE skips names that end in " + base[len(base)-len("_test.cue"):], "Rename the file"
 	}
 	return "", ""
 }
@@ -84,7 +84,7 @@ func skippedByName(name string) (why, remedy string) {
 func (f *folder) readHeader(name string, packages map[string]string) {
 	if isBlank(f.text[name]) {
 		f.left[name] = faultAt(Pos{name, 1, 1}, "empty", "", "this file is empty, or holds only comments",
-			"If it was cut short, restore it. Otherwise delete it"+orIgnore)
+			"If the file was cut short, restore its content. Otherwise delete the file"+orIgnore)
 		return
 	}
 	file, err := parser.ParseFile(name, f.text[name], parser.PackageClauseOnly)
@@ -144,10 +144,10 @@ func (f *folder) choosePackage(packages map[string]string) {
 		switch pkg := packages[name]; pkg {
 		case f.pkg:
 		case "_":
-			f.leave(name, "it has no package clause and other files have one", "Begin it with `package "+f.pkg+"`")
+			f.leave(name, "it has no package clause and other files have one", "Begin the file with `package "+f.pkg+"`")
 		default:
 			f.leave(name, fmt.Sprintf("it is in package %s and the configuration is in package %s", pkg, f.pkg),
-				"Change its first line to `package "+f.pkg+"`")
+				"Change the file's first line to `package "+f.pkg+"`")
 		}
 	}
 }
@@ -165,7 +165,7 @@ func (f *folder) skipped(used map[string]bool) []Fault {
 	all := maps.Clone(f.left)
 	for name := range f.text {
 		if _, explained := all[name]; !explained && !used[name] {
-			all[name] = unloaded(name, "it is in a subfolder and nothing imports it", "If that subfolder is the cluster's, name it in the command. Otherwise move the file to the top of the folder, import it")
+			all[name] = unloaded(name, "it is in a subfolder and nothing imports it", "If that subfolder holds the cluster's configuration, name the subfolder in the command. Otherwise move the file to the top of the folder, import its package")
 		}
 	}
 	var faults []Fault
@@ -194,7 +194,7 @@ func isBlank(text []byte) bool {
 // decodeText returns the file as UTF-8 with LF line ends, and refuses a file that is not text.
 func decodeText(name string, data []byte) ([]byte, *Fault) {
 	refuse := func(at Pos, message string) ([]byte, *Fault) {
-		fault := faultAt(at, "encoding", "", message, "Save it as UTF-8 text.")
+		fault := faultAt(at, "encoding", "", message, "Save the file as UTF-8 text.")
 		return nil, &fault
 	}
 	text := usertext.Decode(data)

@@ -177,7 +177,7 @@ func (c *converter) broken(src cue.Value, v *Value, written *shape) {
 	if err == nil {
 		c.open = append(c.open, faultAt(v.Pos, "incomplete", v.Path(),
 			fmt.Sprintf("has no single value, only the constraint %s", oneLine(fmt.Sprint(src))),
-			"Give it a value, or a default marked with *."))
+			"Give the field a value, or a default marked with *."))
 		return
 	}
 	if cue.IsIncomplete(err) {
