@@ -74,7 +74,7 @@ func (s *session) Put(ctx context.Context, files []world.File) error {
 		commands := s.supervisor().owner(v)
 		for _, file := range files {
 			if !path.IsAbs(file.Path) {
-				return nil, fmt.Errorf("%q is not an absolute path; correct it", file.Path)
+				return nil, fmt.Errorf("%q is not an absolute path; correct that path in the files", file.Path)
 			}
 			commands.call("reachable", path.Dir(file.Path))
 		}

@@ -101,7 +101,7 @@ func (s *session) Tidy(ctx context.Context, name string) error {
 	envFiles := slices.Sorted(maps.Keys(cleanup.EnvKeys))
 	for _, file := range slices.Concat(envFiles, cleanup.Paths) {
 		if !path.IsAbs(file) || path.Clean(file) == "/" {
-			return fmt.Errorf("cleanup names %q, which is not an absolute path below the root; correct it", file)
+			return fmt.Errorf("cleanup names %q, which is not an absolute path below the root; correct that path in etcd.cleanup", file)
 		}
 	}
 	var reads script

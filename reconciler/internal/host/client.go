@@ -68,7 +68,7 @@ func (d *driver) ReadClient(ctx context.Context, dir world.ClientDir, cluster st
 	)
 	// macOS has no boot ID, so the last word may be missing.
 	if n, _ := fmt.Sscan(facts, &exists, &folder.ReloadOwed, &folder.ReloadFailed, &written, &reloaded, &now, &folder.Machine); n < 6 {
-		return world.ClientFolder{Unreadable: "its shell did not finish the answer"}
+		return world.ClientFolder{Unreadable: "the host's shell did not finish its answer"}
 	}
 	folder.File, folder.Written, folder.Reloaded, folder.Now = world.FileMissing, unixTime(written), unixTime(reloaded), unixTime(now)
 	if folder.Keys = keys; exists {
@@ -162,7 +162,7 @@ func explainClient(dir world.ClientDir, err error) error {
 	}
 	said := world.Visible(strings.Join(strings.Fields(exit.Stderr), " "))
 	if strings.Contains(said, "Permission denied") && dir.SSH.Host != "" && !dir.SSH.Sudo {
-		said += "; set ssh.sudo, or give the present user that permission"
+		said += "; set ssh.sudo, or give the SSH user that permission"
 	}
 	return errors.New(said)
 }

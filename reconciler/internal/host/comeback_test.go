@@ -37,7 +37,7 @@ func TestHostsAUnitsNextStartIsCheckedWhileItRuns(t *testing.T) {
 	h.Run("systemctl daemon-reload && systemctl start etcd")
 	l.etcdctl("put k v")
 	pid := l.expect("Debian's etcd", adopted).Process.PID
-	l.wantObstacle(pid, "the etcd of etcd-events.service reads it too")
+	l.wantObstacle(pid, "the etcd of etcd-events.service reads that file too")
 	h.WriteFile(l.at.EnvFile, "# Written by Quorate for etcd-events.service.\n", 0o644)
 	l.wantObstacle(pid, "in use for another unit")
 	l.at.EnvFile = "/etc/main/etcd.env"

@@ -91,7 +91,7 @@ func TestDataThatDoesNotSayWhoseItIs(t *testing.T) {
 		want(world.DiskUnreadable, "not a regular file")
 		must(t, os.Rename(m.at.DataDir, filepath.Join(m.root, "away")))
 		must(t, os.Symlink("volume", m.at.DataDir))
-		want(world.DiskNotMounted, "mount its volume")
+		want(world.DiskNotMounted, "mount the target's volume")
 	})
 }
 

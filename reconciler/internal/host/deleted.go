@@ -29,7 +29,7 @@ func (s *session) PutBack(ctx context.Context, name string) error {
 		t, _ := v.deleted()
 		if t == nil {
 			// If etcd has ended, what is left of its data must be judged again before any start.
-			return nil, errors.New("no etcd has them open any longer; run again")
+			return nil, errors.New("no etcd has the deleted files open any longer; run the command again")
 		}
 		return script{call("put_back", t.pid, t.Started, v.logFolder(), name, v.on(v.survey).LogQuarantine(v.logFolder()))}, nil
 	})

@@ -52,7 +52,7 @@ func TestFilesDeletedUnderARunningEtcdArePutBack(t *testing.T) {
 				t.Fatalf("after %s, the deleted files are %+v", fault.name, d)
 			}
 			must(t, m.putBack())
-			wantError(t, m.putBack(), "no etcd has them open")
+			wantError(t, m.putBack(), "no etcd has the deleted files open")
 			must(t, m.stop())
 			must(t, m.start(m.restarting()))
 			if got := m.versionOfKey(); got != version {

@@ -67,7 +67,7 @@ func Discover(ctx context.Context, sh shell.Runner, target world.SSH) ([]Found, 
 		return nil, err
 	}
 	if len(all) == 0 && hidden != nil {
-		return nil, fmt.Errorf("%s on %s is another user's, and cannot be looked at; use sudo", hidden, cmp.Or(target.Host, "this host"))
+		return nil, fmt.Errorf("%s on %s belongs to another user, and cannot be inspected; use sudo", hidden, cmp.Or(target.Host, "this host"))
 	}
 	slices.SortStableFunc(all, func(a, b Found) int { return strings.Compare(a.HostSpec.DataDir, b.HostSpec.DataDir) })
 	all = slices.CompactFunc(all, func(a, b Found) bool { return a.HostSpec.DataDir == b.HostSpec.DataDir })

@@ -93,12 +93,12 @@ func locate(at world.HostSpec) (memberHost, error) {
 	}
 	switch {
 	case supervisors[at.Runner] == nil:
-		return memberHost{}, fmt.Errorf("%s has the runner %q, which this Quorate does not know; use the newer one that recorded it", at.DataDir, at.Runner)
+		return memberHost{}, fmt.Errorf("%s has the runner %q, which this Quorate does not know; use the newer Quorate that recorded this runner", at.DataDir, at.Runner)
 	case at.Access == schema.AccessLocal && at.SSH != (world.SSH{}), at.Access != schema.AccessLocal && at.SSH.Host == "":
-		return memberHost{}, fmt.Errorf("%s has access %q and the SSH host %q, so it cannot be reached from here; correct either", at.DataDir, at.Access, at.SSH.Host)
+		return memberHost{}, fmt.Errorf("%s has access %q and the SSH host %q, so the data dir cannot be reached from here; correct etcd.access or ssh.host", at.DataDir, at.Access, at.SSH.Host)
 	case at.Runner == schema.RunnerSystemd:
 		if !strings.HasSuffix(at.Unit, ".service") || strings.ContainsAny(at.Unit, "/*?[ \t\n") {
-			return memberHost{}, fmt.Errorf("unit %q is not the name of a service; correct it", at.Unit)
+			return memberHost{}, fmt.Errorf("unit %q is not the name of a service; correct etcd.unit", at.Unit)
 		}
 		paths["envFile"] = at.EnvFile
 	case at.Runner == schema.RunnerStaticPod:
@@ -106,7 +106,7 @@ func locate(at world.HostSpec) (memberHost, error) {
 	}
 	for field, name := range paths {
 		if !path.IsAbs(name) || path.Clean(name) == "/" {
-			return memberHost{}, fmt.Errorf("%s %q is not an absolute path below the root; correct it", field, name)
+			return memberHost{}, fmt.Errorf("%s %q is not an absolute path below the root; correct that path in the files", field, name)
 		}
 	}
 	p := memberHost{HostSpec: at, dir: datadir.Dir{Data: path.Clean(at.DataDir)}, folder: records.FolderOf(at.DataDir)}
@@ -143,7 +143,7 @@ func (d *driver) inspect(ctx context.Context, p memberHost, scan bool) world.Hos
 	case errors.As(err, &unreachable):
 		return world.Host{Unreachable: unreachable.Cause, Remedy: unreachable.Remedy}
 	case errors.As(err, new(*recordsError)) && p.Access == schema.AccessSSH:
-		return world.Host{Unreachable: err.Error(), Remedy: "Mend the file that is named. If only root may read it, set ssh.sudo."}
+		return world.Host{Unreachable: err.Error(), Remedy: "Repair the file that this message names. If only root may read the file, set ssh.sudo."}
 	case errors.As(err, new(*recordsError)):
 		return world.Host{Unreachable: err.Error()}
 	case err != nil:

@@ -61,7 +61,7 @@ func (p memberHost) judgeDisk(s *survey, running bool) world.Disk {
 	if point := s.unmounted(dir.DB(), log); point != "" && (!running || disk.Member == 0) {
 		return world.Disk{
 			State: world.DiskNotMounted, Mount: disk.Mount, WALMount: disk.WALMount,
-			Detail: fmt.Sprintf("/etc/fstab or a mount unit puts a volume at %s, which is not mounted; mount it, or remove that entry", point),
+			Detail: fmt.Sprintf("/etc/fstab or a mount unit puts a volume at %s, which is not mounted; mount the volume, or remove that entry", point),
 		}
 	}
 	return disk

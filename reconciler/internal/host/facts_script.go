@@ -190,7 +190,7 @@ func (s scriptFacts) network() runner.Network {
 			if found := addresses("addresses", name); len(found) > 0 {
 				return found, nil
 			}
-			return nil, fmt.Errorf("%s has no address there", name)
+			return nil, fmt.Errorf("%s has no address on the member's host", name)
 		},
 		Has: func(address netip.Addr) bool {
 			return address.IsLoopback() || slices.Contains(addresses("own", ""), address)

@@ -49,6 +49,6 @@ func guarded[T *view | world.Binary | world.V2Data | world.Capacity](ctx context
 	case <-done:
 		return value, err
 	case <-ctx.Done():
-		return none, fmt.Errorf("%s did not finish: %w; check that its file system responds", subject, ctx.Err())
+		return none, fmt.Errorf("%s did not finish: %w; check that the file system responds", subject, ctx.Err())
 	}
 }

@@ -60,9 +60,9 @@ func (d *driver) Command(ctx context.Context, at world.HostSpec, attempt string)
 		status   int
 	)
 	if _, err := fmt.Sscan(facts, &state, &rebooted, &status); err != nil {
-		return CommandState{Waiting: "for the host to answer: its shell did not finish the answer"}
+		return CommandState{Waiting: "for the host to answer: the host's shell did not finish its answer"}
 	}
-	log := "; its output is in " + p.Path(p.record("maintain.log"))
+	log := "; the command's output is in " + p.Path(p.record("maintain.log"))
 	failed := func(how string) CommandState {
 		if tail = strings.Join(strings.Fields(tail), " "); tail != "" {
 			how += ", after printing: " + world.Visible(tail)

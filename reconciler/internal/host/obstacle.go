@@ -37,7 +37,7 @@ func (v *view) folderObstacle() *world.Obstacle {
 	for _, folder := range v.survey.writtenFolders() {
 		switch {
 		case folder.readOnly:
-			return &world.Obstacle{Cause: folder.path + " cannot be written to", Remedy: "Mount its file system for writing, or give Quorate's user access to that folder."}
+			return &world.Obstacle{Cause: folder.path + " cannot be written to", Remedy: "Mount the folder's file system for writing, or give Quorate's user access to that folder."}
 		case folder.size > 0 && folder.free < startRoom:
 			return &world.Obstacle{Cause: "the disk of " + folder.path + " is full", Remedy: "Make room on that disk."}
 		}
@@ -51,7 +51,7 @@ func (systemd) obstacle(v *view) *world.Obstacle {
 	case u.masked():
 		return &world.Obstacle{Cause: v.Unit + " is masked", Remedy: fmt.Sprintf("If etcd may run there, run `systemctl unmask %s` on the host.", world.ShellWord(v.Unit))}
 	case u.get("RefuseManualStart") == "yes":
-		return &world.Obstacle{Cause: v.Unit + " has RefuseManualStart set", Remedy: `Take that out of the unit, or use the runner "external".`}
+		return &world.Obstacle{Cause: v.Unit + " has RefuseManualStart set", Remedy: `Take RefuseManualStart out of the unit, or use the runner "external".`}
 	}
 	// The survey must have the facts about etcd.envFile in any case, since a setting that the unit's files cannot hold leads to a takeover.
 	if obstacle, own := v.envFileObstacle(), v.host.UnitFiles; !own.Edited() {
@@ -65,16 +65,16 @@ func (v *view) envFileObstacle() *world.Obstacle {
 	const ownFile = "Give each etcd on that host an etcd.envFile of its own."
 	switch _, unreadable := v.survey.document(v.EnvFile); {
 	case unfit(v.EnvFile, `*?[\`):
-		return &world.Obstacle{Cause: fmt.Sprintf("systemd cannot read %q, which it would take for a pattern or cut short", v.EnvFile), Remedy: "Choose a plainer etcd.envFile."}
+		return &world.Obstacle{Cause: fmt.Sprintf("systemd cannot read %q, since systemd would take the path for a pattern or cut the path short", v.EnvFile), Remedy: "Set etcd.envFile to a path without special characters."}
 	case unreadable != nil:
-		return &world.Obstacle{Cause: unreadable.Error(), Remedy: "Make it a file that Quorate's user can read, or choose another etcd.envFile."}
+		return &world.Obstacle{Cause: unreadable.Error(), Remedy: "Make that path a file that Quorate's user can read, or choose another etcd.envFile."}
 	case v.wrote(v.EnvFile):
 		return nil
 	case v.survey.isOurs(v.EnvFile):
 		return &world.Obstacle{Cause: fmt.Sprintf("%s is in use for another unit than %s", v.EnvFile, v.Unit), Remedy: ownFile}
 	}
 	if other := v.otherReader(v.EnvFile); other != "" {
-		return &world.Obstacle{Cause: fmt.Sprintf("%s would be overwritten for %s, and the etcd of %s reads it too", v.EnvFile, v.Unit, other), Remedy: ownFile}
+		return &world.Obstacle{Cause: fmt.Sprintf("%s would be overwritten for %s, and the etcd of %s reads that file too", v.EnvFile, v.Unit, other), Remedy: ownFile}
 	}
 	return nil
 }

@@ -41,7 +41,7 @@ func (d *driver) InstallRelease(ctx context.Context, change world.Installation, 
 		return err
 	}
 	if architectures[platform] == "" {
-		return fmt.Errorf("its host is %q, and Quorate installs only etcd's releases for Linux on amd64, arm64, ppc64le and s390x. Install etcd there yourself, and name it in etcd.binary", platform)
+		return fmt.Errorf("the member's host is %q, and Quorate installs only etcd's releases for Linux on amd64, arm64, ppc64le and s390x. Install etcd there yourself, and name the program in etcd.binary", platform)
 	}
 	archive, err := release.Open(ctx, change.Release, architectures[platform], filepath.Join(d.programs.StateDir, "releases"), progress)
 	if err != nil {
@@ -57,7 +57,7 @@ func (d *driver) InstallRelease(ctx context.Context, change world.Installation, 
 		sent := sha256.New()
 		stored, err := run(ctx, call("receive_program", path.Join(stage, name)), io.TeeReader(content, io.MultiWriter(sent, meter)))
 		if err == nil && stored != hex.EncodeToString(sent.Sum(nil)) {
-			err = fmt.Errorf("%s did not arrive whole in %s; run again", name, p.Path(stage))
+			err = fmt.Errorf("%s did not arrive whole in %s; run the command again", name, p.Path(stage))
 		}
 		return err
 	})

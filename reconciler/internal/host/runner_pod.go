@@ -81,7 +81,7 @@ func (staticPod) judge(v *view) {
 	s := v.survey
 	d, pod, err := v.pod()
 	if err != nil && v.etcd == nil {
-		v.unknown("the manifest cannot be read: "+err.Error(), "Mend it or move it away, or correct etcd.manifest.")
+		v.unknown("the manifest cannot be read: "+err.Error(), "Repair the manifest or move it away, or correct etcd.manifest.")
 	}
 	if !d.exists || err != nil {
 		return
@@ -90,7 +90,7 @@ func (staticPod) judge(v *view) {
 	if v.isElsewhere(&pod.Setup) {
 		if live && (v.kubeletRuns() || slices.ContainsFunc(s.tasks(), func(t *task) bool { return t.contained() && t.IsEtcd() && !t.UsesData() })) {
 			v.unknown(fmt.Sprintf("%s runs an etcd with the data dir %s, not %s", v.Manifest, v.elsewhere, v.DataDir),
-				fmt.Sprintf("If that is this node's member, set its etcd.dataDir to %q. If it is not needed, move the manifest out of its folder.", v.elsewhere))
+				fmt.Sprintf("If that etcd is this node's member, set the node's etcd.dataDir to %q. If that etcd is not needed, move the manifest out of its folder.", v.elsewhere))
 		}
 		return
 	}
@@ -126,7 +126,7 @@ func (staticPod) judge(v *view) {
 	case age <= podPatience:
 		found.Running, found.Managed = true, unedited
 	case found.Log == "":
-		found.LastWords, found.Log = "the kubelet has not started "+v.Manifest+", perhaps for lack of its image", journalCommand("kubelet")
+		found.LastWords, found.Log = "the kubelet has not started "+v.Manifest+", perhaps because the host lacks the image", journalCommand("kubelet")
 	}
 	found.Returning = !found.Running
 }

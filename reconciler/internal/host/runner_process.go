@@ -33,7 +33,7 @@ func (external) judge(v *view) {
 }
 
 func (external) start(context.Context, *session, *view, world.Launch) (script, error) {
-	return nil, errors.New(`its runner is "external", so Quorate never starts it; start it as its vendor does, or choose another runner`)
+	return nil, errors.New(`the member's runner is "external", so Quorate never starts the member; start etcd with the tool that manages it, or choose another runner`)
 }
 
 func (external) owner(v *view) script {

@@ -87,7 +87,7 @@ func (v *view) retiredFor() string {
 func (systemd) judge(v *view) {
 	s, u := v.survey, v.survey.unit(v.Unit)
 	if !s.has("unit", v.Unit) {
-		v.unknown("systemd does not answer: "+runner.OneLine(s.text("error", v.Unit)), "Mend systemd on the host, or choose another etcd.runner.")
+		v.unknown("systemd does not answer: "+runner.OneLine(s.text("error", v.Unit)), "Repair systemd on the host, or choose another etcd.runner.")
 		return
 	}
 	configured := u.setup()
@@ -104,7 +104,7 @@ func (systemd) judge(v *view) {
 	if !own && v.isElsewhere(configured) || v.elsewhere != "" {
 		if !u.idle() {
 			v.unknown(fmt.Sprintf("%s runs an etcd with the data dir %s, not %s", v.Unit, v.elsewhere, v.DataDir),
-				fmt.Sprintf("If that is this node's member, set its etcd.dataDir to %q. If it is not needed, run `systemctl disable --now %s` on the host.", v.elsewhere, world.ShellWord(v.Unit)))
+				fmt.Sprintf("If that etcd is this node's member, set the node's etcd.dataDir to %q. If that etcd is not needed, run `systemctl disable --now %s` on the host.", v.elsewhere, world.ShellWord(v.Unit)))
 		}
 		return
 	}
@@ -133,7 +133,7 @@ func (systemd) judge(v *view) {
 			found.LastWords, v.ended = v.unitWords(u), u.get("ExecMainStartTimestampMonotonic")
 		}
 	case configured == nil && v.retiredFor() == "":
-		v.unknown(fmt.Sprintf("%s is active, but no etcd uses %s, and its command does not say which data dir it has", v.Unit, v.DataDir),
+		v.unknown(fmt.Sprintf("%s is active, but no etcd uses %s, and the unit's command does not name a data dir", v.Unit, v.DataDir),
 			fmt.Sprintf("Correct etcd.dataDir or etcd.unit, or run `systemctl disable --now %s` on the host.", world.ShellWord(v.Unit)))
 	default:
 		found.Running, found.Managed = true, v.launchedWith(configured)

@@ -207,7 +207,7 @@ func unfit(text, characters string) bool {
 
 func (v *view) activeDropIn(program string) ([]byte, error) {
 	if unfit(program, `"'\`) {
-		return nil, fmt.Errorf("systemd cannot run %q, for its quotes, backslashes or control characters; install etcd under a plainer path", program)
+		return nil, fmt.Errorf("systemd cannot run %q, since the path has quotes, backslashes or control characters; install etcd under a path without those characters", program)
 	}
 	literal := strings.NewReplacer("%", "%%").Replace
 	return fmt.Appendf([]byte(v.header()), dropInText, v.volumes(),

@@ -258,7 +258,7 @@ func TestHostsAVolumeThatIsNotMounted(t *testing.T) {
 	h.Run(`test "$(ls -A /data/)" = lost+found`)
 	const kept = "cd '/mnt/my disk.quarantine'; "
 	h.Run(kept + "mkdir old/member/in; mount -t tmpfs none old/member/in")
-	wantError(t, l.try(purge("/mnt/my disk.quarantine/old")), "unmount it")
+	wantError(t, l.try(purge("/mnt/my disk.quarantine/old")), "unmount that volume")
 
 	h.Run(kept + "mkdir /data/member; mount -t tmpfs none /data/member; cp -a old/member/snap old/member/wal /data/member")
 	l.do(setAway)
@@ -277,14 +277,14 @@ func TestHostsAnAgentThatKeepsStartingEtcd(t *testing.T) {
 	if found := l.discover(); found.HostSpec != l.at || found.ManagedBy != "agent.service" {
 		t.Errorf("found %+v", found)
 	}
-	wantError(t, l.try(stop), "agent.service, so add that to cleanup.stopUnits")
+	wantError(t, l.try(stop), "agent.service, so add that unit to cleanup.stopUnits")
 	h.Run("systemctl stop agent; systemctl start slow")
 	l.wantKey()
-	wantError(t, l.try(stop), "slow.service, so add that to cleanup.stopUnits")
+	wantError(t, l.try(stop), "slow.service, so add that unit to cleanup.stopUnits")
 
 	h.Run("systemctl start agent")
 	l.wantKey()
 	l.at.Cleanup = &world.Cleanup{StopUnits: []string{"agent.service", "slow.service", "no-such.service"}}
 	l.clean()
-	wantError(t, l.try(l.found()), "never starts it")
+	wantError(t, l.try(l.found()), "never starts the member")
 }

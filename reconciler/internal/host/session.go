@@ -84,13 +84,13 @@ func (s *session) ask(ctx context.Context, verb string, commands script) ([]byte
 // usable fails for a session that was closed, and for a run that was interrupted or has lost its lease.
 func (s *session) usable(ctx context.Context) error {
 	if s.closed {
-		return errors.New("its session was closed; open a new one")
+		return errors.New("the session on the host was closed; open a new session")
 	}
 	return ctx.Err()
 }
 
 func (s *session) superseded(detail string) error {
-	return fmt.Errorf("%s: %w (%s); run again", s.memberHost.Path(s.memberHost.DataDir), ErrSuperseded, detail)
+	return fmt.Errorf("%s: %w (%s); run the command again", s.memberHost.Path(s.memberHost.DataDir), ErrSuperseded, detail)
 }
 
 // explain turns the failure of a script into an error with a remedy.
@@ -107,9 +107,9 @@ func (p memberHost) withRemedy(err error) error {
 	switch {
 	case !errors.As(err, &exit):
 	case strings.Contains(exit.Stderr, "Permission denied"), strings.Contains(exit.Stderr, "authentication required"):
-		return fmt.Errorf("%s; %s, or give the present user that permission", exit.Stderr, p.becomeOwner())
+		return fmt.Errorf("%s; %s, or give Quorate's user that permission", exit.Stderr, p.becomeOwner())
 	case strings.Contains(exit.Stderr, "No space left on device"), strings.Contains(exit.Stderr, "quota exceeded"):
-		return fmt.Errorf("%s; make room on that disk and run again", exit.Stderr)
+		return fmt.Errorf("%s; make room on that disk and run the command again", exit.Stderr)
 	case exit.Stderr != "":
 		return errors.New(exit.Stderr)
 	}
@@ -123,7 +123,7 @@ func (s *session) change(ctx context.Context, verb string, plan func(*view) (scr
 		return s.failure(verb, err)
 	}
 	if v.records.Fence != s.fence {
-		return s.superseded(fmt.Sprintf("its fence is %d, not %d", v.records.Fence, s.fence))
+		return s.superseded(fmt.Sprintf("the host's count of changes is %d, not %d", v.records.Fence, s.fence))
 	}
 	commands, err := plan(v)
 	if err != nil || len(commands) == 0 {

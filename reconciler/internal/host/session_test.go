@@ -103,7 +103,7 @@ func TestASessionChangesNothingWithoutItsLockOrContext(t *testing.T) {
 	<-ctx.Done()
 	wantError(t, session.Mark(ctx, nil), "deadline exceeded")
 	must(t, session.Close())
-	wantError(t, session.Mark(t.Context(), nil), "its session was closed")
+	wantError(t, session.Mark(t.Context(), nil), "the session on the host was closed")
 	if found := m.inspect(); !cmp.Equal(found.Marker, marker) || found.ChangeCount != 1 {
 		t.Errorf("the host is %+v", found)
 	}
@@ -191,6 +191,6 @@ func TestAScriptGivesUpOnALockThatStaysHeld(t *testing.T) {
 	defer func() { _ = lock.Unlock() }()
 	l.spy().before = func(script string) string { return strings.Replace(script, "\nlock '1' '120'", "\nlock '1' '0'", 1) }
 	_, err := l.driver.Open(t.Context(), l.at, 1)
-	wantError(t, err, "let the run that holds it finish")
+	wantError(t, err, "let the run that holds that lock finish")
 	l.expect("the same fence", func(h world.Host) bool { return h.ChangeCount == 1 })
 }

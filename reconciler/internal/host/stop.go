@@ -28,9 +28,9 @@ func (s *session) Stop(ctx context.Context) error {
 			case v.blocked != nil:
 				return nil, v.blocked
 			case v.etcd != nil && v.etcd.embedsEtcd():
-				return nil, fmt.Errorf("it is part of %s; %s", v.etcd, stopItsUnit(v.etcd))
+				return nil, fmt.Errorf("etcd is part of %s; %s", v.etcd, stopItsUnit(v.etcd))
 			case v.etcd != nil && len(stopped) == maxStopped:
-				return nil, fmt.Errorf("something keeps starting it, now as %s; %s", v.etcd, stopItsUnit(v.etcd))
+				return nil, fmt.Errorf("something keeps starting etcd, now as %s; %s", v.etcd, stopItsUnit(v.etcd))
 			case v.etcd == nil && !first:
 				return nil, v.aboutToRestart(stopped)
 			}
@@ -96,7 +96,7 @@ func unitsOf(stopped []*task) (calls script) {
 func (v *view) aboutToRestart(stopped []*task) error {
 	for _, t := range stopped {
 		if u := v.survey.unit(t.unit()); u.waitingToRestart() {
-			return fmt.Errorf("something keeps starting it; %s", stopItsUnit(t))
+			return fmt.Errorf("something keeps starting etcd; %s", stopItsUnit(t))
 		}
 	}
 	return nil
@@ -104,7 +104,7 @@ func (v *view) aboutToRestart(stopped []*task) error {
 
 func stopItsUnit(t *task) string {
 	if name := t.unit(); name != "" && !t.contained() {
-		return fmt.Sprintf("it belongs to %s, so add that to cleanup.stopUnits", name)
+		return fmt.Sprintf("the process belongs to %s, so add that unit to cleanup.stopUnits", name)
 	}
-	return fmt.Sprintf("its cgroup is %s, so add the unit of whatever runs that to cleanup.stopUnits", runner.OneLine(t.survey.cgroup(t.pid)))
+	return fmt.Sprintf("the process's cgroup is %s, so add the unit of whatever runs that cgroup to cleanup.stopUnits", runner.OneLine(t.survey.cgroup(t.pid)))
 }

@@ -64,7 +64,7 @@ func (d *driver) survey(ctx context.Context, p memberHost, calls, extra script) 
 		s.answer[found] = fields[2]
 	}
 	if !s.has("end", "") {
-		return nil, errors.New("its shell did not finish the answer")
+		return nil, errors.New("the host's shell did not finish its answer")
 	}
 	return s, nil
 }

@@ -213,7 +213,7 @@ func (s *session) upload(ctx context.Context, p datadir.Piece, to string, tally 
 		return err
 	}
 	if string(stored.sum) != hex.EncodeToString(want) {
-		return fmt.Errorf("%s did not arrive whole; run again", to)
+		return fmt.Errorf("%s did not arrive whole; run the command again", to)
 	}
 	return nil
 }

@@ -56,7 +56,7 @@ func TestAMemberIsFetchedRestoredAndInstalled(t *testing.T) {
 					m.at.WALDir = filepath.Join(m.root, log)
 				}
 				copied, db, restored := filepath.Join(m.root, "copy"), filepath.Join(m.root, "db"), filepath.Join(m.root, "restored")
-				wantError(t, m.fetch(copied, nil), "has no log")
+				wantError(t, m.fetch(copied, nil), "has no etcd log")
 				must(t, m.start(m.founding()))
 				m.put()
 				wantError(t, m.fetch(copied, nil), "stop it first")
@@ -144,7 +144,7 @@ func TestAnInstallThatStopsBetweenItsTwoRenames(t *testing.T) {
 		member, staged := filepath.Join(m.at.DataDir, "member"), filepath.Join(m.at.WALDir+name, "wal")
 		must(t, os.CopyFS(filepath.Join(member, "snap"), os.DirFS(filepath.Join(from, "member", "snap"))))
 		must(t, os.WriteFile(filepath.Join(member, name), nil, 0o600))
-		wantError(t, m.start(m.restarting()), "run it again")
+		wantError(t, m.start(m.restarting()), "run the recovery again")
 		// Without the staged log, it may be a member that has served, whose log's volume is away.
 		wantError(t, m.install(from, nil), "whose log is missing")
 		must(t, os.MkdirAll(staged, 0o700))

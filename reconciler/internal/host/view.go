@@ -150,27 +150,27 @@ func (v *view) findEtcd() {
 	}
 	if v.etcd != nil {
 		if other := v.etcd.OtherLog; other != "" {
-			v.blocked = fmt.Errorf("%s uses %s with the log in %s, not the configured one; set walDir to that folder, or stop it by hand", v.etcd, v.DataDir, other)
+			v.blocked = fmt.Errorf("%s uses %s with the log in %s, which is not the configured folder; set walDir to that folder, or stop that etcd by hand", v.etcd, v.DataDir, other)
 		}
 		v.host.Process = world.Process{Running: true, PID: v.etcd.PID, Suspended: v.etcd.Suspended}
 		v.host.Setup = v.etcd.setup()
 		return
 	}
 	if err != nil {
-		v.blocked = fmt.Errorf("cannot tell whether etcd uses %s: %w; check that this user may read it", v.DataDir, err)
+		v.blocked = fmt.Errorf("cannot tell whether etcd uses %s: %w; check that this user may read the data dir", v.DataDir, err)
 		return
 	}
 	for _, l := range locks {
 		at := slices.IndexFunc(tasks, func(t *task) bool { return t.PID == l.PID })
 		switch {
 		case at >= 0 && tasks[at].UsesData():
-			v.blocked = fmt.Errorf("the data in %s is locked by %s, which is not etcd; let it finish, or end it", v.DataDir, tasks[at])
+			v.blocked = fmt.Errorf("the data in %s is locked by %s, which is not etcd; let that process finish, or end it", v.DataDir, tasks[at])
 			if l.Write {
 				return
 			}
 			v.blocked = &readerError{v.blocked}
 		case l.Sure || at >= 0 && tasks[at].Use == process.Hidden:
-			v.blocked = fmt.Errorf("the data in %s is locked by a process that cannot be seen from here, such as another user's; %s, or stop it by hand", v.DataDir, v.becomeOwner())
+			v.blocked = fmt.Errorf("the data in %s is locked by a process that cannot be seen from here, such as another user's; %s, or stop that process by hand", v.DataDir, v.becomeOwner())
 			return
 		}
 	}

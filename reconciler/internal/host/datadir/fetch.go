@@ -36,7 +36,7 @@ func (d Dir) Pieces() ([]Piece, error) {
 		return nil, err
 	}
 	if len(segments) == 0 {
-		return nil, fmt.Errorf("%s has no log of etcd's; check dataDir and walDir, and that their volumes are mounted", d.Data)
+		return nil, fmt.Errorf("%s has no etcd log; check dataDir and walDir, and that their volumes are mounted", d.Data)
 	}
 	entries, err := d.files().List(d.snap())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -142,7 +142,7 @@ func save(path string, p Piece, send Sender, tally *Tally) error {
 	hash, target := sha256.New(), &syncingFile{file: file}
 	sum, err := send(p, io.MultiWriter(target, hash, tally))
 	if err == nil && (target.written != p.Size || !bytes.Equal(sum, hash.Sum(nil))) {
-		err = fmt.Errorf("the copy of %s does not match its size or checksum; check that nothing writes to it, and run again", p.Path)
+		err = fmt.Errorf("the copy of %s does not match its size or checksum; check that nothing writes to that file, and run the command again", p.Path)
 	}
 	if err == nil {
 		err = errs.Join(file.Sync(), localfs.Sync(filepath.Dir(path)))
@@ -155,7 +155,7 @@ func save(path string, p Piece, send Sender, tally *Tally) error {
 func Receive(ctx context.Context, to string, pieces []Piece, send Sender, unchanged func() error, progress func(done, total int64)) error {
 	member := Dir{Data: to}.member()
 	if _, err := os.Lstat(member); err == nil {
-		return fmt.Errorf("%s exists; move it away, or copy to another folder", member)
+		return fmt.Errorf("%s exists; move that folder away, or copy to another folder", member)
 	}
 	tally := NewTally(ctx, pieces, progress)
 	return localfs.IfFull(localfs.Publish(member, func(staged string) error {
@@ -175,4 +175,4 @@ func Receive(ctx context.Context, to string, pieces []Piece, send Sender, unchan
 }
 
 // ErrChanged means that a member's files were written to during a copy.
-var ErrChanged = errors.New("its files changed while they were copied; stop whatever starts etcd there, and run again")
+var ErrChanged = errors.New("the member's files changed while they were copied; stop whatever starts etcd there, and run the command again")

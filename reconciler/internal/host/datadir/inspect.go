@@ -15,7 +15,7 @@ import (
 // attempts bounds how often a look is repeated because the files moved under it.
 const attempts = 4
 
-var errChanging = errors.New("its files keep changing")
+var errChanging = errors.New("the data dir's files keep changing")
 
 // Inspect tells what the data dir holds. It writes nothing and takes no lock.
 //
@@ -102,7 +102,7 @@ func (d Dir) unlessContested(disk world.Disk) (world.Disk, error) {
 	if err != nil || rival.Member == disk.Member && rival.Cluster == disk.Cluster {
 		return disk, err
 	}
-	return corrupt(fmt.Sprintf("%s has the log of member %s of cluster %s, but %s has a different one; unset walDir, or move away the log that is not in use",
+	return corrupt(fmt.Sprintf("%s has the log of member %s of cluster %s, but %s has another member's log; unset walDir, or move away the log that is not in use",
 		d.WAL, disk.Member, disk.Cluster, inner.folder)), nil
 }
 
@@ -144,7 +144,7 @@ func (d Dir) identify(segments []segment) (world.Disk, error) {
 // judgeWithoutLog decides whether a first start here would destroy or build on anything.
 func (d Dir) judgeWithoutLog(log logListing, running bool) (world.Disk, error) {
 	if d.installMark() != "" {
-		return corrupt(fmt.Sprintf("a recovery put a new database in %s, but %s has no log; if it was interrupted, run it again", d.Data, log.folder)), nil
+		return corrupt(fmt.Sprintf("a recovery put a new database in %s, but %s has no log; if the recovery was interrupted, run the recovery again", d.Data, log.folder)), nil
 	}
 	staging, err := d.listLog(log.folder + stagingSuffix)
 	if err != nil {
@@ -158,9 +158,9 @@ func (d Dir) judgeWithoutLog(log logListing, running bool) (world.Disk, error) {
 	var objection string
 	switch {
 	case isBadContent(err):
-		objection = fmt.Sprintf("%v, and %s has no log to say whose it is", err, log.folder)
+		objection = fmt.Sprintf("%v, and %s has no log to say which member the database belongs to", err, log.folder)
 	case errors.Is(err, ErrNotFetched):
-		objection = fmt.Sprintf("%s has been in use, and %s has no log to say whose it is; walDir may be unset or wrong, or its volume not mounted", d.DB(), log.folder)
+		objection = fmt.Sprintf("%s has been in use, and %s has no log to say which member the database belongs to; walDir may be unset or wrong, or its volume may not be mounted", d.DB(), log.folder)
 	case err != nil:
 		return world.Disk{}, err
 	default:
@@ -194,10 +194,10 @@ func (d Dir) dataWithoutLog(logFolder string, db database) (string, error) {
 			return "", err
 		}
 		if len(inner.segments) > 0 {
-			return fmt.Sprintf("the log is in %s, but walDir is %s, which has none; unset walDir, or move the log there", inner.folder, d.WAL), nil
+			return fmt.Sprintf("the log is in %s, but walDir is %s, which has no log; unset walDir, or move the log there", inner.folder, d.WAL), nil
 		}
 	}
-	noLog := fmt.Sprintf("but %s has no log; walDir may be unset or wrong, or its volume not mounted", logFolder)
+	noLog := fmt.Sprintf("but %s has no log; walDir may be unset or wrong, or its volume may not be mounted", logFolder)
 	if db.hasKeys {
 		return fmt.Sprintf("%s has keys, %s", d.DB(), noLog), nil
 	}
@@ -220,7 +220,7 @@ func (d Dir) unfitForNewLog(l logListing) string {
 	case !l.exists:
 		return ""
 	case d.files().MountOf(l.folder) == l.folder, len(l.foreign) == 1 && l.foreign[0] == "lost+found":
-		return fmt.Sprintf("%s is the root of a volume, which etcd would empty and then fail to replace; set walDir to a folder inside it", l.folder)
+		return fmt.Sprintf("%s is the root of a volume, which etcd would empty and then fail to replace; set walDir to a folder inside that volume", l.folder)
 	case len(l.foreign) == 0:
 		return ""
 	}
@@ -228,5 +228,5 @@ func (d Dir) unfitForNewLog(l logListing) string {
 	if len(l.foreign) > 1 {
 		what += fmt.Sprintf(" and %d more", len(l.foreign)-1)
 	}
-	return fmt.Sprintf("%s holds files that are not etcd's (%s), which etcd would delete; move them away, or set walDir to a folder of its own", l.folder, what)
+	return fmt.Sprintf("%s holds files that are not etcd's (%s), which etcd would delete; move those files away, or set walDir to a folder of its own", l.folder, what)
 }

@@ -97,7 +97,7 @@ func TestDirsThatNeverHadALog(t *testing.T) {
 		"walDir leads nowhere": {func(t *testing.T, d *Dir) {
 			d.WAL = beside(*d, "fast/wal")
 			must(t, os.Symlink("mnt", beside(*d, "fast")))
-		}, world.DiskNotMounted, "mount its volume"},
+		}, world.DiskNotMounted, "mount the target's volume"},
 	})
 }
 
@@ -133,7 +133,7 @@ func TestDirsThatHadALog(t *testing.T) {
 		"one bad head":      {harm(30, 0), world.DiskDamaged, "does not start with"},
 		"only bad heads":    {harm(30, 0, 1, 2), world.DiskCorrupt, "does not start with"},
 		"the log, copied":   {secondLog(theMember), world.DiskIntact, ""},
-		"two members' logs": {secondLog(theMember + 1), world.DiskCorrupt, "has a different one"},
+		"two members' logs": {secondLog(theMember + 1), world.DiskCorrupt, "has another member's log"},
 		"walDir set late":   {func(_ *testing.T, d *Dir) { d.WAL = beside(*d, "wal") }, world.DiskCorrupt, "unset walDir"},
 		"walDir as default": {func(_ *testing.T, d *Dir) { d.WAL = d.innerWAL() + "/" }, world.DiskIntact, ""},
 		"an old segment cut": {func(t *testing.T, d *Dir) {

@@ -76,7 +76,7 @@ func (d Dir) Stage(disk world.Disk) (Staging, error) {
 	case disk.State == world.DiskNotMounted || disk.State == world.DiskUnreadable:
 		return s, fmt.Errorf("it is %s: %s", disk.State, disk.Detail)
 	default:
-		return s, fmt.Errorf("it is not empty but %s; set etcd's files there aside first", disk.State)
+		return s, fmt.Errorf("the data dir is not empty but %s; first move etcd's files out of the data dir", disk.State)
 	}
 	if !d.separateWAL() {
 		return s, nil
@@ -101,7 +101,7 @@ func Installable(from string) ([]Piece, error) {
 		return nil, err
 	}
 	if disk := source.Inspect(false); disk.State != world.DiskIntact {
-		return nil, fmt.Errorf("%s is %s: %s; restore it again", from, disk.State, disk.Detail)
+		return nil, fmt.Errorf("%s is %s: %s; run the recovery again", from, disk.State, disk.Detail)
 	}
 	return pieces, nil
 }

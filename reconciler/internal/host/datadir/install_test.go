@@ -42,7 +42,7 @@ func TestInstallSurvivesACrashAnywhere(t *testing.T) {
 					if disk.State == world.DiskIntact {
 						break
 					}
-					if half := d.WAL != "" && disk.State == world.DiskCorrupt && strings.Contains(disk.Detail, "run it again"); disk.State != world.DiskEmpty && !half {
+					if half := d.WAL != "" && disk.State == world.DiskCorrupt && strings.Contains(disk.Detail, "run the recovery again"); disk.State != world.DiskEmpty && !half {
 						t.Fatalf("after %d changes and %d attempts the disk is %+v", changes, again, disk)
 					}
 					installUntil(t, d, from, []int{1, 2, never}[min(again-1, 2)])

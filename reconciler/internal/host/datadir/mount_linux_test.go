@@ -140,7 +140,7 @@ func TestPurgeStaysOutOfVolumes(t *testing.T) {
 		etcdtest.Mount(t, volume)
 		writeFile(t, filepath.Join(volume, "notes"), "mine")
 		before := digests(t, d.Quarantine())
-		wantError(t, purge(t, d, d.Quarantined()), "unmount it")
+		wantError(t, purge(t, d, d.Quarantined()), "unmount that volume")
 		wantFiles(t, before, d.Quarantine())
 
 		must(t, syscall.Unmount(volume, 0))

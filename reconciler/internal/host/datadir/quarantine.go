@@ -44,7 +44,7 @@ func (d Dir) LogQuarantine(logFolder string) string {
 // CheckName fails unless things can be set aside under the name.
 func (d Dir) CheckName(name string) error {
 	if name == "." || !filepath.IsLocal(name) || name != filepath.Base(name) {
-		return fmt.Errorf("cannot set %s aside as %q: that is not the name of a folder; choose one without slashes", d.Data, name)
+		return fmt.Errorf("cannot set %s aside as %q: that is not the name of a folder; choose a name without slashes", d.Data, name)
 	}
 	return nil
 }

@@ -137,7 +137,7 @@ func (d Dir) scanLog(segments []segment) (*replay, error) {
 		return nil, ErrNotFetched
 	}
 	if oldest := segments[0]; !r.partial && oldest.first > r.snapshot().index {
-		return nil, badContent(oldest.path, "is the oldest segment left, and no snapshot covers the missing ones before it")
+		return nil, badContent(oldest.path, "is the oldest segment left, and no snapshot covers the missing segments before it")
 	}
 	if last := max(r.entry.index, r.snapshot().index); r.commit > last {
 		return nil, badContent(segments[len(segments)-1].path, fmt.Sprintf("ends at entry %d, although %d was committed", last, r.commit))

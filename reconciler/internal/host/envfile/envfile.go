@@ -75,11 +75,11 @@ func Render(vars map[string]string) ([]byte, error) {
 		value := vars[name]
 		switch {
 		case !validName.MatchString(name):
-			return nil, fmt.Errorf("%q cannot be the name of a variable; use letters, digits and underscores, and no digit first", name)
+			return nil, fmt.Errorf("%q cannot be the name of a variable; use letters, digits and underscores, and do not begin with a digit", name)
 		case !utf8.ValidString(value) || strings.ContainsFunc(value, refused):
-			return nil, fmt.Errorf("the value of %s has a control character or is not UTF-8 text, which systemd refuses; remove that", name)
+			return nil, fmt.Errorf("the value of %s has a control character or is not UTF-8 text, which systemd refuses; remove those characters", name)
 		case len(name)+1+len(value) > longestVariable:
-			return nil, fmt.Errorf("the value of %s has %d bytes, and no program can be given more than 128 KiB; shorten it", name, len(value))
+			return nil, fmt.Errorf("the value of %s has %d bytes, and no program can be given more than 128 KiB; shorten the value", name, len(value))
 		case !plainValue.MatchString(value):
 			value = `"` + escaper.Replace(value) + `"`
 		}

@@ -18,7 +18,7 @@ type DanglingError struct {
 }
 
 func (e *DanglingError) Error() string {
-	return fmt.Sprintf("%s is a link to %s, which is not there; mount its volume, or mend the link", e.Link, e.Target)
+	return fmt.Sprintf("%s is a link to %s, which is not there; mount the target's volume, or correct the link", e.Link, e.Target)
 }
 
 // Resolve follows the links in an absolute path whose last parts need not exist.

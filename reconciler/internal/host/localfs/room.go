@@ -22,7 +22,7 @@ func Free(folder string) int64 {
 // Room fails if the folder's file system is known to have fewer bytes free.
 func Room(folder string, need int64) error {
 	if free := Free(folder); free != 0 && free < need {
-		return fmt.Errorf("%s needs %d MiB, and its disk has %d MiB free; make room there and run again", folder, MiB(need), free>>20)
+		return fmt.Errorf("%s needs %d MiB, and its disk has %d MiB free; make room on that disk and run the command again", folder, MiB(need), free>>20)
 	}
 	return nil
 }
@@ -30,7 +30,7 @@ func Room(folder string, need int64) error {
 // IfFull adds the remedy to an error that comes from a full disk.
 func IfFull(err error) error {
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
-		return fmt.Errorf("%w; make room on that disk and run again", err)
+		return fmt.Errorf("%w; make room on that disk and run the command again", err)
 	}
 	return err
 }

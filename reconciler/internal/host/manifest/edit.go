@@ -130,15 +130,15 @@ func open(content []byte) (*editor, error) {
 	alone := errors.Is(err, io.EOF) || err == nil && next.Content[0].Tag == "!!null" && errors.Is(decoder.Decode(&next), io.EOF)
 	switch line := p.etcd.commandLine(); {
 	case !alone:
-		return nil, errors.New("it has several YAML documents, and the kubelet reads only the first; remove the others")
+		return nil, errors.New("the manifest has several YAML documents, and the kubelet reads only the first; remove the other documents")
 	case hasAlias(&e.document):
-		return nil, errors.New("it has YAML aliases, so one edit could change several places; write them out")
+		return nil, errors.New("the manifest has YAML aliases, so one edit could change several places; replace each alias with its value")
 	case line.shell:
-		return nil, errors.New("it starts etcd through a shell, whose script cannot be edited safely; make etcd itself the command, " + orExternal)
+		return nil, errors.New("the manifest starts etcd through a shell, whose script cannot be edited safely; make etcd itself the command, " + orExternal)
 	case !line.found && len(line.args) == 0:
-		return nil, errors.New("its command does not name etcd, so flags cannot be added safely; make etcd itself the command, " + orExternal)
+		return nil, errors.New("the container's command does not name etcd, so flags cannot be added safely; make etcd itself the command, " + orExternal)
 	case p.flags()["config-file"] != "":
-		return nil, errors.New("its etcd has a --config-file, and so ignores flags; turn that file into flags, " + orExternal)
+		return nil, errors.New("the manifest's etcd has a --config-file, and so ignores flags; turn that file into flags, " + orExternal)
 	}
 	e.root = node{e.document.Content[0]}
 	e.container = node{e.root.get("spec").get("containers").Content[p.index]}
@@ -235,9 +235,9 @@ func (e *editor) dropFlag(name string) error {
 func (e *editor) setFlag(name, value string) error {
 	switch {
 	case !flagName.MatchString(name) || name == "config-file":
-		return fmt.Errorf("%q is not a flag that a manifest can be given; remove it from the settings", name)
+		return fmt.Errorf("%q is not a flag that a manifest can be given; remove that flag from etcd.settings", name)
 	case !utf8.ValidString(value) || strings.ContainsRune(value, 0):
-		return fmt.Errorf("the value of --%s is not text; correct it", name)
+		return fmt.Errorf("the value of --%s is not text; correct that value", name)
 	case isPath(name) && value != "":
 		var err error
 		if value, err = e.reach(name, value); err != nil {
@@ -297,7 +297,7 @@ func (e *editor) checkReferences(before *pod) error {
 			continue
 		}
 		if slices.Contains(reference.FindAllString(strings.Join(texts, "\n"), -1), "$("+v.Name+")") {
-			return fmt.Errorf("the variable %s has to go, but the manifest refers to it elsewhere; write its value out there", v.Name)
+			return fmt.Errorf("the variable %s has to be removed, but the manifest refers to the variable elsewhere; replace those references with the variable's value", v.Name)
 		}
 	}
 	return nil

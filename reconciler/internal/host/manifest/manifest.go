@@ -78,10 +78,10 @@ type containerPort struct {
 func read(content []byte) (*pod, error) {
 	var p pod
 	if err := yaml.Unmarshal(content, &p); err != nil {
-		return nil, fmt.Errorf("it is not the manifest of a pod: %w; correct it", err)
+		return nil, fmt.Errorf("the file is not the manifest of a pod: %w; correct the file", err)
 	}
 	if p.Kind != "Pod" {
-		return nil, fmt.Errorf("its kind is %q, not \"Pod\"; name the manifest of etcd's static pod", p.Kind)
+		return nil, fmt.Errorf("the manifest's kind is %q, not \"Pod\"; name the manifest of etcd's static pod", p.Kind)
 	}
 	// A sidecar may share etcd's image, or run `etcd grpc-proxy`, so the most reliable test is tried first.
 	for _, sign := range []func(container) bool{
@@ -93,12 +93,12 @@ func read(content []byte) (*pod, error) {
 			continue
 		}
 		if slices.ContainsFunc(p.Spec.Containers[p.index+1:], sign) {
-			return nil, errors.New(`several of its containers could be etcd; name the member's "etcd"`)
+			return nil, errors.New(`several of the pod's containers could be etcd; give the member's container the name "etcd"`)
 		}
 		p.etcd = p.Spec.Containers[p.index]
 		return &p, nil
 	}
-	return nil, errors.New("none of its containers runs etcd; name the manifest of etcd's static pod")
+	return nil, errors.New("none of the pod's containers runs etcd; name the manifest of etcd's static pod")
 }
 
 // flags returns the flags as etcd sees them, with the container's paths.

@@ -109,7 +109,7 @@ func (e *editor) reach(flag, host string) (string, error) {
 		name = "etcd-wal"
 	}
 	if folder == "/" {
-		return "", fmt.Errorf("--%s=%s would need all of the host mounted in the pod; put it one folder deeper", flag, host)
+		return "", fmt.Errorf("--%s=%s would need all of the host mounted in the pod; use a path that is at least one folder deeper", flag, host)
 	}
 	name = e.freeVolumeName(name)
 	for _, inside := range []string{folder, "/mnt/" + name} {
@@ -121,7 +121,7 @@ func (e *editor) reach(flag, host string) (string, error) {
 			return file, nil
 		}
 	}
-	return "", fmt.Errorf("its mounts leave no place for %s; add a hostPath mount of that folder by hand", folder)
+	return "", fmt.Errorf("the pod's mounts leave no place for %s; add a hostPath mount of that folder by hand", folder)
 }
 
 // diverts reports whether the container would see another file than before at some path in flags. The flag except is not checked.

@@ -60,7 +60,7 @@ func (e *editor) editProbes(before *pod, change Change, fresh bool) error {
 func (e *editor) install(key, version string) error {
 	urls := e.pod.listeners(metricsFlag)
 	if len(urls) == 0 {
-		return errors.New("a probe of the member alone needs a listener for metrics, and it has none; set etcd.metricsPort")
+		return errors.New("a probe of the member alone needs a listener for metrics, and the member has no such listener; set etcd.metricsPort")
 	}
 	u := urls[max(0, slices.IndexFunc(urls, func(u *url.URL) bool { return u.Scheme == "http" }))]
 	if old := e.container.get(key); old.Node == nil || len(old.Content) == 0 {
@@ -135,7 +135,7 @@ func (e *editor) follow(key string, old *probe, before *pod) error {
 		}
 		now := e.pod.listeners(flag)
 		if len(now) == 0 {
-			return fmt.Errorf("its %s asks the listener in --%s, which would be gone; keep that listener, or remove the probe", key, flag)
+			return fmt.Errorf("the pod's %s asks the listener in --%s, which would be gone; keep that listener, or remove the probe", key, flag)
 		}
 		was := asked[max(0, slices.IndexFunc(asked, func(u *url.URL) bool { return probeHost(u) == t.Host }))]
 		e.aim(e.container.get(key).get(handler), handler, was, successor(was, now))

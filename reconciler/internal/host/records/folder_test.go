@@ -76,7 +76,7 @@ func TestARecordThatIsNotUnderstoodIsNeverTakenAsAbsent(t *testing.T) {
 		folder := newFolder(t)
 		path := filepath.Join(string(folder), name)
 		for text, want := range map[string]string{
-			`{"formatVersion":2,"shape":[]}`: "has format version 2, and this release reads up to 1: a newer Quorate wrote it; use the newer Quorate",
+			`{"formatVersion":2,"shape":[]}`: "has format version 2, and this Quorate reads up to 1: a newer Quorate wrote it; use the newer Quorate",
 			``:                               "is damaged",
 			`{}`:                             "is damaged: it has no valid formatVersion",
 			`{"formatVersion":1}`:            "is damaged: it has no",

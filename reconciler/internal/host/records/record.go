@@ -27,7 +27,7 @@ type record[T storable] struct {
 var (
 	fenceRecord   = record[uint64]{"fence", "the count of changes then starts again"}
 	markerRecord  = record[world.HostMarker]{"marker", "the host then no longer says which cluster it belonged to"}
-	configRecord  = record[world.MemberConfig]{"config", "it is written again when etcd is next started"}
+	configRecord  = record[world.MemberConfig]{"config", "Quorate writes the file again when etcd is next started"}
 	launchRecord  = record[Launch]{"launch", "a running etcd then counts as started by hand"}
 	controlRecord = record[world.Control]{"control", "a watcher that cannot reach etcd then misses a pause or a stop"}
 )
@@ -49,10 +49,10 @@ func (r record[T]) read(path string, readFile func(path string) ([]byte, error))
 		return nil, nil
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot read Quorate's records: %w; check that it is a file that this user may read", err)
+		return nil, fmt.Errorf("cannot read Quorate's records: %w; check that the path is a file that this user may read", err)
 	}
 	damaged := func(cause error) error {
-		return fmt.Errorf("%s is damaged: %w; restore it, or delete it (%s)", path, cause, r.ifDeleted)
+		return fmt.Errorf("%s is damaged: %w; restore the file, or delete it (%s)", path, cause, r.ifDeleted)
 	}
 	fields, err := versioned.Decode[recordFields](path, text, FormatVersion)
 	if errors.Is(err, versioned.ErrNewer) {

@@ -2,7 +2,7 @@ package records
 
 import "github.com/quorate/quorate/reconciler/internal/world"
 
-var volumesRecord = record[world.Volumes]{"volumes", "it is written again when etcd is next started"}
+var volumesRecord = record[world.Volumes]{"volumes", "Quorate writes the file again when etcd is next started"}
 
 // ReadVolumes returns the record at the path, or zero if there is none.
 func ReadVolumes(path string, readFile func(path string) ([]byte, error)) (world.Volumes, error) {

@@ -104,7 +104,7 @@ func download(ctx context.Context, address, to string, progress func(string)) er
 	}
 	size, err := io.Copy(io.MultiWriter(file, &Meter{Verb: "downloaded", Tell: progress}), io.LimitReader(response.Body, maxSize))
 	if size == maxSize {
-		err = fmt.Errorf("it is larger than %s, and so is no archive of etcd", world.Bytes(maxSize))
+		err = fmt.Errorf("the download is larger than %s, and so cannot be an archive of etcd", world.Bytes(maxSize))
 	}
 	return errs.Join(err, file.Close())
 }
@@ -134,7 +134,7 @@ func (m *Meter) Write(p []byte) (int, error) {
 func verified(r schema.EtcdRelease, arch, name string) (*Archive, error) {
 	file, err := localfs.OpenRegular(name)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the archive: %w. Put it there on the management host, or correct etcd.release.file", err)
+		return nil, fmt.Errorf("cannot read the archive: %w. Put the archive at that path on the management host, or correct etcd.release.file", err)
 	}
 	hash := sha256.New()
 	_, err = io.Copy(hash, file)
@@ -144,9 +144,9 @@ func verified(r schema.EtcdRelease, arch, name string) (*Archive, error) {
 	switch want := r.SHA256[arch]; {
 	case err != nil:
 	case want == "":
-		err = fmt.Errorf("%s, and the files have no checksum for %s. If %s has that checksum, set etcd.release.sha256.%[2]s to it", seen, arch, published)
+		err = fmt.Errorf("%s, and the files have no checksum for %s. If %s has that checksum, set etcd.release.sha256.%[2]s to the checksum", seen, arch, published)
 	case want != a.SHA256:
-		err = fmt.Errorf("%s, and etcd.release.sha256.%s is %s. Look in %s, and correct the files or replace the archive, whichever differs from that", seen, arch, want, published)
+		err = fmt.Errorf("%s, and etcd.release.sha256.%s is %s. Look in %s, and correct the files or replace the archive, whichever differs from the published checksum", seen, arch, want, published)
 	default:
 		return a, nil
 	}
@@ -159,7 +159,7 @@ var programs = []string{"etcd", "etcdctl", "etcdutl"}
 // Unpack passes each of etcd's programs to use. It ignores the rest of the archive, so no name in the archive can lead to another path.
 func (a *Archive) Unpack(use func(name string, content io.Reader) error) error {
 	unreadable := func(err error) error {
-		return fmt.Errorf("%s has the declared checksum, but is no release of etcd for Linux: %w. Name the archive etcd-vVERSION-linux-ARCH.tar.gz, and give its checksum", a.source, err)
+		return fmt.Errorf("%s has the declared checksum, but is not a release of etcd for Linux: %w. Name the archive etcd-vVERSION-linux-ARCH.tar.gz, and give its checksum", a.source, err)
 	}
 	unzipped, err := gzip.NewReader(io.NewSectionReader(a.file, 0, maxSize))
 	if err != nil {
@@ -172,7 +172,7 @@ func (a *Archive) Unpack(use func(name string, content io.Reader) error) error {
 		case errors.Is(err, io.EOF) && slices.Contains(found, "etcd"):
 			return nil
 		case errors.Is(err, io.EOF):
-			return unreadable(errors.New("its folder has no program named etcd"))
+			return unreadable(errors.New("the archive's folder has no program named etcd"))
 		case err != nil:
 			return unreadable(err)
 		}

@@ -82,10 +82,10 @@ func Flags(ctx context.Context, network Network, dir datadir.Dir, launch world.L
 	}
 	for _, name := range slices.Sorted(maps.Keys(config.Settings)) {
 		if _, taken := own[name]; taken {
-			return nil, fmt.Errorf("the setting %q would override what Quorate decides; remove it from settings", name)
+			return nil, fmt.Errorf("the setting %q would override what Quorate decides; remove that setting from etcd.settings", name)
 		}
 		if !flagName.MatchString(name) {
-			return nil, fmt.Errorf("the setting %q is not the name of a flag; write it in lower case, without the leading dashes", name)
+			return nil, fmt.Errorf("the setting %q is not the name of a flag; write the name in lower case, without the leading dashes", name)
 		}
 		flags = append(flags, "--"+name+"="+config.Settings[name])
 	}
@@ -98,14 +98,14 @@ func initialCluster(launch world.Launch) (string, error) {
 	peers := launch.Peers
 	if len(peers) == 0 {
 		if launch.Token != "" {
-			return "", fmt.Errorf("a new cluster was asked for without its members; name them, %s included", launch.Config.Name)
+			return "", fmt.Errorf("a new cluster was asked for without its members; name the members, %s included", launch.Config.Name)
 		}
 		peers = []world.Peer{{Name: launch.Config.Name, URLs: launch.Config.PeerURLs}}
 	}
 	var entries []string
 	for _, peer := range peers {
 		if strings.ContainsAny(peer.Name, ",=") {
-			return "", fmt.Errorf("etcd cannot be told of a member named %q; rename it without commas and equals signs", peer.Name)
+			return "", fmt.Errorf("etcd cannot be told of a member named %q; give the member a name without commas and equals signs", peer.Name)
 		}
 		for _, address := range peer.URLs {
 			entries = append(entries, peer.Name+"="+address)

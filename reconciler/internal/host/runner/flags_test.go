@@ -77,7 +77,7 @@ func TestLaunchesThatAreRefused(t *testing.T) {
 		`"wal-dir" would override`:           func(l *world.Launch) { l.Config.Settings["wal-dir"] = "/w" },
 		"is not the name of a flag":          func(l *world.Launch) { l.Config.Settings["data-dir=/x"] = "" },
 		"without its members":                func(l *world.Launch) { l.Token = "t" },
-		"rename it without commas":           func(l *world.Launch) { l.Config.Name = "a,b" },
+		"a name without commas":              func(l *world.Launch) { l.Config.Name = "a,b" },
 		"has none of its addresses":          func(l *world.Launch) { l.Config.MetricsURL = "http://elsewhere.test:3" },
 		"make the name resolve":              func(l *world.Launch) { l.Config.MetricsURL = "http://nowhere.test:3" },
 	} {

@@ -63,7 +63,7 @@ func (ps *Programs) Find(binary string) (Program, error) {
 	program := Program{builtin: binary == schema.BuiltinBinary}
 	remedy := InstallIt
 	if program.builtin {
-		binary, remedy = ps.builtinCopy(), "Delete it to have it copied again."
+		binary, remedy = ps.builtinCopy(), "Delete that file, and Quorate copies the builtin etcd again."
 		if _, err := os.Lstat(binary); localfs.Absent(err) {
 			binary, remedy = ps.Builtin, "Set etcd.binary to the path of an etcd."
 		}
@@ -84,7 +84,7 @@ func (ps *Programs) Find(binary string) (Program, error) {
 func (ps *Programs) Install(ctx context.Context, binary string) (Program, error) {
 	if binary == schema.BuiltinBinary {
 		if ps.StateDir == "" {
-			return Program{}, errors.New("the builtin etcd has no state folder to be copied to; name one with --state-dir")
+			return Program{}, errors.New("the builtin etcd has no state folder to be copied to; name a state folder with --state-dir")
 		}
 		if err := copyOnce(ctx, ps.Builtin, ps.builtinCopy()); err != nil {
 			return Program{}, fmt.Errorf("cannot copy the builtin etcd to %s: %w; check that the state folder is writable and has room", ps.builtinCopy(), err)
@@ -161,9 +161,9 @@ func (ps *Programs) Describe(ctx context.Context, name string) (world.Binary, er
 	output, err := p.ask(ctx, "--version")
 	switch {
 	case err != nil && ctx.Err() != nil:
-		return world.Binary{}, &UnusableError{Cause: fmt.Errorf("%s --version did not answer: %w", p.path, ctx.Err()), Remedy: "Check that it is etcd, and that its file system responds."}
+		return world.Binary{}, &UnusableError{Cause: fmt.Errorf("%s --version did not answer: %w", p.path, ctx.Err()), Remedy: "Check that the program is etcd, and that its file system responds."}
 	case err != nil:
-		return world.Binary{}, &UnusableError{Cause: fmt.Errorf("%s --version failed: %w, saying %q", p.path, err, OneLine(string(output))), Remedy: "Check that it is an etcd built for this host."}
+		return world.Binary{}, &UnusableError{Cause: fmt.Errorf("%s --version failed: %w, saying %q", p.path, err, OneLine(string(output))), Remedy: "Check that the program is an etcd built for this host."}
 	}
 	version, err := VersionIn(p.path, output)
 	if err != nil {
@@ -203,7 +203,7 @@ func FlagsIn(help []byte) string {
 func VersionIn(path string, output []byte) (string, error) {
 	match := versionLine.FindSubmatch(output)
 	if match == nil {
-		return "", &UnusableError{Cause: fmt.Errorf("%s is not etcd: asked for its version, it said %q", path, OneLine(string(output))), Remedy: "Correct etcd.binary."}
+		return "", &UnusableError{Cause: fmt.Errorf("%s is not etcd: when asked for its version, the program said %q", path, OneLine(string(output))), Remedy: "Correct etcd.binary."}
 	}
 	return string(match[1]), nil
 }

@@ -60,9 +60,9 @@ func TestProgramsThatAreNotEtcd(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "etcd")
 	_, err := new(Programs).Find(path)
-	wantError(t, err, "Install etcd there")
+	wantError(t, err, "Install etcd on the member's host")
 	for body, want := range map[string]string{
-		"echo etcdctl version: 3.5.1": `is not etcd: asked for its version, it said "etcdctl version: 3.5.1"`,
+		"echo etcdctl version: 3.5.1": `is not etcd: when asked for its version, the program said "etcdctl version: 3.5.1"`,
 		"echo no libc >&2; exit 1":    `exit status 1, saying "no libc"`,
 	} {
 		writeScript(t, path, body)

@@ -8,7 +8,7 @@ import (
 )
 
 // InstallIt is the remedy for a program that is missing.
-const InstallIt = "Install etcd there, correct etcd.binary, or have Quorate fetch etcd with etcd.release."
+const InstallIt = "Install etcd on the member's host, correct etcd.binary, or have Quorate fetch etcd with etcd.release."
 
 // ArchiveRecord is the file beside an etcd that Quorate has installed. It has the SHA-256 of the archive.
 const ArchiveRecord = "archive.sha256"

@@ -28,7 +28,7 @@ lock() {
 	exec 9>>"$records/lock"
 	deadline "$2"
 	until flock -n 9; do
-		in_time || fail "gave up waiting for $records/lock; let the run that holds it finish"
+		in_time || fail "gave up waiting for $records/lock; let the run that holds that lock finish"
 	done
 	number=0
 	if exists "$records/fence.json"; then read_number "$records/fence.json" fence; fi
@@ -59,7 +59,7 @@ known_format() {
 	for record in "$@"; do
 		[ -f "$record" ] || continue
 		read_number "$record" formatVersion
-		[ "$number" = "$version" ] || fail "$record is damaged or has a newer format; restore it, or use the newer Quorate that wrote it"
+		[ "$number" = "$version" ] || fail "$record is damaged or has a newer format; restore the file, or use the newer Quorate that wrote it"
 	done
 }
 
@@ -91,7 +91,7 @@ fill() { content 2>/dev/null >"$staged" || content | cat >"$staged"; }
 
 # commit PATH syncs the staged file and renames it. A rehearsal leaves the staged file, which holds the room that the real start needs.
 commit() {
-	! [ -d "$1" ] || fail "$1 is a folder, and has to be a file; move it away"
+	! [ -d "$1" ] || fail "$1 is a folder, and has to be a file; move the folder away"
 	sync -- "$staged"
 	for_real mv -f -- "$staged" "$1"
 	trap - EXIT
@@ -136,7 +136,7 @@ digest() {
 
 unchanged() {
 	digest "$1"
-	[ "$sum" = "$2" ] || fail "$1 was changed by something else just now; run again"
+	[ "$sum" = "$2" ] || fail "$1 was changed by something else just now; run the command again"
 }
 
 copy() {
@@ -184,7 +184,7 @@ may() {
 # reachable makes a folder for files that etcd must read.
 reachable() {
 	make_dir "$1" 755
-	may -x "$1" || fail "etcd runs as $owner, who may not enter $1; let it, with chmod or chown on that folder and those above"
+	may -x "$1" || fail "etcd runs as $owner, who may not enter $1; give that user access with chmod or chown on that folder and the folders above"
 }
 
 # owner is the user who must own etcd's files. It is empty if that is the user who runs this script.

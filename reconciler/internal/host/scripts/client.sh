@@ -54,7 +54,7 @@ read_keys() {
 # claim_keys also keeps the key out of any git repository that the folder is in.
 claim_keys() {
 	find_foreign
-	[ -z "$foreign" ] || fail "$folder$foreign was written by something else just now; run again"
+	[ -z "$foreign" ] || fail "$folder$foreign was written by something else just now; run the command again"
 	grep -qsx /client.key "$folder.gitignore" || (umask 022 && printf '\n/client.key\n/.*.quorate-new\n/.%s.*\n' "${file##*/}" >>"$folder.gitignore")
 	: >>"$pair"
 	sync -- "$folder"
@@ -62,7 +62,7 @@ claim_keys() {
 
 # stage_half PATH MODE [OWNER] prepares the key or the certificate, with what the function content prints.
 stage_half() {
-	! [ -d "$1" ] || fail "$1 is a folder, and has to be a file; move it away"
+	! [ -d "$1" ] || fail "$1 is a folder, and has to be a file; move the folder away"
 	stage "$1"
 	trap 'rm -f -- "$folder".client.key.quorate-new "$folder".client.crt.quorate-new' EXIT
 	fill
@@ -87,7 +87,7 @@ lock_client() {
 	exec 9>>"$folder.${file##*/}.lock"
 	deadline "$1"
 	until flock -n 9; do
-		in_time || fail "the reload that an earlier run began has not ended; let it finish"
+		in_time || fail "the reload that an earlier run began has not ended; let that reload finish"
 	done
 }
 

@@ -17,7 +17,7 @@ has_program() {
 	*/*) if [ -f "$1" ] && [ -x "$1" ]; then return; fi ;;
 	*) if env sh -c 'command -v -- "$1"' sh "$1" >/dev/null 2>&1; then return; fi ;;
 	esac
-	fail "its host has no program \"$1\". No shell reads the command, so write a line of shell as: sh -c 'LINE'"
+	fail "the member's host has no program \"$1\". No shell reads the command, so write a line of shell as: sh -c 'LINE'"
 }
 
 # begin_command ATTEMPT NODE COMMAND... starts the command, unless this attempt has done so already.

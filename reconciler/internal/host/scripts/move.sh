@@ -37,7 +37,7 @@ renames() {
 no_mounts_in() {
 	physical "$1"
 	mounted=$(mounts_in "$real")
-	[ -z "$mounted" ] || fail "a volume is mounted at $mounted; unmount it"
+	[ -z "$mounted" ] || fail "a volume is mounted at $mounted; unmount that volume"
 }
 
 # claim ROOT NAME sets folder to an empty folder in ROOT, adding a number to NAME
@@ -68,7 +68,7 @@ fits() {
 	[ "$free" -lt $((need + spare)) ] || return 0
 	rmdir -- "$copy_to" 2>/dev/null || true
 	fail "the copy in ${copy_to%/*} needs $((need / 1048576 + 1)) MiB and must leave $((spare / 1048576)) MiB free, but that disk has $((free / 1048576)) MiB free;" \
-		"$1 was left as it is; make room on that disk, or mount a larger volume at ${copy_to%/*}, and run again"
+		"$1 was left as it is; make room on that disk, or mount a larger volume at ${copy_to%/*}, and run the command again"
 }
 
 # same ORIGINAL COPY is true if the copy has each folder, link and byte of the original. The copy must have been synced.
@@ -94,7 +94,7 @@ same() {
 copy_whole() {
 	if cp -a -- "$1" "$2" && sync_tree "$3"; then
 		same "$1" "$2" && return
-		echo "the copy of $1 in ${3%/*} differs from the original, which was left as it is; check both disks and run again" >&2
+		echo "the copy of $1 in ${3%/*} differs from the original, which was left as it is; check both disks and run the command again" >&2
 	fi
 	rm -rf -- "$3"
 	exit 1
@@ -184,7 +184,7 @@ purge() {
 
 unlisted() {
 	! [ -L "$1" ] && absent "$1" ||
-		fail "$1 is not readable data that was set aside from $data; look at it, and delete it by hand"
+		fail "$1 is not readable data that was set aside from $data; check what that path holds, and delete it by hand"
 }
 
 # contains is true if the second path is the first or lies under it, as it is written or where it leads.

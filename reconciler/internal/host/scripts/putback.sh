@@ -60,7 +60,7 @@ put_back() {
 	signal "$etcd" "$etcd_started" "$etcd" STOP
 	deadline 30
 	until suspended "$etcd"; do
-		in_time || fail "process $etcd has ended, or is stuck on its disk; check the disk and run again"
+		in_time || fail "process $etcd has ended, or is stuck on its disk; check the disk and run the command again"
 	done
 	open_files=$(data_files "$etcd" "$log")
 	alive "$etcd" "$etcd_started" && [ -n "$open_files" ] || fail "process $etcd ended before its files could be copied"

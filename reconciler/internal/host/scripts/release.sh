@@ -21,7 +21,7 @@ receive_program() {
 # etcd goes last, so a folder that has etcd is complete. An etcd that is there already may be running, and is not replaced.
 land_release() {
 	said=$(env -i PATH="$PATH" ETCD_UNSUPPORTED_ARCH="${ETCD_UNSUPPORTED_ARCH-}" "$1/etcd" --version 2>&1) ||
-		fail "the archive's etcd does not run there ($said); check that the archive is for that host's architecture, and set etcd.release.dir to a folder that is not mounted noexec"
+		fail "the archive's etcd does not run on the member's host ($said); check that the archive is for that host's architecture, and set etcd.release.dir to a folder that is not mounted noexec"
 	case $newline$said$newline in
 	*"${newline}etcd Version: $3$newline"*) ;;
 	*) fail "the archive has \"${said%%"$newline"*}\", and not version $3; correct etcd.release" ;;

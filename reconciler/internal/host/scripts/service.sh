@@ -11,7 +11,7 @@ ended_within() {
 signal() {
 	alive "$1" "$2" || return 0
 	kill "-$4" "$3" 2>/dev/null || said=$(kill "-$4" "$3" 2>&1) || ! alive "$1" "$2" ||
-		fail "cannot signal process $1: $said; use ssh.sudo, or stop it by hand"
+		fail "cannot signal process $1: $said; use ssh.sudo, or stop the process by hand"
 }
 
 # end PID STARTED TARGET WAIT ends a process. It first gives the kubelet WAIT
@@ -93,7 +93,7 @@ stop_unit() {
 	try systemctl --no-ask-password --no-block stop -- "$1"
 	stopped_within "$1" "$2" && return
 	systemctl --no-ask-password kill -s KILL -- "$1" >/dev/null 2>&1 || true
-	stopped_within "$1" 20 || fail "$1 has not stopped; see what holds it with: systemctl status $1"
+	stopped_within "$1" 20 || fail "$1 has not stopped; see why with: systemctl status $1"
 }
 
 stopped_within() {
@@ -104,10 +104,10 @@ stopped_within() {
 # no_command_runs fails while a command that maintain.sh has begun still has the host.
 no_command_runs() {
 	[ -e "$records/maintain.status" ] || ! [ -e "$records/maintain.lock" ] || flock -n -s 8 8<"$records/maintain.lock" ||
-		fail "the command of a quorate maintain still runs on its host; let it finish, or end it. Its output is in $records/maintain.log"
+		fail "a maintenance command still runs on the member's host; let the command finish, or end it. The command's output is in $records/maintain.log"
 }
 
-still_idle() { idle "$1" || fail "$1 was started by something else just now; run again"; }
+still_idle() { idle "$1" || fail "$1 was started by something else just now; run the command again"; }
 
 # owner_of_unit UNIT sets owner to the unit's user. If Quorate has yet to write
 # the unit, that is the user etcd, which is created if need be.
@@ -117,7 +117,7 @@ owner_of_unit() {
 	property "$1" UnitFileState
 	if [ "$loaded" != not-found ] && [ "$value" != generated ]; then
 		property "$1" User
-		id -u -- "${value:-root}" >/dev/null 2>&1 || fail "$1 runs as $value, and there is no such user; create it"
+		id -u -- "${value:-root}" >/dev/null 2>&1 || fail "$1 runs as $value, and there is no such user; create that user"
 		set_owner "${value:-root}"
 		return
 	fi
@@ -148,13 +148,13 @@ give_data() {
 	for given in "$data/member" "$1"; do
 		if [ -d "$given" ]; then chown -hR -- "$whose" "$given/."; fi
 	done
-	may -w "$data" || fail "etcd runs as $owner, who may not reach $data; let it enter the folders above"
+	may -w "$data" || fail "etcd runs as $owner, who may not reach $data; let that user enter the folders above"
 	find_newest "$1"
 	if [ -n "$wal" ] && [ -z "$newest" ] && ! may -w "$beside"; then
 		for entry in "$beside"/* "$beside"/.[!.]*; do
 			case $entry in
 			"$1" | "$1.tmp" | "$1.quarantine" | "$beside/lost+found") ;;
-			*) ! exists "$entry" || fail "etcd runs as $owner, who may not write to $beside, where it prepares its log; let it, or set walDir to $1/wal" ;;
+			*) ! exists "$entry" || fail "etcd runs as $owner, who may not write to $beside, where etcd prepares its log; give that user write access, or set walDir to $1/wal" ;;
 			esac
 		done
 		chown -- "$whose" "$beside"

@@ -3,7 +3,7 @@
 # stamps prints a line for each file, which starts with its size and changes if the file does.
 stamps() {
 	for piece in "$@"; do
-		[ -f "$piece" ] || fail "$piece is not a file; look at it, and move it away"
+		[ -f "$piece" ] || fail "$piece is not a file; check what that path holds, and move it away"
 		stat -L -c '%s %i %y %z' -- "$piece"
 	done
 }
@@ -38,7 +38,7 @@ owner_of_data() { if [ -d "$data" ]; then set_owner "$(stat -L -c %u -- "$data")
 # its two renames. It uses one rename, so that no part of that folder is ever there without its mark.
 drop_leftover() {
 	[ -f "$data/member/$1" ] && [ -d "$2" ] ||
-		fail "$data/member has a member whose log is missing; mount the volume of walDir, or set the member aside"
+		fail "$data/member has a member whose log is missing; mount the volume of walDir, or move that folder away"
 	mv -- "$data/member" "$3"
 	sync -- "$data/"
 }
@@ -50,7 +50,7 @@ unstage() { rm -rf -- "$data"/.quorate-install-* ${1:+"$1".quorate-install-*}; }
 make_way() {
 	for folder in "$data/member/snap" "$data/member/wal" "$data/member"; do
 		! exists "$folder" || said=$(rmdir -- "$folder" 2>&1) ||
-			fail "$folder is in the way (${said##*: }); move it away, and if it is a link or a volume, put that at dataDir or above walDir"
+			fail "$folder is in the way (${said##*: }); move it away. If that path is a link or a volume, put the link or the volume at dataDir or above walDir"
 	done
 }
 
@@ -59,7 +59,7 @@ room() {
 	set -- "$1" "$2" $(blocks "$1" 2>/dev/null || true)
 	[ "${3:-0}" != 0 ] || return 0
 	free=$(($4 * $5 / 1048576))
-	[ "$free" -ge "$2" ] || fail "$1 needs $2 MiB, and its disk has $free MiB free; make room there and run again"
+	[ "$free" -ge "$2" ] || fail "$1 needs $2 MiB, and its disk has $free MiB free; make room on that disk and run the command again"
 }
 
 # rooms DATA_MIB FOLDER LOG_MIB checks the room in the data dir, and in the folder that will hold a separate log.
