@@ -85,8 +85,8 @@ func (r *Result) addSchemaProblems(err error) {
 // explain notes what the import could not see or had to assume, both as a comment in the file and as a warning.
 func (r *Result) explain(doc *document, s *Survey) {
 	if manager := s.manager(); manager != "" {
-		r.warn(codeManaged, "", manager+` manages this cluster's membership, and may undo what Quorate does to it, so the runner is "external"`,
-			"Add and remove members through "+manager+". Use Quorate to observe them, and to clean up after them.")
+		r.warn(codeManaged, "", manager+` manages this cluster's membership, and may undo what Quorate does to the membership, so the runner is "external"`,
+			"Add and remove members through "+manager+". Use Quorate to observe the members, and to clean up after removed members.")
 		doc.notes = append(doc.notes, manager+" runs these members and manages the membership.")
 	}
 	if !s.HostsUnread {
@@ -111,6 +111,6 @@ func (r *Result) explainIssuer(doc *document, s *Survey, opts Options) {
 	}
 	if opts.Client.Issuer == nil && !s.HostsUnread && slices.ContainsFunc(doc.members, needsCertificates) {
 		r.warn(codeNoIssuer, "", "Quorate has no key of the cluster's authority, so it cannot give a new member its certificates",
-			"Import again with --cakey, or set etcd.tls.issuer later. Or put the certificates on each new host yourself, and name them in etcd.tls.")
+			"Import again with --cakey, or set etcd.tls.issuer later. Or put the certificates on each new host yourself, and name those files in etcd.tls.")
 	}
 }

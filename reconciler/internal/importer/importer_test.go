@@ -174,7 +174,7 @@ func TestAnAgentMakesOnlyItsOwnMemberExternal(t *testing.T) {
 	m := debian(1, nil)
 	m.Found.HostSpec.Runner, m.Found.ManagedBy, m.Found.Setup = schema.RunnerExternal, "agent.service", world.Setup{}
 	r := describe(t, Survey{Members: []Member{m, debian(2, nil)}}, withTLS)
-	mentions(t, fmt.Sprint(r.Warnings), "e1 its etcd is run by agent.service", "e1 its flags could not be read")
+	mentions(t, fmt.Sprint(r.Warnings), "e1 the member's etcd is run by agent.service", "e1 the member's flags could not be read")
 	mentions(t, fmt.Sprint(r.Config.Nodes[0].Etcd.Runner, " ", r.Config.Nodes[1].Etcd.Runner), "external systemd")
 }
 
@@ -186,10 +186,10 @@ func TestEverythingInexpressibleIsListed(t *testing.T) {
 		flags flags
 		want  string
 	}{
-		{flags{"auto-tls": "true", "cert-file": ""}, "it signs its own certificate for clients"},
+		{flags{"auto-tls": "true", "cert-file": ""}, "the member signs its own certificate for clients"},
 		{flags{"listen-peer-urls": "unix://s:0"}, "--listen-peer-urls has the unix socket"},
-		{flags{"force-new-cluster": "true"}, "it runs with --force-new-cluster"},
-		{flags{"cors": "a\nb"}, "it runs with --cors"},
+		{flags{"force-new-cluster": "true"}, "the member runs with --force-new-cluster"},
+		{flags{"cors": "a\nb"}, "the member runs with --cors"},
 	} {
 		s.Members, wants = append(s.Members, debian(i+1, c.flags)), append(wants, fmt.Sprintf("e%d %s", i+1, c.want))
 	}
@@ -200,7 +200,7 @@ func TestEverythingInexpressibleIsListed(t *testing.T) {
 	s.Store.Records = []world.SubnetRecord{{Key: "/bad", Malformed: "it is not JSON"}}
 	s.Name = "prod"
 	r := Describe(&s, withTLS)
-	mentions(t, fmt.Sprint(r.Problems), append(wants, "e20 it is a learner", "not a valid name", "two members have this name", "member remove abc", `"/bad"`)...)
+	mentions(t, fmt.Sprint(r.Problems), append(wants, "e20 the member is a learner", "not a valid name", "two members have this name", "member remove abc", `"/bad"`)...)
 	if r.CUE != nil || slices.ContainsFunc(r.Problems, func(f world.Problem) bool { return f.Remedy == "" }) {
 		t.Errorf("want no file, and a remedy for each of %v", r.Problems)
 	}
@@ -221,16 +221,16 @@ func TestValuesLoadAsTheyWere(t *testing.T) {
 func TestBadOptionsAreRefusedUpFront(t *testing.T) {
 	t.Parallel()
 	for want, opts := range map[string]Options{
-		"--endpoints":     {Endpoints: []string{}},
-		"endpoint 1":      {Endpoints: []string{"https://root:secret@127.0.0.1:1"}},
-		"cluster.name":    {Name: "../x"},
-		"ssh.user":        {SSH: &schema.SSH{User: "-oProxyCommand=x"}},
-		"ssh.port":        {SSH: &schema.SSH{Port: -1}},
-		"--key":           {Client: schema.Client{TLS: &schema.CertFiles{CAFile: "/ca", CertFile: "/crt"}}},
-		"--cakey":         {Client: schema.Client{Issuer: &schema.Issuer{KeyFile: "/key"}}},
-		"--password-file": {Client: schema.Client{Auth: &schema.Auth{User: "root"}}},
-		"no subnet store": {Network: schema.Network{Store: "calico"}},
-		"--store none":    {Network: schema.Network{Store: noStore, KeyPrefix: "/a"}},
+		"--endpoints":        {Endpoints: []string{}},
+		"endpoint 1":         {Endpoints: []string{"https://root:secret@127.0.0.1:1"}},
+		"cluster.name":       {Name: "../x"},
+		"ssh.user":           {SSH: &schema.SSH{User: "-oProxyCommand=x"}},
+		"ssh.port":           {SSH: &schema.SSH{Port: -1}},
+		"--key":              {Client: schema.Client{TLS: &schema.CertFiles{CAFile: "/ca", CertFile: "/crt"}}},
+		"--cakey":            {Client: schema.Client{Issuer: &schema.Issuer{KeyFile: "/key"}}},
+		"--password-file":    {Client: schema.Client{Auth: &schema.Auth{User: "root"}}},
+		"not a subnet store": {Network: schema.Network{Store: "calico"}},
+		"--store none":       {Network: schema.Network{Store: noStore, KeyPrefix: "/a"}},
 	} {
 		if opts.Endpoints == nil {
 			opts.Endpoints = []string{"http://127.0.0.1:1"}

@@ -40,7 +40,7 @@ func (r *Result) etcdFields(s *Survey, m *Member, opts Options) fields {
 			d.explainRunner(m.Found.ManagedBy)
 		}
 		if d.known = len(d.flags) > 0; !d.known {
-			d.cannot("its flags could not be read, so it may have any listen URLs, certificates and settings", "Restart the member with flags or ETCD_ variables.")
+			d.cannot("the member's flags could not be read, so the member may have any listen URLs, certificates and settings", "Restart the member with flags or ETCD_ variables.")
 		}
 	}
 	if opts.SSH == nil && !s.HostsUnread {
@@ -74,8 +74,8 @@ func (r *Result) etcdFields(s *Survey, m *Member, opts Options) fields {
 
 func (d *drafter) explainRunner(runBy string) {
 	if runBy != "" {
-		d.warn(world.ExternallyRun, d.member.Name, "its etcd is run by "+runBy+`, so the runner is "external", and Quorate will not start or configure it`,
-			"Name what restarts it, and what it leaves behind, in etcd.cleanup.")
+		d.warn(world.ExternallyRun, d.member.Name, "the member's etcd is run by "+runBy+`, so the runner is "external", and Quorate will not start or configure the member`,
+			"In etcd.cleanup, name the units that restart this etcd, and the files that this etcd leaves behind.")
 	}
 }
 
@@ -89,7 +89,7 @@ func (d *drafter) take(flag string) string {
 // cannot reports something that the configuration cannot express. That stops the import, unless Quorate never configures this member.
 func (d *drafter) cannot(what, remedy string) {
 	if d.runner == schema.RunnerExternal {
-		d.warn(codeInexpressible, d.member.Name, what+", which the files leave out", `It stays in force, since the runner is "external". Keep that runner.`)
+		d.warn(codeInexpressible, d.member.Name, what+", which the files leave out", `That setting stays in force, since the runner is "external". Keep that runner.`)
 	} else {
 		d.fail(codeInexpressible, d.member.Name, what+", which the files cannot express", remedy)
 	}
@@ -177,7 +177,7 @@ func (d *drafter) certificates(block, prefix string, needed bool) {
 		d.flags[prefix+"auto-tls"] = "true"
 		return
 	case !has:
-		d.cannot("it signs its own certificate for clients (--auto-tls), so nobody could trust that of a new member", "Restart the member with --cert-file and --key-file.")
+		d.cannot("the member signs its own certificate for clients (--auto-tls), so nobody could trust the certificate of a new member", "Restart the member with --cert-file and --key-file.")
 		files = schema.CertFiles{CertFile: "/unknown/" + block + ".crt", KeyFile: "/unknown/" + block + ".key"}
 	// Quorate turns this check on exactly if there is a CA file, unless a setting says otherwise.
 	case checked != (files.CAFile != ""):
@@ -199,15 +199,15 @@ func (d *drafter) settings() {
 		switch value := d.flags[flag]; {
 		case described.MatchString(flag):
 		case d.member.Found.Binary.Lacks(flag):
-			d.warn(codeIgnored, d.member.Name, fmt.Sprintf("its configuration has %s, which etcd %s ignores, so the files leave that out", flag, d.member.Found.Binary.Version),
+			d.warn(codeIgnored, d.member.Name, fmt.Sprintf("the member's configuration has %s, which etcd %s ignores, so the files leave that setting out", flag, d.member.Found.Binary.Version),
 				"Nothing needs doing. If the setting was meant to have an effect, find its name for this version in `etcd --help`.")
 		case d.allows(flag, value):
 			d.set("etcd/settings/"+flag, literal(value))
 		case value == "" || flag == "force-new-cluster" && !isTrue(value):
 		case flag == "force-new-cluster":
-			d.cannot("it runs with --force-new-cluster", "Remove that flag and restart the member now: with it, every start evicts all other members.")
+			d.cannot("the member runs with --force-new-cluster", "Remove that flag and restart the member now. With that flag, every start evicts all other members.")
 		default:
-			d.cannot("it runs with --"+flag, "Restart the member without it.")
+			d.cannot("the member runs with --"+flag, "Restart the member without that flag.")
 		}
 	}
 }

@@ -31,7 +31,7 @@ func (r *Result) nodes(s *Survey, opts Options) (members, workers []node) {
 			continue
 		}
 		if names[n.name] {
-			r.fail(codeInexpressible, n.name, "two members have this name", "Restart one of them with another --name.")
+			r.fail(codeInexpressible, n.name, "two members have this name", "Restart one of the two members with another --name.")
 		}
 		names[n.name] = true
 		n.fields.text("address", address)
@@ -50,7 +50,7 @@ func (r *Result) nodes(s *Survey, opts Options) (members, workers []node) {
 			n.name = "node-" + strings.Trim(strings.NewReplacer(".", "-", ":", "-").Replace(record.Addresses[0].String()), "-")
 		}
 		if names[n.name] {
-			r.fail(codeStore, n.name, fmt.Sprintf("the record %q is a second one for this node", record.Key), "Delete the one that is out of use. "+orNoStore)
+			r.fail(codeStore, n.name, fmt.Sprintf("the record %q is a second record for this node", record.Key), "Delete the record that is no longer used. "+orNoStore)
 			continue
 		}
 		names[n.name] = true
@@ -78,14 +78,14 @@ func etcdctlFor(s *Survey, opts Options) world.Etcdctl {
 }
 
 func (r *Result) settled(m *Member, etcdctl world.Etcdctl) bool {
-	remove := fmt.Sprintf("remove it with %s.", etcdctl.Command("member", "remove", m.ID.String()))
+	remove := fmt.Sprintf("remove the member with %s.", etcdctl.Command("member", "remove", m.ID.String()))
 	switch {
 	case !m.Started():
-		r.fail(codeUnsettled, m.Name, fmt.Sprintf("member %s at %s was added, but has never started", m.ID, strings.Join(m.PeerURLs, ",")), "Start it, or "+remove)
+		r.fail(codeUnsettled, m.Name, fmt.Sprintf("member %s at %s was added, but has never started", m.ID, strings.Join(m.PeerURLs, ",")), "Start the member, or "+remove)
 	case m.Learner:
-		r.fail(codeUnsettled, m.Name, "it is a learner, and the files can declare only voters", fmt.Sprintf("Promote it with %s, or %s", etcdctl.Command("member", "promote", m.ID.String()), remove))
+		r.fail(codeUnsettled, m.Name, "the member is a learner, and the files can declare only voters", fmt.Sprintf("Promote the learner with %s, or %s", etcdctl.Command("member", "promote", m.ID.String()), remove))
 	case m.host() == "":
-		r.fail(codeInexpressible, m.Name, "none of its URLs names a host: "+strings.Join(slices.Concat(m.PeerURLs, m.ClientURLs), ","), "Have it advertise http or https URLs with its address.")
+		r.fail(codeInexpressible, m.Name, "none of the member's URLs names a host: "+strings.Join(slices.Concat(m.PeerURLs, m.ClientURLs), ","), "Have the member advertise http or https URLs with its address.")
 	default:
 		return true
 	}
@@ -100,7 +100,7 @@ func (r *Result) usableRecords(s *Survey) []world.SubnetRecord {
 			r.fail(codeStore, record.Node, fmt.Sprintf("the record %q is encrypted at rest", record.Key), throughAPI)
 		case record.Malformed != "" || len(record.Addresses) == 0:
 			r.fail(codeStore, record.Node, fmt.Sprintf("the record %q cannot be used: %s", record.Key, cmp.Or(record.Malformed, "it has no address")),
-				"Correct or delete it. "+orNoStore)
+				"Correct or delete the record. "+orNoStore)
 		case s.Network != nil:
 			usable = append(usable, record)
 		}

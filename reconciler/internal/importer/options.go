@@ -52,9 +52,9 @@ func (o Options) Check() error {
 	case n.Store == noStore && (n.KeyPrefix != "" || len(n.Ranges) > 0):
 		return errors.New("--store none leaves subnets unmanaged. Leave out --key-prefix and --range")
 	case n.Store == schema.StoreKubernetes:
-		return errors.New("import reads etcd alone, and so not the kubernetes store. " + strings.TrimSuffix(throughAPI, "."))
+		return errors.New("import reads only etcd, and so cannot read the kubernetes store. " + strings.TrimSuffix(throughAPI, "."))
 	case n.Store != noStore && len(storesToSearch(n)) == 0:
-		return fmt.Errorf("%q is no subnet store. Give --store openshift4, openshift3, flannel or none", n.Store)
+		return fmt.Errorf("%q is not a subnet store. Give --store openshift4, openshift3, flannel or none", n.Store)
 	}
 
 	// Check the SSH options against the schema, so that a value that the files would refuse never reaches ssh.

@@ -61,7 +61,7 @@ func (s *Survey) readStore(ctx context.Context, kv pb.KVClient, asked schema.Net
 	switch {
 	case len(used) > 1:
 		s.Network, s.Store = nil, world.SubnetStore{}
-		s.storeProblem("there are several subnet stores: "+strings.Join(used, ", "), "Choose one with --store and --key-prefix. "+orNoStore)
+		s.storeProblem("there are several subnet stores: "+strings.Join(used, ", "), "Choose a store with --store and --key-prefix. "+orNoStore)
 	case len(used) == 1:
 		s.chooseRanges(asked.Ranges)
 	case len(candidates) == 0:
@@ -86,7 +86,7 @@ func (s *Survey) chooseRanges(asked []schema.Range) {
 	case config.Encrypted:
 		s.storeProblem(fmt.Sprintf("the network configuration %q is encrypted at rest", config.Key), throughAPI)
 	case config.Malformed != "":
-		s.storeProblem(fmt.Sprintf("the network configuration %q cannot be read: %s", config.Key, config.Malformed), "Have its owner write it again. "+orNoStore)
+		s.storeProblem(fmt.Sprintf("the network configuration %q cannot be read: %s", config.Key, config.Malformed), "Have the program that owns that key write the key again. "+orNoStore)
 	default:
 		for _, r := range config.Ranges {
 			s.Network.Ranges = append(s.Network.Ranges, schema.Range{CIDR: r.CIDR, NodePrefix: r.NodePrefix})

@@ -109,7 +109,7 @@ func Read(ctx context.Context, client *etcd.Client, hosts shell.Runner, opts Opt
 	}
 	if s == nil {
 		return nil, fmt.Errorf("no endpoint served a read:\n%s\n%s", strings.Join(failures, "\n"),
-			"The cluster needs a quorum. Check --endpoints, and --cacert, --cert, --key and --user if it asks for them")
+			"The cluster needs a quorum. Check --endpoints, and --cacert, --cert, --key and --user if the members ask for a certificate or a login")
 	}
 	s.Name = cmp.Or(opts.Name, s.Name, defaultName)
 	s.readHosts(ctx, hosts, opts.SSH)
@@ -118,7 +118,7 @@ func Read(ctx context.Context, client *etcd.Client, hosts shell.Runner, opts Opt
 
 func explain(ctx context.Context, client *etcd.Client, endpoint string, err error) string {
 	if strings.HasPrefix(endpoint, "https:") && client.Certificates == nil {
-		return "it is https, which needs --cacert, and --cert and --key if the member asks for a certificate"
+		return "the endpoint is https, which needs --cacert, and --cert and --key if the member asks for a certificate"
 	}
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
@@ -205,15 +205,15 @@ func (m *Member) resolve(ctx context.Context) {
 
 func (m *Member) discover(ctx context.Context, hosts shell.Runner, ssh *schema.SSH, cluster world.ClusterID) *world.Problem {
 	var target world.SSH
-	where, remedy := "this host", "Start it if it is stopped. Run the import as the user that etcd runs as, or as root; or give --ssh if it runs elsewhere."
+	where, remedy := "this host", "If the member is stopped, start it. Run the import as the user that etcd runs as, or as root. If the member runs on another host, give --ssh."
 	if ssh != nil {
 		target = world.SSH(*ssh)
 		target.Host = m.host()
-		where, remedy = target.Host, "Start it if it is stopped, or remove the member. Give --sudo unless you log in as root."
+		where, remedy = target.Host, "If the member is stopped, start it or remove it. Give --sudo unless you log in as root."
 	}
 	all, err := host.Discover(ctx, hosts, target)
 	if unreachable, ok := errors.AsType[*shell.UnreachableError](err); ok {
-		remedy = cmp.Or(unreachable.Remedy, "Bring the host back, or correct the SSH flags. If it is gone for good, remove its member first.")
+		remedy = cmp.Or(unreachable.Remedy, "Bring the host back, or correct the SSH flags. If the host is gone for good, remove its member first.")
 	}
 	if err != nil {
 		return world.NewProblem(codeUnreadable, m.Name, fmt.Sprintf("%s could not be read: %v", where, err), remedy)

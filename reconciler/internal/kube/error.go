@@ -64,7 +64,7 @@ func refusal(server string, response *http.Response) error {
 func (e *refusalError) Error() string {
 	text := fmt.Sprintf("the API server %s answers %d %s", e.server, e.code, http.StatusText(e.code))
 	if e.code == http.StatusUnauthorized {
-		return text + ": it does not accept the kubeconfig's credentials"
+		return text + ": the server does not accept the kubeconfig's credentials"
 	}
 	if e.status.Message != "" {
 		return fmt.Sprintf("%s: %.400s", text, strings.Join(strings.Fields(e.status.Message), " "))

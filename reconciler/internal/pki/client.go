@@ -158,7 +158,7 @@ func LoadKeyPair(certFile, keyFile string) (tls.Certificate, error) {
 	switch {
 	case err == nil:
 	case len(parse(certificate)) == 0 && len(parse(key)) > 0:
-		err = fmt.Errorf("%s has no certificate in PEM, and %s has one: the two may have been switched", certFile, keyFile)
+		err = fmt.Errorf("%s has no certificate in PEM, and %s has one; the two files may have been switched", certFile, keyFile)
 	case len(parse(certificate)) == 0:
 		err = fmt.Errorf("%s has no certificate in PEM", certFile)
 	case tlsfile.PublicKeyIn(key) == nil:

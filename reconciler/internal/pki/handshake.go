@@ -105,7 +105,7 @@ func (c *Client) shakeHands(ctx context.Context, route Route, h world.Handshake,
 	presented := false
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		if presented = slices.ContainsFunc(state.PeerCertificates, pair.Leaf.Equal); !presented && h.Kind != world.IsAccepted {
-			return errors.New("etcd still presents another certificate there, so it does not see the new file; if it runs in a container, mount the folder and not the file")
+			return errors.New("etcd still presents another certificate there, so etcd does not see the new file; if etcd runs in a container, mount the folder and not the file")
 		}
 		return nil
 	}

@@ -53,7 +53,7 @@ func LoadIssuer(files schema.Issuer) (*Issuer, error) {
 	}
 	key, _ := pair.PrivateKey.(crypto.Signer)
 	if !pair.Leaf.IsCA {
-		return nil, fmt.Errorf("cannot use etcd.tls.issuer: %s is not a certificate authority's. Name the CA's certificate, not one that it issued", files.CertFile)
+		return nil, fmt.Errorf("cannot use etcd.tls.issuer: %s is not a certificate authority's own certificate. Name the CA's certificate, and not a certificate that the CA issued", files.CertFile)
 	}
 	issuer := &Issuer{certificate: pair.Leaf, key: key, files: files}
 	for _, der := range pair.Certificate {
@@ -108,7 +108,7 @@ func (i *Issuer) sign(request world.CertificateRequest, now time.Time, validFor 
 		return nil, nil, err
 	}
 	if end := i.certificate.NotAfter; now.After(end) {
-		return nil, nil, fmt.Errorf("the certificate of etcd.tls.issuer, %s on the management host, expired on %s. Create a new authority with `quorate authority`, name it as etcd.tls.issuer, and apply",
+		return nil, nil, fmt.Errorf("the certificate of etcd.tls.issuer, %s on the management host, expired on %s. To create a new authority, run `quorate authority .` in the configuration's folder. Then name the new authority in etcd.tls.issuer, and apply the files",
 			i.files.CertFile, end.Format(time.DateOnly))
 	}
 	template := &x509.Certificate{

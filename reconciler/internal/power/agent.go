@@ -43,11 +43,11 @@ func newAgent(command []string, login login) (agent, error) {
 		if !ok {
 			return agent{}, &failure{
 				cause:  fmt.Sprintf("argument %d is not a long option", i+1),
-				remedy: `Write each as "--name=value" or "--flag". To run the agent through another program, name a script that does so.`,
+				remedy: `Write each argument as "--name=value" or "--flag". To run the agent through another program, name a script that does so.`,
 			}
 		}
 		if slices.Contains(reservedOptions, option) {
-			return agent{}, &failure{cause: "the command sets " + option, remedy: "Remove that. Quorate sends the action, and the password from passwordFile."}
+			return agent{}, &failure{cause: "the command sets " + option, remedy: "Remove that option. Quorate itself sends the action, and the password from passwordFile."}
 		}
 		a.settings += setting(option, value)
 	}
@@ -99,7 +99,7 @@ func (a agent) read(ctx context.Context) (world.Power, error) {
 		return "", err
 	case strings.Contains(out.stderr, "Ignoring unknown option"):
 		// The agent ignores an option that is misspelt, and may then have looked at another machine.
-		return "", &failure{cause: "it does not know an option", said: out.stderr, remedy: "Correct the command, or remove a user or passwordFile that the agent has no use for."}
+		return "", &failure{cause: "the fence agent does not know an option", said: out.stderr, remedy: "Correct the command, or remove a user or passwordFile that the agent has no use for."}
 	case out.status == agentSuccess:
 		return world.PowerOn, nil
 	case out.status == agentOff && (strings.TrimSpace(out.stderr) == "" || strings.Contains(out.stdout, "Status: OFF")):
@@ -122,7 +122,7 @@ func (a agent) run(ctx context.Context, action string) (outcome, error) {
 		path: a.path,
 		// The action comes first. An agent that got only a part of its input, without the action, would reboot the machine.
 		input:         setting("action", action) + a.settings,
-		installRemedy: "Install it on the management host, and give its full path unless it is in PATH. Debian's fence-agents are in /usr/sbin.",
+		installRemedy: "Install the fence agent on the management host, and give its full path unless it is in PATH. Debian's fence-agents are in /usr/sbin.",
 	}.run(ctx)
 }
 

@@ -73,7 +73,7 @@ func TestAgentIsNotRunWithWhatItsInputCannotSay(t *testing.T) {
 	} {
 		wantError(t, readError(t, script(t, "exit 0", argument)), words)
 	}
-	wantError(t, readError(t, command(filepath.Join(t.TempDir(), "absent"))), "cannot run", "Install it")
+	wantError(t, readError(t, command(filepath.Join(t.TempDir(), "absent"))), "cannot run", "Install the fence agent")
 }
 
 func TestAgentThatFailsIsNotOff(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 
 const (
 	loginRemedy   = "Check the bmc's user and passwordFile, and that the account is not locked."
-	silenceRemedy = "Check the address, and that the management host can reach it. A BMC that hangs may need a reset."
+	silenceRemedy = "Check the address, and that the management host can reach the BMC. A BMC that hangs may need a reset."
 )
 
 // Error is a failure to read or switch the power. It holds no secret and no control character.

@@ -41,7 +41,7 @@ func (i ipmi) read(ctx context.Context) (world.Power, error) {
 	case "Chassis Power is off":
 		return world.PowerOff, nil
 	}
-	return "", &failure{cause: "ipmitool named no state of power", said: answer, remedy: "Run `ipmitool chassis power status` by hand."}
+	return "", &failure{cause: "ipmitool did not report a power state", said: answer, remedy: "Run `ipmitool chassis power status` by hand."}
 }
 
 func (i ipmi) request(ctx context.Context, to world.Power) error {
@@ -122,10 +122,10 @@ func diagnoseIPMI(stderr string) (f *failure, suiteSuspected bool) {
 	case has("unauthorized role", "Set Session Privilege Level") || strings.Contains(verdict, "Insufficient privilege"):
 		return &failure{cause: "the user lacks the privilege", remedy: privilegeRemedy}, false
 	case has("insufficient resources"):
-		return &failure{cause: "the BMC has no session to spare", remedy: "Wait for its sessions to expire, or reset it."}, false
+		return &failure{cause: "the BMC has no session to spare", remedy: "Wait for its sessions to expire, or reset the BMC."}, false
 	case has(noSession):
 		lines = slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "Loading IANA") })
-		return &failure{cause: "cannot open a session", said: strings.Join(lines, " "), remedy: "Check the address, and set cipherSuite to one that the BMC accepts."}, true
+		return &failure{cause: "cannot open a session", said: strings.Join(lines, " "), remedy: "Check the address, and set cipherSuite to a suite that the BMC accepts."}, true
 	}
 	return &failure{cause: "ipmitool failed", said: verdict, remedy: "Look at the BMC's event log."}, false
 }

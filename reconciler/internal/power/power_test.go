@@ -128,7 +128,7 @@ func TestMuteBMCFailsOnTime(t *testing.T) {
 		defer cancel()
 		began := time.Now()
 		err := new(power.Client).Switch(ctx, b.Schema(), world.PowerOff)
-		wantError(t, err, "no answer in time", "can reach it")
+		wantError(t, err, "no answer in time", "can reach the BMC")
 		if took := time.Since(began); !errors.Is(err, context.DeadlineExceeded) || took > 5*time.Second {
 			t.Errorf("got %v after %v, want the deadline at once", err, took)
 		}

@@ -50,7 +50,7 @@ func (r *redfish) read(ctx context.Context) (world.Power, error) {
 	r.reset = system.Actions.Reset
 	// A chassis and a manager have a PowerState too, which is not the machine's.
 	if r.reset.Target == "" && !strings.HasPrefix(system.Type, "#ComputerSystem.") {
-		return "", &failure{cause: "the path is not that of a system", said: r.path, remedy: "Name one such as /redfish/v1/Systems/1, or leave the path out."}
+		return "", &failure{cause: "the path is not that of a system", said: r.path, remedy: "Name a system such as /redfish/v1/Systems/1, or leave the path out."}
 	}
 	switch system.PowerState {
 	case "On":
@@ -78,9 +78,9 @@ func (r *redfish) findSystem(ctx context.Context) (string, error) {
 	}
 	switch {
 	case len(paths) > 1 || systems.NextPage != "":
-		return "", &failure{cause: "it has several systems", said: strings.Join(paths, ", "), remedy: "Add the path of this machine's to the address."}
+		return "", &failure{cause: "the BMC has several systems", said: strings.Join(paths, ", "), remedy: "Add the path of this machine's system to the address."}
 	case len(paths) == 0:
-		return "", &failure{cause: "it lists no system", remedy: "Check that the address is that of the machine's own BMC."}
+		return "", &failure{cause: "the BMC lists no system", remedy: "Check that the address is that of the machine's own BMC."}
 	}
 	return paths[0], nil
 }
@@ -141,10 +141,10 @@ func (r *redfish) awaitTask(ctx context.Context, answer reply) (*failure, error)
 		case !answer.ok():
 			return answer.refusal(), nil
 		case slices.Contains([]string{"Exception", "Killed", "Cancelled"}, task.TaskState) || task.TaskStatus == "Critical":
-			return &failure{cause: "its task failed", said: answer.messages(), remedy: "Look at the BMC's event log."}, nil
+			return &failure{cause: "the BMC's task failed", said: answer.messages(), remedy: "Look at the BMC's event log."}, nil
 		case task.TaskState == "Completed" || task.TaskState == "" && answer.status != http.StatusAccepted:
 			return nil, nil
 		}
 	}
-	return nil, &failure{cause: "it accepted the request, but its task has not ended", said: answer.messages(), remedy: "Look at the BMC's queue of tasks."}
+	return nil, &failure{cause: "the BMC accepted the request, but its task has not ended", said: answer.messages(), remedy: "Look at the BMC's queue of tasks."}
 }

@@ -182,7 +182,7 @@ func TestTaskIsFollowedToItsEnd(t *testing.T) {
 	}{
 		"completed": {says(200, `{"TaskState": "Completed", "TaskStatus": "OK"}`), ""},
 		"empty":     {says(204, ""), ""},
-		"exception": {says(200, `{"TaskState": "Exception", "Messages": [{"Message": "The supply is faulty."}]}`), "its task failed: The supply is faulty"},
+		"exception": {says(200, `{"TaskState": "Exception", "Messages": [{"Message": "The supply is faulty."}]}`), "the BMC's task failed: The supply is faulty"},
 		"refused":   {says(500, complaint("Base.1.8.InternalError")), "InternalError"},
 	} {
 		t.Run(name, func(t *testing.T) {

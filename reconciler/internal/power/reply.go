@@ -80,7 +80,7 @@ func (r reply) refusal() *failure {
 	case http.StatusForbidden:
 		f.remedy = "Give the user a role that may switch the power, and check that its password has not expired."
 	case http.StatusNotFound:
-		f.remedy = "Check the path in the address, or leave it out to have the system found."
+		f.remedy = "Check the path in the address, or leave the path out so that Quorate finds the system."
 	}
 	return f
 }

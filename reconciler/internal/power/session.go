@@ -197,5 +197,5 @@ func (s *session) checkRedirect(next *http.Request, via []*http.Request) error {
 }
 
 func elsewhere(reference string) *failure {
-	return &failure{cause: "it points to another address, which was not contacted", said: reference, remedy: "If that is the BMC, write it as the address."}
+	return &failure{cause: "the BMC points to another address, which was not contacted", said: reference, remedy: "If that address is the BMC's, write it in the bmc's address field."}
 }

@@ -48,17 +48,17 @@ func trustOf(bmc schema.BMC) (*tls.Config, error) {
 func (s *session) diagnoseHandshake(ctx context.Context, err error) error {
 	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return &failure{
-			cause:  "its certificate is not trusted",
+			cause:  "the BMC's certificate is not trusted",
 			said:   untrusted.Err.Error(),
-			remedy: "Set caFile to its authority and use an address that the certificate names, or set insecure: true to skip the check.",
+			remedy: "Set caFile to the certificate's authority and use an address that the certificate names, or set insecure: true to skip the check.",
 		}
 	}
 	switch {
 	case errors.Is(err, http.ErrSchemeMismatch):
-		return &failure{cause: "it answers without TLS", remedy: "Use its HTTPS port, or write redfish+http:// to send the password unencrypted."}
+		return &failure{cause: "the BMC answers without TLS", remedy: "Use the BMC's HTTPS port, or write redfish+http:// to send the password unencrypted."}
 	case s.trust.CipherSuites == nil && s.takesRSAKeyExchange(ctx):
 		return &failure{
-			cause:  "it offers only RSA key exchange, which is off by default because it has no forward secrecy",
+			cause:  "the BMC offers only RSA key exchange, which is off by default because it has no forward secrecy",
 			remedy: "Set rsaKeyExchange: true in this node's bmc, or update the BMC's firmware.",
 		}
 	case ctx.Err() != nil:
@@ -66,7 +66,7 @@ func (s *session) diagnoseHandshake(ctx context.Context, err error) error {
 	}
 	return &failure{
 		cause: "the TLS handshake failed", said: err.Error(),
-		remedy: "Check that the BMC offers TLS 1.2 or later with AES. If it cannot, update its firmware, or use an ipmi:// address.",
+		remedy: "Check that the BMC offers TLS 1.2 or later with AES. If not, update the BMC's firmware, or use an ipmi:// address.",
 	}
 }
 

@@ -51,7 +51,7 @@ func OpenGit(ctx context.Context, opts GitOptions) (Source, error) {
 		return nil, err
 	}
 	if _, err := exec.LookPath("git"); err != nil {
-		return nil, fmt.Errorf("cannot follow a repository: %w. Install git, or add it to PATH", err)
+		return nil, fmt.Errorf("cannot follow a repository: %w. Install git, or add git to PATH", err)
 	}
 	opts.Path, opts.Poll = cleanPath(opts.Path), cmp.Or(opts.Poll, defaultPoll)
 	b := &branch{opts: opts, remote: parseRemote(opts.URL), board: board{changed: timing.NewSignal(), refresh: timing.NewSignal(), reanchored: timing.NewSignal()},
@@ -95,7 +95,7 @@ func (b *branch) open(ctx context.Context) (err error) {
 	case state.Config != nil:
 		return nil
 	case unusable != nil && unusable.Message != state.Problem.Message:
-		return fmt.Errorf("%w The last good commit is no help: %w", asError(state.Problem), asError(unusable))
+		return fmt.Errorf("%w The last good commit cannot be used either: %w", asError(state.Problem), asError(unusable))
 	default:
 		return asError(state.Problem)
 	}

@@ -189,7 +189,7 @@ func TestRefusesToOpen(t *testing.T) {
 		"is a file":          func(o *GitOptions) { o.Path = "c.cue" },
 		"is negative":        func(o *GitOptions) { o.Poll = -1 },
 		"format version 2":   func(o *GitOptions) { write(t, o.Cache, "source.json", `{"formatVersion": 2, "name": {}}`) },
-		"of another URL":     func(o *GitOptions) { write(t, o.Cache, "source.json", `{"formatVersion": 1, "name": "x"}`) },
+		"to another URL":     func(o *GitOptions) { write(t, o.Cache, "source.json", `{"formatVersion": 1, "name": "x"}`) },
 	} {
 		opts := r.options()
 		edit(&opts)

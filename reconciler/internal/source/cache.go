@@ -73,14 +73,14 @@ func (c *cache) hold() error {
 		locked, err = c.lock.TryLock()
 	}
 	if err == nil && !locked {
-		return fmt.Errorf("the git cache %s is in use by another `quorate watch`. End that one, or give this one another --state-dir", c.dir)
+		return fmt.Errorf("the git cache %s is in use by another watcher. Stop that watcher, or give this watcher another --state-dir", c.dir)
 	}
 	if err == nil {
 		c.locked, err = os.Stat(path)
 	}
 	if err != nil {
 		c.release()
-		return fmt.Errorf("cannot lock the git cache %s: %w. Run as its owner, or name another folder with --state-dir", c.dir, err)
+		return fmt.Errorf("cannot lock the git cache %s: %w. Run as the cache's owner, or name another folder with --state-dir", c.dir, err)
 	}
 	return nil
 }
@@ -98,14 +98,14 @@ func (c *cache) read(name string) (fetchedAt time.Time, err error) {
 	c.record, err = versioned.ReadFile[record](path, cacheFormat)
 	switch _, unreadable := errors.AsType[*fs.PathError](err); {
 	case unreadable && !errors.Is(err, fs.ErrNotExist):
-		return time.Time{}, fmt.Errorf("cannot read the git cache: %w. Run as its owner, or name another folder with --state-dir", err)
+		return time.Time{}, fmt.Errorf("cannot read the git cache: %w. Run as the cache's owner, or name another folder with --state-dir", err)
 	case errors.Is(err, versioned.ErrNewer):
-		return time.Time{}, fmt.Errorf("%w. Upgrade Quorate, or delete %s to fetch anew", err, c.dir)
+		return time.Time{}, fmt.Errorf("%w. Upgrade Quorate, or delete %s to fetch the repository again", err, c.dir)
 	case c.record.Name == "":
 		c.record = record{}
 		return time.Time{}, nil
 	case c.record.Name != name:
-		return time.Time{}, fmt.Errorf("the git cache %s is of another URL, branch or path (%s). Delete it, or name another folder with --state-dir",
+		return time.Time{}, fmt.Errorf("the git cache %s belongs to another URL, branch or path (%s). Delete the cache, or name another folder with --state-dir",
 			c.dir, c.record.Location)
 	}
 	if info, err := os.Stat(path); err == nil {

@@ -38,25 +38,25 @@ func lacks(ctx context.Context, repo git, head, applied string) string {
 	case err == nil:
 		return ""
 	case !ran:
-		return fmt.Sprintf("their history cannot be read (%v)", err)
+		return fmt.Sprintf("the files' git history cannot be read (%v)", err)
 	case exit.ExitCode() == 1:
-		return fmt.Sprintf("they are based on commit %s, which does not descend from it", short(head))
+		return fmt.Sprintf("the files are based on commit %s, which does not descend from the applied commit", short(head))
 	}
-	return fmt.Sprintf("they are based on commit %s, in a repository that has not fetched it", short(head))
+	return fmt.Sprintf("the files are based on commit %s, in a repository that has not fetched the applied commit", short(head))
 }
 
 // Lacks returns "" if the files include the commit applied. Otherwise it says why that cannot be shown. It asks no remote.
 // Uncommitted edits on top of that commit count as including it, unless they only bring an earlier version of the files back.
 func Lacks(ctx context.Context, files schema.Files, applied string) string {
 	if headStamp(files.Dir) == "" {
-		return "they are in no git work tree, so their age cannot be told"
+		return "the files are in no git work tree, so Quorate cannot tell how old they are"
 	}
 	ctx, cancel := context.WithTimeout(ctx, historyTimeout)
 	defer cancel()
 	repo := workTree(files.Dir)
 	head, path, err := headOf(ctx, repo)
 	if err != nil {
-		return fmt.Sprintf("their history cannot be read (%v)", err)
+		return fmt.Sprintf("the files' git history cannot be read (%v)", err)
 	}
 	why := lacks(ctx, repo, head, applied)
 	same := func(id string) bool {
@@ -68,7 +68,7 @@ func Lacks(ctx context.Context, files schema.Files, applied string) string {
 	}
 	// Files that were read earlier, such as those that a state folder keeps, may be older than HEAD is now.
 	if now, _ := readFolder(files.Dir); !now.equal(reading{files: files}) {
-		return "they are a copy that no longer matches its work tree, so their age cannot be told"
+		return "the files are a copy that no longer matches its work tree, so Quorate cannot tell how old they are"
 	}
 	if why != "" {
 		return why
@@ -78,7 +78,7 @@ func Lacks(ctx context.Context, files schema.Files, applied string) string {
 	for i, id := range strings.Fields(earlier) {
 		// The first commit of the list has the same files as the commit applied, so matching that one undoes nothing.
 		if matches := same(id); matches && i > 0 {
-			return fmt.Sprintf("their uncommitted changes take them back to the earlier commit %s", short(id))
+			return fmt.Sprintf("uncommitted changes take the files back to the earlier commit %s", short(id))
 		} else if matches {
 			break
 		}

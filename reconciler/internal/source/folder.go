@@ -188,7 +188,7 @@ func (f *folder) settle(read reading, survey *survey, began time.Time) time.Dura
 			s.Problem = busy
 		case s.Problem == nil || s.Problem.Code != world.SourceBusy:
 			s.Problem = &world.Problem{Code: world.SourceBusy, Message: "the .cue files in " + f.dir + " keep changing",
-				Remedy: "Let the program that writes them finish, or stop it."}
+				Remedy: "Let the program that writes the files finish, or stop that program."}
 		}
 	})
 	return wait

@@ -56,7 +56,7 @@ func (f *folder) judge(ctx context.Context) func(*State) {
 		}
 		if s.Held = l.base; s.Problem == nil {
 			s.Problem = &world.Problem{Code: world.CommitBehind,
-				Message: fmt.Sprintf("the files in %s are not acted on, since they could undo commit %s, the last one applied: %s", f.dir, short(anchor.commit), l.why),
+				Message: fmt.Sprintf("the files in %s are not acted on, since they could undo commit %s, the last commit applied: %s", f.dir, short(anchor.commit), l.why),
 				Remedy:  fmt.Sprintf("Pull that commit into the work tree. To go back to these files instead, run %s.", anchor.accept(l.base))}
 		}
 	}

@@ -80,7 +80,7 @@ func (b *branch) judge(parent context.Context) {
 		// Only a fetch can tell a rewritten history from an anchor that is newer than the clone.
 		v.held, v.problem = "", b.behind(v.commit, anchor)
 	case v.behind && v.problem != nil && v.held == "":
-		v.problem.Message += fmt.Sprintf("; and nothing is done meanwhile, since commit %s does not follow from the last one applied, %s",
+		v.problem.Message += fmt.Sprintf("; and nothing is done meanwhile, since commit %s does not follow from the last commit applied, %s",
 			short(v.commit.ID), short(anchor.commit))
 	}
 
@@ -102,7 +102,7 @@ func (b *branch) judge(parent context.Context) {
 func (b *branch) weighTip(ctx context.Context, v *verdict, anchor anchor) error {
 	id := b.clone.commitAt(ctx, tipRef)
 	if id == "" {
-		return errors.New("its last fetched commit cannot be read")
+		return errors.New("the last fetched commit cannot be read")
 	}
 	tip, read, err := readCommit(ctx, b.clone.git, id, b.opts.Path, b.dir)
 	if err != nil {

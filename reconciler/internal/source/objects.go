@@ -68,9 +68,9 @@ func readTree(t *tree, path, dir string) reading {
 	top, err := t.resolve(t.root, path, new(int))
 	switch {
 	case err != nil:
-		return reading{err: fmt.Errorf("cannot read its folder %s: %w", path, err)}
+		return reading{err: fmt.Errorf("cannot read the commit's folder %s: %w", path, err)}
 	case !top.IsDir():
-		return reading{err: fmt.Errorf("%s is a file in it, and a configuration is a folder", path)}
+		return reading{err: fmt.Errorf("%s is a file in the commit, and a configuration is a folder", path)}
 	}
 	t.top = top
 	files, err := schema.ReadFS(t, dir)
@@ -79,7 +79,7 @@ func readTree(t *tree, path, dir string) reading {
 		return reading{err: t.refusal}
 	case err == nil && len(files.Content) == 0:
 		// The schema's error would name dir, but the files were looked for in the commit.
-		return reading{err: fmt.Errorf("it has no .cue files in %s", cmp.Or(path, "any folder"))}
+		return reading{err: fmt.Errorf("the commit has no .cue files in %s", cmp.Or(path, "any folder"))}
 	}
 	return reading{files, err}
 }

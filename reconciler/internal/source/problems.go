@@ -18,7 +18,7 @@ func (b *branch) place() string {
 }
 
 func (a anchor) accept(id string) string {
-	return "`" + cmp.Or(a.acceptCommand, "quorate accept") + " --commit " + id + "`"
+	return "`" + cmp.Or(a.acceptCommand, "quorate accept DIR") + " --commit " + id + "`"
 }
 
 func (b *branch) unsigned(ctx context.Context, commit *Commit) *world.Problem {
@@ -35,33 +35,33 @@ func (b *branch) unsigned(ctx context.Context, commit *Commit) *world.Problem {
 }
 
 func (b *branch) badCommit(commit *Commit, err error) *world.Problem {
-	then := "Push a commit that mends this. In a checkout, " + world.Command("validate", world.ShellWord(cmp.Or(b.opts.Path, "."))) + " lists every mistake."
+	then := "Push a commit that corrects the mistake. In a checkout, " + world.Command("validate", world.ShellWord(cmp.Or(b.opts.Path, "."))) + " lists every mistake."
 	if _, ok := errors.AsType[*schema.Error](err); !ok {
-		then = "Push a commit that mends this, or correct --path."
+		then = "Push a commit that corrects the mistake, or correct --path."
 	}
 	return invalid(fmt.Sprintf("commit %s on %s", short(commit.ID), b.place()), err, then)
 }
 
 func (b *branch) rewritten(tip *Commit, base string, anchor anchor) *world.Problem {
-	what := "the last one applied or accepted"
+	what := "the last commit applied or accepted"
 	if anchor.commit == "" {
-		what = "the one in force"
+		what = "the commit in force"
 	}
 	return &world.Problem{Code: world.HistoryRewritten,
-		Message: fmt.Sprintf("%s is at commit %s, which does not follow from %s, %s: its history was rewritten or rewound",
+		Message: fmt.Sprintf("%s is at commit %s, which does not follow from %s, %s: the branch's history was rewritten or rewound",
 			b.place(), short(tip.ID), short(base), what),
-		Remedy: fmt.Sprintf("If that was meant, review the commit and run %s. If not, push a history that holds %s.", anchor.accept(tip.ID), short(base))}
+		Remedy: fmt.Sprintf("If you meant to rewrite the history, review the commit and run %s. If not, push a history that holds %s.", anchor.accept(tip.ID), short(base))}
 }
 
 func (b *branch) behind(commit *Commit, anchor anchor) *world.Problem {
 	return &world.Problem{Code: world.CommitBehind,
-		Message: fmt.Sprintf("commit %s does not follow from %s, the last one applied or accepted, so it is not acted on", short(commit.ID), short(anchor.commit)),
-		Remedy:  fmt.Sprintf("This ends once the newer commit is fetched. To go back to this one instead, run %s.", anchor.accept(commit.ID))}
+		Message: fmt.Sprintf("commit %s does not follow from %s, the last commit applied or accepted, so the watcher does not apply it", short(commit.ID), short(anchor.commit)),
+		Remedy:  fmt.Sprintf("This problem ends once the newer commit is fetched. To go back to the older commit instead, run %s.", anchor.accept(commit.ID))}
 }
 
 func (b *branch) damaged(err error) *world.Problem {
 	return &world.Problem{Code: world.SourceDamaged, Message: fmt.Sprintf("the clone in %s cannot be used: %v", b.cache.dir, err),
-		Remedy: "It is made anew at the next fetch. If this stays, make room on that disk, or mend the folder's permissions."}
+		Remedy: "The watcher makes a new clone at the next fetch. If this problem stays, make room on the clone's disk, or correct the folder's permissions."}
 }
 
 // outageOf is the problem with a fetch, or nil if it went well.
@@ -75,10 +75,10 @@ func (b *branch) outageOf(h head, err error) *world.Problem {
 			Remedy: fmt.Sprintf("Check that `git ls-remote %s` works, without a prompt, for the user that runs Quorate.", world.ShellWord(b.remote.location))}
 	case h.id == "" && b.opts.Branch == "":
 		return &world.Problem{Code: world.SourceMissing, Message: "the HEAD of " + b.remote.location + " leads to no commit",
-			Remedy: "Push the repository's default branch, or name another with --branch."}
+			Remedy: "Push the repository's default branch, or name another branch with --branch."}
 	case h.id == "":
 		return &world.Problem{Code: world.SourceMissing, Message: fmt.Sprintf("%s has no branch %s", b.remote.location, b.opts.Branch),
-			Remedy: "Push that branch, or name another with --branch."}
+			Remedy: "Push that branch, or name another branch with --branch."}
 	}
 	return nil
 }

@@ -87,7 +87,7 @@ func ExplainMissing(config *schema.Config, err error) error {
 		start := fmt.Sprintf("With --git, a relative path starts from %s, which is the watcher's working directory or the checkout of a local repository", config.Files.Dir)
 		switch {
 		case missing.Path == config.Files.Copies[file.Path]:
-			return fmt.Errorf("%s, and its copy from the commit is gone: %w. Start `quorate watch --git`, which copies it again, or use a checkout of the files", named, missing)
+			return fmt.Errorf("%s, and its copy from the commit is gone: %w. Start the watcher with --git, which copies the file again, or use a checkout of the files", named, missing)
 		case missing.Path != file.Path:
 		case file.Public:
 			return fmt.Errorf("%s, which is neither in the commit nor at %s. %s. Commit the file, or put it there", named, file.Path, start)

@@ -58,7 +58,7 @@ func (o GitOptions) check() error {
 	case o.Poll < 0:
 		return fmt.Errorf("--poll %s is negative. Give a time such as 30s", o.Poll)
 	case o.Cache == "":
-		return errors.New("there is no folder for the clone. Name one with --state-dir")
+		return errors.New("there is no folder for the clone. Name a state folder with --state-dir")
 	}
 	return nil
 }

@@ -22,8 +22,8 @@ const (
 )
 
 var (
-	errOutside   = errors.New("it leads out of the repository, so what it holds is not part of the commit")
-	errSubmodule = errors.New("it is or leads into a submodule, whose files are not part of the commit")
+	errOutside   = errors.New("the link leads out of the repository, so its target is not part of the commit")
+	errSubmodule = errors.New("the path is or leads into a submodule, whose files are not part of the commit")
 )
 
 // tree is a commit as a file system, as if it were checked out. It reads only the objects that are asked for.
@@ -134,7 +134,7 @@ func (t *tree) resolve(at *node, name string, links *int) (*node, error) {
 func (t *tree) find(name string) (*node, error) {
 	n, err := t.resolve(t.top, name, new(int))
 	if t.refusal == nil && (errors.Is(err, errOutside) || errors.Is(err, errSubmodule)) {
-		t.refusal = fmt.Errorf("%s: %w. Commit the files themselves, or move it out of the configuration's folder", printable(name), err)
+		t.refusal = fmt.Errorf("%s: %w. Commit the files themselves, or move that path out of the configuration's folder", printable(name), err)
 	}
 	return n, err
 }

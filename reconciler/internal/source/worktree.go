@@ -74,7 +74,7 @@ func gitAtWork(s *survey) *world.Problem {
 		if lock := filepath.Join(dir, "index.lock"); exists(lock) {
 			return &world.Problem{Code: world.SourceBusy,
 				Message: fmt.Sprintf("the changed files in %s may be half-written, since git holds the lock %s", s.dir, lock),
-				Remedy: fmt.Sprintf("Let git finish. If none is running, check the files with `git -C %s status`, and run `rm %s`.",
+				Remedy: fmt.Sprintf("Let git finish. If no git command is running, check the files with `git -C %s status`, and run `rm %s`.",
 					world.ShellWord(top), world.ShellWord(lock))}
 		}
 		for _, op := range operations {
@@ -82,7 +82,7 @@ func gitAtWork(s *survey) *world.Problem {
 				command := "git -C " + world.ShellWord(top) + " " + op.verb
 				return &world.Problem{Code: world.SourceBusy,
 					Message: fmt.Sprintf("the changed files in %s may be half-written, since a `git %s` in %s is unfinished", s.dir, op.verb, top),
-					Remedy:  fmt.Sprintf("Finish it with `%s --continue`, or undo it with `%s --abort`.", command, command)}
+					Remedy:  fmt.Sprintf("Finish that operation with `%s --continue`, or undo it with `%s --abort`.", command, command)}
 			}
 		}
 	}

@@ -103,13 +103,13 @@ func (w *writers) atWork(s *survey) *world.Problem {
 	}
 	for _, path := range slices.Sorted(maps.Keys(s.files)) {
 		word := world.ShellWord(path)
-		remedy := fmt.Sprintf("Let the program that writes it finish, or end it. `fuser -v %s` names it.", word)
+		remedy := fmt.Sprintf("Let the program that writes the file finish, or end that program. `fuser -v %s` names the program.", word)
 		switch open, known := openForWriting(path); {
 		case open:
 			return &world.Problem{Code: world.SourceBusy, Message: path + " is open for writing, so it may be half-written", Remedy: remedy}
 		case !known && unclosed[path]:
 			return &world.Problem{Code: world.SourceBusy, Message: path + " was written to and not closed, so it may be half-written",
-				Remedy: fmt.Sprintf("%s If there is none, run `touch %s`.", remedy, word)}
+				Remedy: fmt.Sprintf("%s If there is no such program, run `touch %s`.", remedy, word)}
 		}
 	}
 	return nil

@@ -79,7 +79,7 @@ func (l *Log) Flush() error {
 		err = l.drain()
 	}
 	if err != nil {
-		return fmt.Errorf("cannot write the audit log %s: %w. Make room on its disk, and check that this user may write to it", l.path, err)
+		return fmt.Errorf("cannot write the audit log %s: %w. Make room on its disk, and check that this user may write to the file", l.path, err)
 	}
 	return nil
 }

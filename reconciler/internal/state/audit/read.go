@@ -70,7 +70,7 @@ func Read(ctx context.Context, stateDir string, q Query, each func(report.Record
 }
 
 func unreadable(err error) error {
-	return fmt.Errorf("cannot read the audit log: %w. Check that it is a file which this user may read, and try again", err)
+	return fmt.Errorf("cannot read the audit log: %w. Check that the path is a file which this user may read, and try again", err)
 }
 
 // start searches backwards for the last q.Last matching records, and returns the offset of the earliest of them.
@@ -121,7 +121,7 @@ func (q Query) forward(ctx context.Context, file *os.File, start, size int64, ea
 		line, long, err := nextLine(in)
 		if errors.Is(err, io.EOF) {
 			if newer > 0 {
-				return fmt.Errorf("%s has lines of format version %d, and this release reads up to %d, so it left out %d: %w. Use that release or a later one",
+				return fmt.Errorf("%s has lines of format version %d, and this Quorate reads up to %d, so it left out %d of the lines: %w. Use the newer Quorate",
 					file.Name(), newest, formatVersion, newer, versioned.ErrNewer)
 			}
 			return nil

@@ -14,7 +14,7 @@ const maxLines = 20
 
 // Refusal is the error for a plan that does not fit its cluster or its files.
 func (g *Guard) Refusal(cause error) error {
-	return fmt.Errorf("the plan %s is refused: %w. Apply it where it was made for, or review a new one: %s", g.Path, cause, g.replan())
+	return fmt.Errorf("the plan %s is refused: %w. Apply the plan to the cluster and the files that it was made for, or make and review a new plan with %s", g.Path, cause, g.replan())
 }
 
 func (g *Guard) replan() string {
@@ -31,7 +31,7 @@ func (g *Guard) difference(round Round, unlisted []world.Step, matched map[int]b
 	for _, s := range unlisted {
 		line := "+ " + forecastStep(s, round.known()).String()
 		if slices.ContainsFunc(g.byNode[s.Node], func(i int) bool { return g.journal.Steps[i] == done && g.Plan.covers(g.Plan.Steps[i], stepOf(s)) }) {
-			line += " (it was done once already)"
+			line += " (this step was done once already)"
 		}
 		added = append(added, line)
 	}
@@ -46,7 +46,7 @@ func (g *Guard) difference(round Round, unlisted []world.Step, matched map[int]b
 
 	var text strings.Builder
 	if g.journal.Finished {
-		fmt.Fprintf(&text, "the plan %s has been applied to its end, and its consent does not cover what has happened since.\n", g.Path)
+		fmt.Fprintf(&text, "the plan %s has been applied to its end, and does not allow the steps that have become necessary since.\n", g.Path)
 	} else {
 		fmt.Fprintf(&text, "stopped before %s that the plan %s does not allow.\n", world.Count(len(unlisted), "step"), g.Path)
 	}
@@ -54,10 +54,10 @@ func (g *Guard) difference(round Round, unlisted []world.Step, matched map[int]b
 	section(&text, "Listed, and not planned now:", dropped)
 	section(&text, "Blocked:", blocked)
 	if i := slices.IndexFunc(unlisted, withdrawsLearner); i >= 0 {
-		fmt.Fprintf(&text, "The learner of %s stays. It has no vote, and keeps others from joining. Mend the cause and run this command again, or run %s, which withdraws it if the join fails again.\n",
+		fmt.Fprintf(&text, "The learner of %s stays. The learner has no vote, and keeps other members from joining. Fix the cause and run this command again, or run %s, which removes the learner if the join fails again.\n",
 			unlisted[i].Node, world.Command("apply", g.Target))
 	}
-	fmt.Fprintf(&text, "To go on from here, review %s and apply that.", g.replan())
+	fmt.Fprintf(&text, "To go on from here, make a new plan with %s, review that plan, and apply it.", g.replan())
 	return errors.New(text.String())
 }
 

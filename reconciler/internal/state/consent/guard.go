@@ -120,7 +120,7 @@ func (g *Guard) checkCluster(round Round) error {
 	case want.is(found):
 		return nil
 	case want.ID == 0:
-		return g.Refusal(fmt.Errorf("it was made when there was no cluster, and %s is here, which it did not create", found))
+		return g.Refusal(fmt.Errorf("it was made when there was no cluster, and %s is here, which the plan did not create", found))
 	}
 	return g.Refusal(fmt.Errorf("it is for %s, and %s is here", want, found))
 }

@@ -98,7 +98,7 @@ func TestConsentIsUsedUp(t *testing.T) {
 	g.Done(restart.Action, restart.Node)
 	g.Done(subnet.Action, subnet.Node)
 	must(t, g.Close(true, []Blocker{{world.StepFailed, "cp1"}}))
-	fails(t, run().Permit(round(restart, last)), "it was done once already")
+	fails(t, run().Permit(round(restart, last)), "this step was done once already")
 
 	g = run()
 	must(t, g.Permit(round(subnet, last)))
@@ -134,7 +134,7 @@ func TestABootstrapBindsTheClusterThatItFounds(t *testing.T) {
 	}
 	forecast, unrecorded := &world.Identity{ID: 0xf0, UID: "forecast"}, &world.Identity{ID: 0xf1, UID: "unrecorded"}
 	run := runs(t, bootstrap(forecast))
-	fails(t, run().Permit(round()), "which it did not create")
+	fails(t, run().Permit(round()), "which the plan did not create")
 	must(t, run().Permit(bootstrap(unrecorded)))
 	must(t, run().Permit(bootstrap(ours)))
 	must(t, run().Permit(round(onHost(world.EtcdStart, 1, "/a"))))

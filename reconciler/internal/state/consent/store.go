@@ -33,9 +33,9 @@ func Load(path string) (*Plan, error) {
 	if err == nil {
 		return p, nil
 	}
-	remedy := "Give a file that `quorate plan --save` wrote"
+	remedy := "Give a file that was written with plan's --save flag"
 	if errors.Is(err, versioned.ErrNewer) {
-		remedy = "Apply it with that release, or save a plan with this one"
+		remedy = "Apply the plan with the newer Quorate, or save a new plan with this Quorate"
 	}
 	return nil, fmt.Errorf("cannot use the plan %s: %w. %s", path, err, remedy)
 }
@@ -44,7 +44,7 @@ func Load(path string) (*Plan, error) {
 // empty file, so that a mistyped path destroys no other file.
 func (p *Plan) Save(path string) error {
 	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > 0 && !holdsPlan(path)) {
-		return fmt.Errorf("cannot save the plan as %s: something is there that is not a saved plan of this release. Name another file, or delete that", path)
+		return fmt.Errorf("cannot save the plan as %s: that path exists, and is not a saved plan that this Quorate can read. Name another file, or delete what is at that path", path)
 	}
 	data, err := json.MarshalIndent(p, "", "  ")
 	if err == nil {
@@ -90,7 +90,7 @@ func openJournal(stateDir, id string) (*journal, error) {
 	path := filepath.Join(stateDir, "plans", id+".json")
 	stored, err := versioned.ReadFile[progress](path, formatVersion)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("the record of how far it was applied cannot be read: %w", err)
+		return nil, fmt.Errorf("the record of how far the plan was applied cannot be read: %w", err)
 	}
 	if stored.Header = versioned.Version(formatVersion); stored.Steps == nil {
 		stored.Steps = map[int]stage{}
@@ -108,7 +108,7 @@ func (j *journal) save() error {
 		err = versioned.WriteFile(j.path, j.progress)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot write %s: %w. Make room there, or mend its permissions", j.path, document.Cause(err))
+		return fmt.Errorf("cannot write %s: %w. Make room on that disk, or correct the folder's permissions", j.path, document.Cause(err))
 	}
 	j.stored = true
 	return nil

@@ -56,7 +56,7 @@ func TestNewerFilesAreNeitherReadNorOverwritten(t *testing.T) {
 	if !errors.Is(loadErr, versioned.ErrNewer) || !errors.Is(journalErr, versioned.ErrNewer) {
 		t.Errorf("got %v and %v", loadErr, journalErr)
 	}
-	fails(t, releasedPlan(t).Save(path), "not a saved plan of this release")
+	fails(t, releasedPlan(t).Save(path), "not a saved plan that this Quorate can read")
 }
 
 func TestAnIDCannotNameAnotherFile(t *testing.T) {

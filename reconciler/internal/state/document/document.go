@@ -99,7 +99,7 @@ func fieldsOf(data []byte) (map[string]json.RawMessage, error) {
 		return nil, fmt.Errorf("it is cut short after %d bytes", len(data))
 	}
 	if len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0 {
-		return nil, errors.New("more follows its JSON object, as when >> has added to an older file")
+		return nil, errors.New("more text follows its JSON object, as happens when >> has added to an older file")
 	}
 	return fields, nil
 }

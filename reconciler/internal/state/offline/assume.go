@@ -12,7 +12,7 @@ import (
 	"github.com/quorate/quorate/schema"
 )
 
-const checkedLater = "Nothing, if that is so. Apply looks for itself before it acts."
+const checkedLater = "If the assumption is right, nothing needs doing. An apply observes the cluster again before it acts."
 
 // Fitted is an observation whose gaps have been filled with assumptions, so that other files can be planned against it.
 type Fitted struct {
@@ -72,8 +72,8 @@ func (f *fitter) fitCluster() {
 	}
 	asked := func(s world.MemberSpec) bool { return len(f.unasked(s)) < len(s.Etcd.ClientURLs)+len(s.Etcd.PeerURLs) }
 	if f.Observed.Memory.Cluster != nil && !slices.ContainsFunc(f.memberSpecs, asked) {
-		f.note("", "no member of the files is at an address that was observed; by its name alone, this is assumed to be their cluster",
-			"Check that --observed is not that of another cluster of the same name.")
+		f.note("", "no member of the files is at an address that was observed; the observed cluster is assumed to be the right cluster only because its name matches",
+			"Check that --observed does not name an observation of another cluster of the same name.")
 	}
 }
 
@@ -114,7 +114,7 @@ func (f *fitter) fitBinaries() {
 
 func (f *fitter) assumeBinary(s world.MemberSpec, observed map[world.DataDirKey]world.Binary) world.Binary {
 	if release := s.Etcd.Release; release != nil {
-		f.assume(s.Node, "etcd %s was not looked for on its host; it is assumed not to be installed yet", release.Version)
+		f.assume(s.Node, "etcd %s was not looked for on the member's host; that version is assumed not to be installed yet", release.Version)
 		return world.Binary{Unusable: "it is not installed", Missing: true}
 	}
 	program := "etcd binary " + s.Program()
@@ -127,7 +127,7 @@ func (f *fitter) assumeBinary(s world.MemberSpec, observed map[world.DataDirKey]
 	}
 	for _, key := range slices.Sorted(maps.Keys(observed)) {
 		if version := observed[key].Version; version != "" && f.scope.Programs[key] == s.Program() {
-			f.assume(s.Node, "%s was not observed there; it is assumed to run, as version %s like the other members'", program, version)
+			f.assume(s.Node, "%s was not observed on the member's host; it is assumed to run, as version %s like the other members'", program, version)
 			return world.Binary{Version: version}
 		}
 	}

@@ -45,9 +45,9 @@ func (f *fitter) fitCertificates() {
 		switch assumed = slices.Compact(assumed); {
 		case len(assumed) == 0:
 		case absent:
-			f.assume(s.Node, "its certificates were not observed; they are assumed not to exist yet: %s", list(assumed))
+			f.assume(s.Node, "the member's certificates were not observed; they are assumed not to exist yet: %s", list(assumed))
 		default:
-			f.assume(s.Node, "its certificates were not observed; they are assumed to be there, valid for its URLs and trusted: %s", list(assumed))
+			f.assume(s.Node, "the member's certificates were not observed; they are assumed to be there, valid for the member's URLs and trusted: %s", list(assumed))
 		}
 	}
 }

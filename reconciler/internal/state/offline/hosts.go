@@ -20,7 +20,7 @@ func (f *fitter) fitHosts() {
 		if _, known := obs.Hosts[key]; !known {
 			obs.Hosts[key] = f.assumeHost(s, observed)
 		} else if was, seen := f.scope.Hosts[key]; seen && s.Wanted && !inspectedAlike(was, hostSpec) {
-			f.assume(s.Node, "%s was inspected with other SSH, runner or log settings; the same is assumed to be found with these", hostSpec.Path(hostSpec.DataDir))
+			f.assume(s.Node, "%s was inspected with other SSH, runner or log settings; the new settings are assumed to find the same data dir", hostSpec.Path(hostSpec.DataDir))
 		}
 		if !s.Wanted {
 			continue

@@ -31,9 +31,9 @@ func Load(ctx context.Context, source, cluster string) (*Observation, error) {
 	if err == nil {
 		return o, nil
 	}
-	remedy := fmt.Sprintf("Give what `quorate observe` printed for cluster %s, or the URL of its watcher's /observed", cluster)
+	remedy := fmt.Sprintf("Give what `quorate observe DIR` printed for cluster %s, or the URL of its watcher's /observed", cluster)
 	if errors.Is(err, versioned.ErrNewer) {
-		remedy = "Use the release that the management host has, or a later one"
+		remedy = "Use the version of Quorate that the management host has, or a newer version"
 	}
 	return nil, fmt.Errorf("cannot plan from %s: %w. %s", place, err, remedy)
 }
@@ -51,7 +51,7 @@ func (o *Observation) check(cluster string) error {
 	}
 	for key, host := range o.Hosts {
 		if host.Unreachable == "" && host.Process.Unknown == "" && !understood(host.Disk) {
-			return fmt.Errorf("it is damaged, or from a later release: the disk of %q has the state %q, which is unknown or lacks its IDs", key, host.Disk.State)
+			return fmt.Errorf("it is damaged, or from a newer Quorate: the disk of %q has the state %q, which is unknown or lacks its IDs", key, host.Disk.State)
 		}
 	}
 	return nil

@@ -54,7 +54,7 @@ func TestWhatIsNoObservationIsNamed(t *testing.T) {
 		"some other JSON":                  answer(200, "{}"),
 		"a status document":                answer(200, `{"formatVersion": 1, "health": "Healthy", "observedAt": "2026-01-02T03:04:05Z"}`),
 		"cut short after 40 bytes":         answer(200, minimal[:40]),
-		"more follows":                     answer(200, minimal+minimal),
+		"more text follows":                answer(200, minimal+minimal),
 		"line 2 is not JSON":               answer(200, "{\n,}"),
 		"it has no scope":                  edited("scope", "other"),
 		"format version 2":                 answer(200, `{"formatVersion": 2}`),

@@ -80,7 +80,7 @@ func (o *Observation) Staleness(now time.Time) []world.Problem {
 	switch age := now.Sub(o.At).Round(time.Second); {
 	case age > oldAfter:
 		problem.Message = "the observation is " + age.String() + " old, and the cluster may have changed since"
-		problem.Remedy = "Plan from a new one. If a watcher served this one, check that it still observes."
+		problem.Remedy = "Plan from a new observation. If a watcher served this observation, check that the watcher still observes the cluster."
 	case age < -skew:
 		problem.Message = "the observation is dated " + (-age).String() + " ahead of this machine's clock, so its age is not known"
 		problem.Remedy = "Correct the clock, here or on the management host."

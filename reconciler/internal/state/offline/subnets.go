@@ -27,7 +27,7 @@ func (f *fitter) fitSubnets() {
 		if slices.ContainsFunc(obs.Clients, func(a world.ClientAnswer) bool { return a.Serving }) {
 			obs.Subnets = &world.SubnetStore{}
 			f.note("", world.StoreName(network.Store, network.KeyPrefix)+" was not read; it is assumed to be empty",
-				"If it has records, apply adopts them instead. To see which, run `quorate plan` on the management host.")
+				"If the store has records, an apply adopts those records instead. To see the records, run "+world.Command("plan", f.Target)+" on the management host.")
 		}
 	}
 	if network.Store != schema.StoreKubernetes {

@@ -40,7 +40,7 @@ type NewerError struct {
 }
 
 func (e *NewerError) Error() string {
-	return fmt.Sprintf("%s has format version %d, and this release reads up to %d: %v", e.Place, e.Found, e.Newest, ErrNewer)
+	return fmt.Sprintf("%s has format version %d, and this Quorate reads up to %d: %v", e.Place, e.Found, e.Newest, ErrNewer)
 }
 
 func (e *NewerError) Unwrap() error { return ErrNewer }

@@ -17,7 +17,7 @@ type note struct {
 }
 
 func TestNewerDataIsToldFromDamage(t *testing.T) {
-	const newer = "note has format version 3, and this release reads up to 2: a newer Quorate wrote it"
+	const newer = "note has format version 3, and this Quorate reads up to 2: a newer Quorate wrote it"
 	for data, want := range map[string]string{
 		`{"formatVersion":3}`:             newer,
 		`{"formatVersion":3,"text":{}}`:   newer,
