@@ -37,8 +37,14 @@ type backupView struct {
 	live *live.Cluster
 }
 
+func (r *Reconciler) archive() archive.Archive {
+	a := archive.Of(r.config, r.stateDir)
+	a.Target = r.target
+	return a
+}
+
 func (r *Reconciler) viewOf(client *etcd.Client, obs *observe.Observation) (v backupView, err error) {
-	v = backupView{Archive: archive.Of(r.config, r.stateDir), obs: obs}
+	v = backupView{Archive: r.archive(), obs: obs}
 	if v.plan, err = planner.Snapshot(r.config, &obs.Observed, r.plannerOptions(false)); len(v.plan.Steps) > 0 {
 		v.live = &live.Cluster{Client: client.Marked(), ID: v.plan.View.Cluster}
 		for _, voter := range v.request().Poll.Voters {
@@ -104,7 +110,7 @@ func catalogs(ctx context.Context, a archive.Archive, obs *world.Observed) (all 
 	defer cancel()
 	all = a.Read(ctx, archive.Whole, a.Stores()...)
 	if owner = ownerOf(obs, a.Name); owner == nil {
-		owner, err = archive.Owner(all)
+		owner, err = a.Owner(all)
 	}
 	return all, owner, err
 }
@@ -158,18 +164,18 @@ func (r *Reconciler) ListBackups(ctx context.Context, opts ListOptions) (listed 
 
 func (r *Reconciler) catalogWarnings(c archive.Catalog, owner *world.Identity) (warnings []world.Problem) {
 	for _, fault := range c.Unusable {
-		warnings = append(warnings, world.Problem{Code: world.SnapshotUnusable, Message: fault, Remedy: "Put a sound copy in its place, or delete it."})
+		warnings = append(warnings, world.Problem{Code: world.SnapshotUnusable, Message: fault, Remedy: "Replace the damaged file with a sound copy, or delete the file."})
 	}
 	if end, err := c.Stranded(owner); err != nil {
 		warnings = append(warnings, world.Problem{
 			Code: world.BackupUnread, Message: fmt.Sprintf("the last writes, up to revision %d, cannot be restored: %v", end.Revision, err),
-			Remedy: fmt.Sprintf("Put what is missing back. A watcher takes a new snapshot by itself, and so does %s.", world.Command("snapshot", r.target)),
+			Remedy: fmt.Sprintf("Put the missing files back in the store. A watcher takes a new snapshot by itself. To take a snapshot now, run %s.", world.Command("snapshot", r.target)),
 		})
 	}
 	if others := len(c.Spans(nil)) - len(c.Spans(owner)); others > 0 {
 		warnings = append(warnings, world.Problem{
-			Code: world.BackupUnread, Message: c.Store.Locate("") + " also has backups of another cluster that had the same name, which are not shown",
-			Remedy: "Nothing, if that cluster was destroyed. Otherwise check that the files name the right store.",
+			Code: world.BackupUnread, Message: c.Store.Locate("") + " also has backups of another cluster that had the same name, and those backups are not shown",
+			Remedy: "If the other cluster was destroyed, nothing needs doing. Otherwise check that the files name the right store.",
 		})
 	}
 	return warnings
@@ -210,7 +216,7 @@ func findDeletions(ctx context.Context, v backupView, all []archive.Catalog, own
 	var warnings []world.Problem
 	unread := func(err error) {
 		if err != nil && len(warnings) == 0 {
-			warnings = append(warnings, world.Problem{Code: world.BackupUnread, Message: "some deletions may be missing: " + err.Error(), Remedy: "Mend the cause, and run the command again."})
+			warnings = append(warnings, world.Problem{Code: world.BackupUnread, Message: "some deletions may be missing from this list: " + err.Error(), Remedy: "Fix the cause, and run the command again."})
 		}
 	}
 	spans, _ := archive.Spans(all, owner)
@@ -282,9 +288,9 @@ func (r *Reconciler) RestoreIssuerKey(ctx context.Context, opts RunOptions) erro
 		return errors.New("the files have no etcd.tls.issuer, so there is no key to write back")
 	}
 	if _, err := os.Lstat(issuer.KeyFile); err == nil {
-		return fmt.Errorf("%s exists, and is left as it is. To replace it from the backups, first move it away", issuer.KeyFile)
+		return fmt.Errorf("%s exists, and is left as it is. To get the key from the backups, first move that file away", issuer.KeyFile)
 	}
-	key, location, err := archive.Of(r.config, r.stateDir).IssuerKey(ctx)
+	key, location, err := r.archive().IssuerKey(ctx)
 	if err != nil {
 		return err
 	}

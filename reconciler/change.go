@@ -72,7 +72,7 @@ func (r *Reconciler) Purge(ctx context.Context, opts RunOptions) (report.Outcome
 func (r *Reconciler) AcceptCluster(ctx context.Context, clusterID string, opts RunOptions) (report.Outcome, error) {
 	var id world.ClusterID
 	if err := id.UnmarshalText([]byte(clusterID)); err != nil || id == 0 {
-		return report.Outcome{}, fmt.Errorf("%q is not a cluster ID. Give the up to 16 hexadecimal digits that `quorate status` prints", clusterID)
+		return report.Outcome{}, fmt.Errorf("%q is not a cluster ID. Give the ID that %s prints, which has up to 16 hexadecimal digits", clusterID, world.Command("status", r.target))
 	}
 	job := r.job("accept", planner.Accept(id), opts)
 	job.Accepting, job.commits.lenient = id, true

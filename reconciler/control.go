@@ -78,18 +78,18 @@ func (r *Reconciler) pause(ctx context.Context, hold world.Hold, opts PauseOptio
 	if left.Folder != nil {
 		result.NotInStateDir = true
 		result.Warnings = append(result.Warnings, report.Problem{
-			Code: string(world.HoldNotLeft), Message: "the state folder was not told: " + left.Folder.Error(),
-			Remedy: "Nothing more is needed for the watchers, which read it in etcd or on the members' hosts.",
+			Code: string(world.HoldNotLeft), Message: "the " + hold.Command + " could not be recorded in the state folder: " + left.Folder.Error(),
+			Remedy: "Nothing needs doing, since the watchers also read a pause or a resume from etcd and from the members' hosts.",
 		})
 	}
 	if left.Etcd != nil {
 		result.Warnings = append(result.Warnings, report.Problem{
-			Code: string(world.HoldNotLeft), Message: fmt.Sprintf("etcd was not told, so no watcher on another host can answer: %v", left.Etcd),
-			Remedy: fmt.Sprintf("Such a watcher reads it on the members' hosts that were told, before it touches one. To be sure, run `quorate %s` on its host too.", hold.Command),
+			Code: string(world.HoldNotLeft), Message: fmt.Sprintf("the %s could not be recorded in etcd, so no watcher on another host can answer: %v", hold.Command, left.Etcd),
+			Remedy: fmt.Sprintf("Before such a watcher changes a member's host, the watcher obeys what is recorded on that host. To be sure, also run %s on the watcher's own host.", world.Command(hold.Command, r.target)),
 		})
 	}
 	if hold.On {
-		held := remediation.UnfinishedRemediations(order.Observation.Memory, "is held until resume", fmt.Sprintf("To finish it meanwhile, run %s.", world.Command("apply", r.target)))
+		held := remediation.UnfinishedRemediations(order.Observation.Memory, "is held until resume", fmt.Sprintf("To finish the remediation during the pause, run %s.", world.Command("apply", r.target)))
 		result.Warnings = append(result.Warnings, convert(held, problemOf)...)
 	}
 	if stop := order.Observation.Control.Stop; stop.On && !hold.On {
@@ -127,11 +127,11 @@ func answerOf(a orders.Answer) report.Answer {
 	switch {
 	case a.Acknowledged:
 	case a.Unasked:
-		answer.Detail = "etcd is needed to ask it"
+		answer.Detail = "this watcher can be asked only through etcd"
 	case a.Role == string(report.RolePaused):
-		answer.Detail = "it begins no step, but may still have one in flight"
+		answer.Detail = "this watcher begins no new step, but may still have a step in flight"
 	default:
-		answer.Detail = "it has not answered in time"
+		answer.Detail = "this watcher has not answered in time"
 	}
 	return answer
 }
@@ -153,7 +153,7 @@ func (r *Reconciler) AcceptCommit(ctx context.Context, commit string, opts RunOp
 	}
 	step := world.Step{
 		Action: world.CommitAccept,
-		Reason: fmt.Sprintf("the watchers apply commit %s, although it does not descend from the last one applied, %.12s", commit, order.Observation.Control.Applied.Commit),
+		Reason: fmt.Sprintf("the watchers apply commit %s, although that commit does not descend from the last applied commit, %.12s", commit, order.Observation.Control.Applied.Commit),
 	}
 	res := draft.Result{View: order.Result.View}
 	outcome := report.Outcome{Remaining: r.planOf(order.Observation, res)}
@@ -174,8 +174,8 @@ func (r *Reconciler) AcceptCommit(ctx context.Context, commit string, opts RunOp
 	outcome.Done, outcome.Remaining.Warnings = 1, append(outcome.Remaining.Warnings, journal.warnings()...)
 	if unposted != nil {
 		outcome.Remaining.Warnings = append(outcome.Remaining.Warnings, report.Problem{
-			Code: string(world.StepPending), Message: "this is recorded in the state folder, but not yet in etcd: " + unposted.Error(),
-			Remedy: "A watcher on this state folder copies it there. If none runs here, run the command again once etcd serves.",
+			Code: string(world.StepPending), Message: "the accepted commit is recorded in the state folder, but not yet in etcd: " + unposted.Error(),
+			Remedy: "A watcher that uses this state folder copies the record to etcd. If no watcher runs here, run the command again once etcd serves.",
 		})
 	}
 	return outcome, nil

@@ -84,7 +84,7 @@ func latencyOf(glance warn.Glance, verdict warn.Verdict, took time.Duration) *re
 		t, asked := glance.Timings[f.ID]
 		switch m.Detail = t.Failure; {
 		case !asked:
-			m.Detail = "not measured, since it serves no reads"
+			m.Detail = "not measured, since the member serves no reads"
 		case len(t.Proposals) > 0:
 			m.ProposalSeconds = t.Proposals[len(t.Proposals)/2].Seconds()
 		case t.Failure == "":
@@ -92,7 +92,7 @@ func latencyOf(glance warn.Glance, verdict warn.Verdict, took time.Duration) *re
 			latency.Findings = append(latency.Findings, fmt.Sprintf("%s answered no test request in %s.", f.Node, sampleFor))
 		}
 		if asked && m.Detail == "" && len(f.Last.Fsync.Buckets) == 0 {
-			m.Detail = "its client port gave no metrics, so its disk was not measured"
+			m.Detail = "the member's client port gave no metrics, so the disk was not measured"
 		}
 		latency.Members = append(latency.Members, m)
 	}

@@ -112,12 +112,12 @@ func (f *feed) publish(watcher engine.Status) {
 
 func (r *Reconciler) watchStatusOf(watcher engine.Status) report.WatchStatus {
 	obs, res := watcher.Observation, watcher.Result
-	remedy := "Nothing: watch is doing it."
+	remedy := "Nothing needs doing, since the watcher is making this change."
 	switch {
 	case watcher.Files.Behind:
 		remedy = leaveOutdated
 	case watcher.Role != report.RoleActive:
-		remedy = fmt.Sprintf("This watcher's role is %s, so it leaves that alone. To do it yourself, run %s.", watcher.Role, world.Command("apply", r.target))
+		remedy = fmt.Sprintf("This watcher's role is %s, so the watcher does not make this change. To make the change yourself, run %s.", watcher.Role, world.Command("apply", r.target))
 	}
 	status := report.WatchStatus{Status: r.statusOf(obs, res, remedy), Steps: convert(res.Steps, stepOf)}
 	status.Watchers = convert(watcher.Watchers, watcherOf)
@@ -213,7 +213,7 @@ func (f *feed) Observed() (json.RawMessage, error) {
 // Stalled implements web.Feed.
 func (f *feed) Stalled() error {
 	if silent := time.Since(*f.beaten.Load()); silent > engine.StallAfter {
-		return fmt.Errorf("the loop has not turned for %s. Check that its output is being read and that the state folder's disk responds, or restart it", silent.Round(time.Second))
+		return fmt.Errorf("the watcher has been stuck for %s. Check that the watcher's output is being read and that the state folder's disk responds, or restart the watcher", silent.Round(time.Second))
 	}
 	return nil
 }

@@ -37,7 +37,7 @@ func (r *Reconciler) History(ctx context.Context, opts HistoryOptions, each func
 		Damaged: func(line int, cause error) {
 			warn(report.Problem{
 				Code: "history-damaged", Message: fmt.Sprintf("line %d of %s is damaged and was skipped: %v", line, path, cause),
-				Remedy: "A crash or a full disk can cut a line short. Read what is left of it in the file.",
+				Remedy: "A crash or a full disk can cut a line short. Open the file to read what is left of the line.",
 			})
 		},
 	}, func(record report.Record) error {
@@ -51,7 +51,7 @@ func (r *Reconciler) History(ctx context.Context, opts HistoryOptions, each func
 	default:
 		warn(report.Problem{
 			Code: "no-history", Message: "there is no history in " + path,
-			Remedy: "Each state folder records only its own runs: look on the host that made the changes, or name its folder with --state-dir.",
+			Remedy: "Each state folder records only its own runs. Look on the host that made the changes, or name the right state folder with --state-dir.",
 		})
 	}
 	return err

@@ -106,7 +106,7 @@ func unfinished(plan report.Plan) []report.Problem {
 	steps := convert(slices.DeleteFunc(slices.Clone(plan.Steps), func(s report.Step) bool { return s.Action == string(world.CertificateIssue) }), func(s report.Step) report.Problem {
 		return report.Problem{
 			Code: "plan-not-empty", Node: s.Node, Message: fmt.Sprintf("the first plan would have the step %s (%s)", s.Action, s.Reason),
-			Remedy: "Bring that about by hand, and import again.",
+			Remedy: "Make that change by hand, and import again.",
 		}
 	})
 	changed := slices.DeleteFunc(slices.Clone(plan.Warnings), func(p report.Problem) bool { return p.Code != string(world.SettingsChanged) })

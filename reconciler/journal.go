@@ -104,6 +104,6 @@ func (j *journal) warnings() []report.Problem {
 	}
 	return []report.Problem{{
 		Code: string(world.AuditFailed), Message: "the audit log lacks the latest records: " + j.fault.Error(),
-		Remedy: "Make room in the state folder, or mend the file's permissions.",
+		Remedy: "Make room in the state folder, or correct the audit log's permissions.",
 	}}
 }

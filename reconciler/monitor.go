@@ -80,7 +80,7 @@ func (m *monitor) complete(status *report.WatchStatus) {
 	addWarnings(&status.Status, slices.Concat(t.Warnings, t.Compared.standing(status.Members)))
 	if m.newer != nil {
 		addWarnings(&status.Status, []report.Problem{{
-			Code: string(world.WatchFailed), Message: "the timeline and the plots are not saved: " + m.newer.Error(), Remedy: "Use that release, or delete the file and restart the watcher.",
+			Code: string(world.WatchFailed), Message: "the timeline and the plots are not saved: " + m.newer.Error(), Remedy: "Use the newer Quorate, or delete the file and restart the watcher.",
 		}})
 	}
 	if status.Cause != nil {

@@ -112,7 +112,7 @@ func (f *feed) announceRole(watcher engine.Status) {
 	f.news.role = watcher.Role
 	event := report.Event{Action: "watch." + string(watcher.Role), Result: report.Waiting, Message: watcher.Why}
 	if watcher.Role == report.RoleActive {
-		event.Result, event.Message = report.Started, "this watcher acts, with the state folder "+f.first.stateDir
+		event.Result, event.Message = report.Started, "this watcher is now active, and uses the state folder "+f.first.stateDir
 		f.chronicle(event)
 		return
 	}

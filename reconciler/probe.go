@@ -25,7 +25,7 @@ type ProbeOptions struct {
 // is reported in the result. The error is only for options that cannot be used, and for the end of ctx.
 func Probe(ctx context.Context, opts ProbeOptions) (report.Liveness, error) {
 	if opts.Timeout < 0 {
-		return report.Liveness{}, fmt.Errorf("the timeout %s is negative. Give one such as 5s", opts.Timeout)
+		return report.Liveness{}, fmt.Errorf("the timeout %s is negative. Give a duration such as 5s", opts.Timeout)
 	}
 	target, err := liveness.NewTarget(opts.Endpoint, opts.TLS)
 	if err != nil {

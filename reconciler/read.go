@@ -96,7 +96,7 @@ func (r *Reconciler) Status(ctx context.Context) (report.Status, error) {
 	addCause(&status, obs, t)
 	for i, p := range status.Problems {
 		if p.Code == string(world.HostUnreachable) && strings.HasSuffix(p.Message, "timed out") {
-			status.Problems[i].Remedy = fmt.Sprintf("The host may only be slow: status waits %s, and %s waits longer. %s", statusBudget, world.Command("plan", r.target), p.Remedy)
+			status.Problems[i].Remedy = fmt.Sprintf("The host may only be slow. A status waits only %s for a host, and %s waits longer. %s", statusBudget, world.Command("plan", r.target), p.Remedy)
 		}
 	}
 	return status, nil
@@ -118,10 +118,10 @@ func (r *Reconciler) statusWithWatchers(ctx context.Context, obs *observe.Observ
 	watchers, apply := orders.Watchers(obs), world.Command("apply", r.target)
 	remedy := "Run " + apply + "."
 	if i := slices.IndexFunc(watchers, func(w memory.Presence) bool { return w.Role == string(report.RoleActive) }); i >= 0 {
-		remedy = fmt.Sprintf("The watcher on %s does that if its files ask for it too, and its log says what it waits for. Otherwise run %s.", watchers[i].Host, apply)
+		remedy = fmt.Sprintf("The watcher on %s makes this change if the watcher's own files ask for the change too. The watcher's log says what the watcher is waiting for. Otherwise run %s.", watchers[i].Host, apply)
 	}
 	if i := slices.IndexFunc(res.Warnings, func(p world.Problem) bool { return p.Code == world.RollStopped }); i >= 0 {
-		remedy = fmt.Sprintf("%s has failed with what the files say. %s Then run %s.", res.Warnings[i].Node, res.Warnings[i].Remedy, apply)
+		remedy = fmt.Sprintf("%s has failed with the configuration that the files give it. %s Then run %s.", res.Warnings[i].Node, res.Warnings[i].Remedy, apply)
 	}
 	outdated := r.outdated(ctx, obs.Control.Applied)
 	if len(outdated) > 0 {

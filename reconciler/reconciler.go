@@ -55,7 +55,7 @@ func New(config *schema.Config, opts Options) (*Reconciler, error) {
 // Recall returns the Reconciler for the files that were last used to change the named cluster, which its state folder keeps.
 func Recall(name string, opts Options) (*Reconciler, error) {
 	if name != filepath.Base(name) {
-		return nil, fmt.Errorf("%q is not a cluster's name. Give the cluster.name of its files, and a folder with --state-dir", name)
+		return nil, fmt.Errorf("%q is not a cluster's name. Give --cluster the cluster.name from the files. To name a state folder, use --state-dir", name)
 	}
 	stateDir, err := findStateDir(opts, schema.Cluster{Name: name})
 	if err != nil {
@@ -63,7 +63,7 @@ func Recall(name string, opts Options) (*Reconciler, error) {
 	}
 	files, err := memory.Folder(stateDir).LoadFiles()
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("no files of a cluster %q are kept in %s. Name its state folder with --state-dir, or give the configuration's folder", name, stateDir)
+		return nil, fmt.Errorf("no files of a cluster %q are kept in %s. Name the cluster's state folder with --state-dir, or give the configuration's folder", name, stateDir)
 	}
 	if err != nil {
 		return nil, err
@@ -105,14 +105,14 @@ func RecallDir(dir string, opts Options) (*Reconciler, error) {
 			continue
 		}
 		if found != nil {
-			return nil, fmt.Errorf("both %s and %s keep files of %s. Name one with --state-dir", found.stateDir, stateDir, dir)
+			return nil, fmt.Errorf("both %s and %s keep files of %s. Choose the state folder with --state-dir", found.stateDir, stateDir, dir)
 		}
 		if found, r.recalled = r, true; whichever {
 			r.target = r.keptTarget()
 		}
 	}
 	if found == nil {
-		return nil, fmt.Errorf("no state folder was found that keeps the files of %s. Name it with --state-dir", dir)
+		return nil, fmt.Errorf("no state folder was found that keeps the files of %s. Name the state folder with --state-dir", dir)
 	}
 	return found, nil
 }
@@ -172,7 +172,7 @@ func userStateDirs() (string, error) {
 	if !filepath.IsAbs(base) {
 		home, err := os.UserHomeDir()
 		if err != nil {
-			return "", fmt.Errorf("%w. Name one with --state-dir", err)
+			return "", fmt.Errorf("%w. Name a state folder with --state-dir", err)
 		}
 		base = filepath.Join(home, ".local", "state")
 	}

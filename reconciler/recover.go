@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/quorate/quorate/reconciler/internal/backup/archive"
 	"github.com/quorate/quorate/reconciler/internal/backup/salvage"
 	"github.com/quorate/quorate/reconciler/internal/backup/snapshot"
 	"github.com/quorate/quorate/reconciler/internal/etcd"
@@ -50,7 +49,7 @@ func (r *Reconciler) Recover(ctx context.Context, opts RecoverOptions) (report.O
 	}
 	req := recovery.Request{Fenced: opts.Fenced, AcceptedLoss: opts.AcceptLoss, Bump: opts.BumpRevision, Verified: map[string]recovery.Verified{}}
 	if opts.At != nil && opts.FromSnapshot != "" {
-		return report.Outcome{}, errors.New("--at and --from-snapshot both name what to recover. Give one of them")
+		return report.Outcome{}, errors.New("--at and --from-snapshot both name what to recover. Give only one of the two flags")
 	}
 	if req.Snapshot = opts.FromSnapshot; req.Snapshot != "" && !world.InBucket(req.Snapshot) {
 		var err error
@@ -61,7 +60,7 @@ func (r *Reconciler) Recover(ctx context.Context, opts RecoverOptions) (report.O
 	opts.Prune = false
 	job := r.job(world.RecoverCommand, nil, opts.RunOptions)
 	job.Recovers = true
-	sources := &recoverySources{r: r, archive: archive.Of(r.config, r.stateDir), req: &req, at: opts.At, progress: job.Progress}
+	sources := &recoverySources{r: r, archive: r.archive(), req: &req, at: opts.At, progress: job.Progress}
 	confirm := job.Confirm
 	job.Confirm = func(obs *observe.Observation, res draft.Result) error {
 		if err := confirm(obs, res); err != nil {

@@ -132,11 +132,11 @@ func (s *recoverySources) keyWarnings() []world.Problem {
 	switch {
 	case s.key != nil:
 		return []world.Problem{{
-			Code: world.IssuerKeyMissing, Message: fmt.Sprintf("the issuer's key %s does not exist, and the recovery first writes it back from %s", s.archive.Issuer.KeyFile, s.keyAt),
-			Remedy: "Keep that file out of git.",
+			Code: world.IssuerKeyMissing, Message: fmt.Sprintf("the issuer's key %s does not exist, and the recovery first writes the key back from %s", s.archive.Issuer.KeyFile, s.keyAt),
+			Remedy: "Keep the key file out of git.",
 		}}
 	case s.keyFault != nil:
-		return []world.Problem{{Code: world.IssuerKeyMissing, Message: "the backups cannot give the issuer's key back: " + s.keyFault.Error(), Remedy: "Mend the cause, or put the key back yourself."}}
+		return []world.Problem{{Code: world.IssuerKeyMissing, Message: "the issuer's key cannot be restored from the backups: " + s.keyFault.Error(), Remedy: "Fix the cause, or put the key back yourself."}}
 	}
 	return nil
 }

@@ -36,13 +36,13 @@ type RestoreOptions struct {
 	Overwrite bool
 }
 
-func (o RestoreOptions) check() error {
+func (o RestoreOptions) check(target string) error {
 	for _, prefix := range o.Prefixes {
 		if prefix == "" {
 			return errors.New("a prefix is empty. Name the beginning of the keys to restore, such as /registry/secrets/prod/")
 		}
 		if strings.HasPrefix(prefix, memory.Prefix) {
-			return fmt.Errorf("the keys under %s are Quorate's own, and are never restored. `quorate apply` writes them again", memory.Prefix)
+			return fmt.Errorf("the keys under %s are Quorate's own, and are never restored. To write those keys again, run %s", memory.Prefix, world.Command("apply", target))
 		}
 	}
 	if len(o.Prefixes) == 0 || o.At.Revision <= 0 && o.At.Time.IsZero() {
@@ -54,7 +54,7 @@ func (o RestoreOptions) check() error {
 // Restore puts the keys under the prefixes back into the running cluster, as they were at the moment. It deletes no key, and a client that
 // writes a key meanwhile wins. It takes no lock.
 func (r *Reconciler) Restore(ctx context.Context, opts RestoreOptions) (outcome report.Outcome, err error) {
-	if err := opts.check(); err != nil {
+	if err := opts.check(r.target); err != nil {
 		return outcome, err
 	}
 	// The reading and the writing each get the timeout, and the time for a person's answer does not count.
@@ -64,7 +64,7 @@ func (r *Reconciler) Restore(ctx context.Context, opts RestoreOptions) (outcome 
 		*plan = report.Plan{Summary: r.summaryOf(v.obs, v.plan.View), Steps: []report.Step{}, Blocked: convert(v.plan.Blocked, problemOf), Warnings: []report.Problem{}}
 		if v.live != nil && !v.plan.Writable {
 			plan.Blocked = append(plan.Blocked, report.Problem{
-				Code: string(world.Alarm), Message: "the cluster takes no writes, so no key can be restored", Remedy: "Follow the remedy in " + world.Command("status", r.target) + ".",
+				Code: string(world.Alarm), Message: "the cluster takes no writes, so no key can be restored", Remedy: "Run " + world.Command("status", r.target) + ", and follow the remedy that it shows.",
 			})
 		}
 		if len(plan.Blocked) > 0 {
@@ -85,7 +85,7 @@ func (r *Reconciler) Restore(ctx context.Context, opts RestoreOptions) (outcome 
 		}
 		if kept := work.Changed; kept.Count > 0 && !opts.Overwrite {
 			defer func() {
-				plan.Warnings = append(plan.Warnings, keysKept(kept, "had changed since that revision", "To reset them too, add --overwrite."))
+				plan.Warnings = append(plan.Warnings, keysKept(kept, "had changed since that revision", "To reset those keys too, add --overwrite."))
 			}()
 		}
 		if work.Writes() == 0 {
@@ -110,12 +110,12 @@ func planRestore(ctx context.Context, v backupView, work *restore.Work, scratch 
 		if err != nil && v.Settings.Continuous {
 			return nil, err
 		} else if err != nil {
-			return nil, fmt.Errorf("%w. Only the change log has times. With a revision, etcd's own history serves too, and `quorate backup list --prefix PREFIX` finds the revisions of deletions there", err)
+			return nil, fmt.Errorf("%w. Only the change log records times. If you give --at a revision, Quorate can also restore from etcd's own history. To find the revisions of deletions, run %s", err, v.Command("backup list", "--prefix", world.ShellWord(opts.Prefixes[0])))
 		}
 		plan.Revision = points[0].Revision
 	}
 	if opts.At.Revision > current {
-		return nil, fmt.Errorf("the cluster has not reached revision %d: it is at %d. A number in --at is a revision; write a time as in 2026-01-31T14:00:00Z", plan.Revision, current)
+		return nil, fmt.Errorf("the cluster has not reached revision %d, and is only at revision %d. A number in --at is a revision. Write a time as in 2026-01-31T14:00:00Z", plan.Revision, current)
 	}
 	err := work.AddFromHistory(ctx, plan.Revision)
 	if live.IsCompacted(err) {
@@ -163,11 +163,11 @@ func (r *Reconciler) writeKeys(ctx context.Context, work *restore.Work, outcome 
 	t := beginTask(world.KeysRestore, reason, journal.recording(opts.Progress))
 	result, err := work.Write(ctx, t.advance)
 	if err != nil {
-		err = fmt.Errorf("at least %d of %s were written, and then: %s. Run the command again, which writes the rest", result.Written, world.Count(work.Writes(), "key"), etcd.Explain(err))
+		err = fmt.Errorf("at least %d of %s were written, and then the restore failed: %s. Run the command again to write the rest", result.Written, world.Count(work.Writes(), "key"), etcd.Explain(err))
 	}
 	t.end(err, fmt.Sprintf("written: %d; changed by a client meanwhile: %d; left out because the lease has ended: %d", result.Written, result.Overtaken.Count, work.LeaseEnded+result.LeaseEnded))
 	if plan.Warnings = append(plan.Warnings, journal.warnings()...); result.Overtaken.Count > 0 {
-		plan.Warnings = append(plan.Warnings, keysKept(result.Overtaken, "had been written or deleted by a client since the plan", "Nothing, unless the client is at fault. Then run the command again."))
+		plan.Warnings = append(plan.Warnings, keysKept(result.Overtaken, "had been written or deleted by a client since the plan", "If the client's changes are right, nothing needs doing. Otherwise run the command again."))
 	}
 	if err == nil {
 		outcome.Done = 1

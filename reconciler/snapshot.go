@@ -65,10 +65,10 @@ func takeSnapshot(ctx context.Context, v backupView, step world.Step, progress f
 		return saved, nil
 	case ctx.Err() != nil:
 		t.end(context.Cause(ctx), "")
-		return saved, fmt.Errorf("no snapshot was saved to %s, and none was deleted: %w", v.Dir, context.Cause(ctx))
+		return saved, fmt.Errorf("no snapshot was saved to %s, and no backup was deleted: %w", v.Dir, context.Cause(ctx))
 	}
 	t.end(err, "")
-	return saved, fmt.Errorf("no snapshot was saved, and none was deleted: %w. %s", err, upkeep.SnapshotRemedy(err.Error()))
+	return saved, fmt.Errorf("no snapshot was saved, and no backup was deleted: %w. %s", err, upkeep.SnapshotRemedy(err.Error()))
 }
 
 // upload returns the location that the saved snapshot has in the bucket.
@@ -84,7 +84,7 @@ func upload(ctx context.Context, v backupView, saved world.Snapshot, progress fu
 		err = v.KeepIssuerKey(ctx, v.Bucket)
 	}
 	if t.end(err, ""); err != nil {
-		return "", fmt.Errorf("the snapshot is saved as %s, but it is not in the bucket: %w. %s The next snapshot, or a watcher, then copies it", saved.Path, err, cluster.MendStore(bucket))
+		return "", fmt.Errorf("the snapshot is saved as %s, but it is not in the bucket: %w. %s Quorate then copies this snapshot to the bucket along with the next snapshot, or sooner if a watcher runs", saved.Path, err, cluster.MendStore(bucket))
 	}
 	// A watcher may have been quicker.
 	for _, e := range slices.Concat(copies, has.Entries) {

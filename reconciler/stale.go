@@ -18,7 +18,7 @@ import (
 )
 
 // leaveOutdated is the remedy for a step that may be planned only because the files are outdated.
-const leaveOutdated = "These files may be older than the last commit applied. Apply them only if the step does not come of that; a newer checkout would tell."
+const leaveOutdated = "These files may be older than the last commit applied. This step may only undo that commit. Plan from an up-to-date checkout before you apply these files."
 
 // errOutdated ends a run before it writes anything.
 var errOutdated = errors.New("the files could undo the last commit that was applied")
@@ -37,7 +37,7 @@ func (r *Reconciler) lacks(ctx context.Context, applied world.Anchor) string {
 			return ""
 		}
 		if r.recalled && watchers.Branch != "" {
-			return fmt.Sprintf("they are those of commit %.12s, which is not known to descend from it", watchers.Self.Commit)
+			return fmt.Sprintf("the files come from commit %.12s, which is not known to descend from the applied commit", watchers.Self.Commit)
 		}
 	}
 	return source.Lacks(ctx, r.config.Files, applied.Commit)
@@ -51,8 +51,8 @@ func (r *Reconciler) outdated(ctx context.Context, applied world.Anchor) []world
 	}
 	return []world.Problem{{
 		Code:    world.CommitBehind,
-		Message: fmt.Sprintf("these files could undo commit %.12s, the last one that a watcher has applied: %s", applied.Commit, why),
-		Remedy: fmt.Sprintf("Pull commit %.12s into the checkout. If git is down, give --cluster %s in place of the folder, on the host of the watcher that applied it, and with that watcher's --state-dir if it has one. "+
+		Message: fmt.Sprintf("these files could undo commit %.12s, the last commit that a watcher has applied: %s", applied.Commit, why),
+		Remedy: fmt.Sprintf("Pull commit %.12s into the checkout. If git is down, run the command on the host of the watcher that applied the commit. There, give --cluster %s in place of the folder, and add that watcher's --state-dir if the watcher has that flag. "+
 			"To use these files all the same, pause the watchers and add --undo-commit %.12[1]s.", applied.Commit, r.config.Cluster.Name),
 	}}
 }
@@ -107,8 +107,8 @@ func (g *commitGuard) note(ctx context.Context, order orders.Sender) []report.Pr
 	}
 	if err := order.AppliedByHand(ctx, digest, folder); err != nil {
 		return []report.Problem{{
-			Code: string(world.HoldNotLeft), Message: "it could not be recorded that these files were applied by hand: " + err.Error(),
-			Remedy: "Nothing, unless a later command refuses them. That command then says what to add.",
+			Code: string(world.HoldNotLeft), Message: "Quorate could not record that these files were applied by hand: " + err.Error(),
+			Remedy: "Nothing needs doing now. If a later command refuses these files, that command says which flag to add.",
 		}}
 	}
 	return nil

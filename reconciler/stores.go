@@ -65,9 +65,9 @@ func whyStalled(c archive.Catalog, identity world.Identity, watched bool) string
 	case stranded != nil:
 		return stranded.Error()
 	case c.Newest(identity.ID, identity.UID) == nil:
-		return "it has no snapshot to start from yet"
+		return "the change log has no snapshot to start from yet"
 	}
-	return "the watcher has not stored them"
+	return "the watcher has not stored those writes"
 }
 
 // addStores adds the stores to a status, whose Backup and Warnings it replaces and does not change. current is the cluster's revision, or 0.
@@ -99,7 +99,7 @@ func (r *Reconciler) keyMismatch() []report.Problem {
 	if err := pack.Keys(r.config.Backup.Encrypt).Mismatch(); err != nil {
 		return []report.Problem{{
 			Code: string(world.BackupUnread), Message: err.Error(),
-			Remedy: fmt.Sprintf("Add the public key that `age-keygen -y` prints for that file to the recipients, and run %s. Or name the right identity.", world.Command("snapshot", r.target)),
+			Remedy: fmt.Sprintf("Add the public key that `age-keygen -y` prints for the identity file to backup.encrypt.recipients, and run %s. Or set backup.encrypt.identityFile to the right identity.", world.Command("snapshot", r.target)),
 		}}
 	}
 	return nil

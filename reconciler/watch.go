@@ -129,13 +129,13 @@ func (o WatchOptions) open(ctx context.Context, admit source.Admit) (files sourc
 		kept.Outdated = func(applied world.Anchor) []world.Problem {
 			problems := r.outdated(ctx, applied)
 			for i := range problems {
-				problems[i].Remedy = "End this watcher, and start it with --git, or on a checkout that has that commit."
+				problems[i].Remedy = "Stop this watcher. Start the watcher again with --git, or on a checkout that has that commit."
 			}
 			return problems
 		}
 		return kept, cleanUp, nil
 	}
-	return nil, nil, errors.New("DIR, --git and --cluster each name the files to use. Give one of them")
+	return nil, nil, errors.New("DIR, --git and --cluster each name the files to use. Give only one of the three")
 }
 
 // resumed is a folder whose files were refused when the watcher started, so that the files kept in the state folder are in force.
@@ -171,7 +171,7 @@ func (o WatchOptions) openGit(ctx context.Context, admit source.Admit) (files so
 		caches = filepath.Join(caches, ".git")
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("there is no place for the clone: %w", err)
+		return nil, nil, fmt.Errorf("there is no place for the clone of the git repository: %w", err)
 	}
 	git.Cache = filepath.Join(caches, source.CacheName(git))
 	if files, err = source.OpenGit(ctx, git); err != nil {
@@ -195,7 +195,7 @@ func (o WatchOptions) prepare(files source.Source) (f *feed, job engine.Watch, d
 	}
 	if certificates := observer.Etcd.Certificates; certificates != nil && certificates.Lacking != nil {
 		disconnect()
-		return nil, job, nil, source.ExplainMissing(r.config, fmt.Errorf("the members would turn this watcher away, since it has no certificate, and %w. Put the key there, or run %s",
+		return nil, job, nil, source.ExplainMissing(r.config, fmt.Errorf("the members would refuse this watcher, since the watcher has no certificate, and %w. Put the key there, or run %s",
 			certificates.Lacking, world.Command("backup issuer-key", r.target)))
 	}
 	f = newFeed(r, files, o)
@@ -242,7 +242,7 @@ func (o WatchOptions) admit(inForce, next *schema.Config, begun bool) error {
 		field, from, to = "cluster.stateDir", used, wanted
 	}
 	return &schema.Error{Problems: []schema.Problem{{
-		Field: field, Message: fmt.Sprintf("is %q, and this watcher keeps to %q", to, from),
-		Remedy: "If that is meant, end the watcher, make the change with apply, and start it again.",
+		Field: field, Message: fmt.Sprintf("is %q, but this watcher was started with %q, and cannot change that while it runs", to, from),
+		Remedy: "If you meant this change, stop the watcher, apply the new files by hand, and start the watcher again.",
 	}}}
 }

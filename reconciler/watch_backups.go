@@ -92,7 +92,7 @@ func (b *backupKeeper) look() ship.View {
 func (b *backupKeeper) snapshot(ctx context.Context, reason string) error {
 	_, v := b.view()
 	if now := b.feed.posted.Load().watcher.Result; v.live == nil || now.InDoubt {
-		return errors.New("it is not settled which cluster this is")
+		return errors.New("Quorate is not sure that the members belong to the right cluster")
 	}
 	step := v.plan.Steps[0]
 	step.Reason = fmt.Sprintf("%s, to %s", reason, v.Dir)
@@ -104,7 +104,7 @@ func (b *backupKeeper) drill(ctx context.Context, in store.Store) {
 	r, v := b.view()
 	// A host that is meant to lack the identity would otherwise log a failure every day.
 	if v.Keys().Encrypts() && !v.Keys().HasIdentity() {
-		_ = v.RecordDrill(in.Locate(""), world.Drill{At: time.Now().UTC(), Outcome: world.OutcomeSkipped, Detail: "this host does not have the identity"})
+		_ = v.RecordDrill(in.Locate(""), world.Drill{At: time.Now().UTC(), Outcome: world.OutcomeSkipped, Detail: "this host does not have the identity that decrypts the backups"})
 		return
 	}
 	// The drill has reported its own outcome.

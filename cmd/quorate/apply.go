@@ -28,7 +28,7 @@ func (c *cli) applyCommand() *cobra.Command {
 	apply.Flags().StringVar(&saved, "plan", "", "do not ask, and do only the steps in this `file`, which plan --save wrote")
 	apply.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if saved != "" && cmd.Flag("prune").Changed {
-			return usageError(cmd, errors.New("a saved plan says itself whether to prune, so give --prune to plan --save instead"))
+			return usageError(cmd, errors.New("--prune cannot be used with --plan, since a saved plan already says whether to prune. Give --prune when you save the plan"))
 		}
 		return notEmpty(cmd, "plan")
 	}

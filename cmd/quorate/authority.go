@@ -23,11 +23,12 @@ type createdAuthority struct {
 	CertFile string   `json:"certFile"`
 	KeyFile  string   `json:"keyFile"`
 	Files    []string `json:"files"`
+	dir      string
 }
 
 func (c createdAuthority) String() string {
-	return fmt.Sprintf("Wrote %s. No member has been touched.\nTo use this authority, make the files say this, and then run `quorate plan` and `quorate apply`:\n\n  etcd: tls: issuer: {certFile: %q, keyFile: %q}",
-		strings.Join(c.Files, ", "), c.CertFile, c.KeyFile)
+	return fmt.Sprintf("Wrote %s. No member has been touched.\nTo use this authority, put the line below in the files. Then run %s and %s.\n\n  etcd: tls: issuer: {certFile: %q, keyFile: %q}",
+		strings.Join(c.Files, ", "), report.Command("plan", c.dir), report.Command("apply", c.dir), c.CertFile, c.KeyFile)
 }
 
 func (c *cli) authorityCommand() *cobra.Command {
@@ -57,7 +58,7 @@ func writeAuthority(dir string) (createdAuthority, error) {
 		return createdAuthority{}, err
 	}
 	if !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return filepath.Ext(entry.Name()) == ".cue" }) {
-		return createdAuthority{}, errors.New("it has no .cue file. Name the configuration's folder, or start a new one with `quorate init`")
+		return createdAuthority{}, fmt.Errorf("the folder has no .cue file. Name the configuration's folder, or start a new configuration with %s", report.Command("init", dir))
 	}
 	s, err := newStarter(dir, false)
 	if err != nil {
@@ -80,7 +81,7 @@ func writeAuthority(dir string) (createdAuthority, error) {
 		return createdAuthority{}, err
 	}
 	paths, err := writeAll(dir, []newFile{{base + ".crt", certificate, 0o644}, {base + ".key", key, 0o600}})
-	return createdAuthority{FormatVersion: report.FormatVersion, CertFile: base + ".crt", KeyFile: base + ".key", Files: paths}, err
+	return createdAuthority{FormatVersion: report.FormatVersion, CertFile: base + ".crt", KeyFile: base + ".key", Files: paths, dir: dir}, err
 }
 
 // ignoreKeys keeps the keys in that folder out of git.

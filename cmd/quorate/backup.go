@@ -19,7 +19,7 @@ func (c *cli) backupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "backup", Short: "List the backups, restore them on trial, or get the issuer's key from them", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return usageError(cmd, errors.New("backup needs one of list, verify and issuer-key; `quorate snapshot` takes a backup"))
+			return usageError(cmd, errors.New("backup needs a subcommand: list, verify or issuer-key. To take a backup, run `quorate snapshot DIR`"))
 		},
 	}
 	cmd.AddCommand(c.backupListCommand(), c.backupVerifyCommand(), c.issuerKeyCommand())
@@ -129,7 +129,7 @@ func (c *cli) restoreCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&asked.Overwrite, "overwrite", false, "also reset the keys that have changed since")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if len(asked.Prefixes) == 0 || !cmd.Flags().Changed("at") {
-			return usageError(cmd, errors.New("--prefix and --at are both needed; `quorate backup list --prefix PREFIX` finds the moment"))
+			return usageError(cmd, errors.New("--prefix and --at are both needed. To find the moment for --at, run `quorate backup list DIR --prefix PREFIX`"))
 		}
 		return nil
 	}

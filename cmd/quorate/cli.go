@@ -47,7 +47,7 @@ func folder(args []string) (string, error) {
 		return ".", nil
 	}
 	if args[0] == "" {
-		return "", errors.New("DIR is empty. Name the configuration's folder, or leave it out for the current one")
+		return "", errors.New("DIR is empty. Name the configuration's folder, or leave DIR out to use the current folder")
 	}
 	return args[0], nil
 }
@@ -140,7 +140,7 @@ func (c *cli) open(args []string) (*reconciler.Reconciler, error) {
 	}
 	if c.cluster != "" {
 		if len(args) > 0 {
-			return nil, errors.New("DIR and --cluster both name the files to use. Give one of them")
+			return nil, errors.New("DIR and --cluster both name the files to use. Give only one of the two")
 		}
 		return reconciler.Recall(c.cluster, opts)
 	}

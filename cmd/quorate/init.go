@@ -40,14 +40,15 @@ type created struct {
 	Cluster       string   `json:"cluster"`
 	Files         []string `json:"files"`
 	ready         bool
+	dir           string
 }
 
 func (c created) String() string {
 	next := "Next, run"
 	if !c.ready {
-		next = "Next, put your hosts' addresses and a release of etcd in it, and run"
+		next = "Next, put your hosts' addresses and a release of etcd in cluster.cue. Then run"
 	}
-	return fmt.Sprintf("Wrote %s.\n%s `quorate plan` and `quorate apply` on that folder.", strings.Join(c.Files, ", "), next)
+	return fmt.Sprintf("Wrote %s.\n%s %s and %s.", strings.Join(c.Files, ", "), next, report.Command("plan", c.dir), report.Command("apply", c.dir))
 }
 
 func (c *cli) initCommand() *cobra.Command {
@@ -81,7 +82,7 @@ func writeStarter(dir string, local, tls bool) (created, error) {
 	}
 	for _, entry := range entries {
 		if strings.EqualFold(filepath.Ext(entry.Name()), ".cue") {
-			return created{}, fmt.Errorf("it already has %s. Name a folder with no .cue files", entry.Name())
+			return created{}, fmt.Errorf("the folder already has %s. Name a folder with no .cue files", entry.Name())
 		}
 	}
 	s, err := newStarter(dir, local)
@@ -105,7 +106,7 @@ func writeStarter(dir string, local, tls bool) (created, error) {
 		files = append(files, newFile{".gitignore", []byte("/.quorate/\n"), 0o644})
 	}
 	paths, err := writeAll(dir, files)
-	return created{FormatVersion: report.FormatVersion, Cluster: s.Name, Files: paths, ready: local}, err
+	return created{FormatVersion: report.FormatVersion, Cluster: s.Name, Files: paths, ready: local, dir: dir}, err
 }
 
 type newFile struct {
@@ -120,7 +121,7 @@ func writeAll(dir string, files []newFile) ([]string, error) {
 	for i, f := range files {
 		paths[i] = filepath.Join(dir, f.name)
 		if _, err := os.Lstat(paths[i]); err == nil {
-			return nil, fmt.Errorf("it already has %s. Move that away, or name another folder", f.name)
+			return nil, fmt.Errorf("the folder already has %s. Move that file away, or name another folder", f.name)
 		}
 	}
 	for i, f := range files {

@@ -65,7 +65,7 @@ func (c *cli) maintainCommand() *cobra.Command {
 		case check:
 			return c.checkHosts(cmd, args, opts.Nodes)
 		case !cancel && len(opts.Command) == 0:
-			return usageError(cmd, errors.New("a command is needed after --, or --check or --cancel"))
+			return usageError(cmd, errors.New("a command is needed after --, unless you give --check or --cancel"))
 		}
 		return change(cmd, args)
 	}

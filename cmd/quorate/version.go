@@ -62,7 +62,7 @@ func buildOf(info *debug.BuildInfo, stamp string) build {
 }
 
 func (b build) String() string {
-	commit := cmp.Or(b.Commit, "not recorded; to record it, build in a checkout, with make or -buildvcs=true")
+	commit := cmp.Or(b.Commit, "not recorded; to record the commit, build in a checkout, with make or -buildvcs=true")
 	if b.Modified {
 		commit += ", with changes"
 	}

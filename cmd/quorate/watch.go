@@ -151,7 +151,7 @@ func (c *cli) openOrRecall(args []string) (*reconciler.Reconciler, error) {
 	dir := strings.Join(args, "")
 	opts, _ := c.options()
 	if r, unknown := reconciler.RecallDir(dir, opts); unknown == nil {
-		c.tell(fmt.Sprintf("The files in %s cannot be used, so the last good ones are.", cmp.Or(dir, "this folder")))
+		c.tell(fmt.Sprintf("The files in %s cannot be used, so Quorate uses the last good files.", cmp.Or(dir, "this folder")))
 		return r, nil
 	}
 	return nil, err

@@ -82,13 +82,13 @@ func (o SnapshotOutcome) String() string {
 	if s := o.Snapshot; s != nil {
 		out.paragraph(fmt.Sprintf("Saved and verified %s (revision %d, %s).", s.Path, s.Revision, world.Bytes(s.Size)))
 		if s.Uploaded != "" {
-			out.paragraph("The bucket has it as " + s.Uploaded + ".")
+			out.paragraph("The bucket has the snapshot as " + s.Uploaded + ".")
 		}
 		if s.LacksV2Data {
-			out.paragraph("It has the v3 data only, and is not a whole backup of this cluster.")
+			out.paragraph("The snapshot has the v3 data only, and is not a whole backup of this cluster.")
 		}
 		if s.Verdict == string(world.SnapshotNotCompared) {
-			out.paragraph("Its data was not compared with a majority's, since " + s.Finding + ".")
+			out.paragraph("The snapshot's data was not compared with a majority of the members, since " + s.Finding + ".")
 		}
 	} else {
 		out.paragraph("No snapshot was taken.")

@@ -67,7 +67,7 @@ func (p Plan) Markdown(now time.Time) string {
 		parts = append(parts, "> [!WARNING]\n> **Disruptive**: "+tally(risky)+".")
 	}
 	if p.Adopts {
-		parts = append(parts, "This cluster is not remembered yet. Apply adopts it as it is.")
+		parts = append(parts, "Quorate does not remember this cluster yet. The first apply adopts the cluster as it is.")
 	}
 	parts = slices.Concat(parts,
 		section("Blocked", shownOf(blocked)), leftOut(blocked, "blocker"),
@@ -167,7 +167,7 @@ func leftOut(entries []*entry, noun string) []string {
 	if len(hidden) == 0 {
 		return nil
 	}
-	return []string{fmt.Sprintf("**Not shown: %s** (%s). `-o text` and `-o json` show all.", world.Count(len(hidden), "more "+noun), tally(hidden))}
+	return []string{fmt.Sprintf("**Not shown: %s** (%s). `-o text` and `-o json` show the whole plan.", world.Count(len(hidden), "more "+noun), tally(hidden))}
 }
 
 func tally(entries []*entry) string {

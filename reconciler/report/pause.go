@@ -60,9 +60,9 @@ func (p Pause) String() string {
 	switch out.table("Watchers", rows); {
 	case len(rows) > 0:
 	case p.InEtcd:
-		out.paragraph("No watcher is running. One that starts obeys this.")
+		out.paragraph("No watcher is running. A watcher that starts later obeys this command.")
 	default:
-		out.paragraph("No watcher runs on this state folder. One that starts obeys this.")
+		out.paragraph("No watcher runs on this state folder. A watcher that starts later obeys this command.")
 	}
 	out.problems("Warnings", p.Warnings)
 	return out.text()

@@ -62,9 +62,9 @@ func (s Store) lacks() string {
 	case s.Revision == 0:
 		return "all data, since the store has no snapshot of this cluster"
 	case s.Drill != nil && s.Drill.Outcome == string(world.OutcomeFailed):
-		return fmt.Sprintf("not known: the store goes up to revision %d, and has yet to pass a drill again", s.Revision)
+		return fmt.Sprintf("not known: the store goes up to revision %d, but its last drill failed", s.Revision)
 	case s.RevisionsAtRisk == nil:
-		return fmt.Sprintf("any write after revision %d, of %s", s.Revision, localTime(s.At))
+		return fmt.Sprintf("any write after revision %d, which dates from %s", s.Revision, localTime(s.At))
 	case *s.RevisionsAtRisk == 0:
 		return fmt.Sprintf("no write: the store has everything up to revision %d", s.Revision)
 	}
@@ -208,7 +208,7 @@ func (d *Deletions) render(out *page) {
 		out.paragraph("No deletion under " + under + " was found.")
 	}
 	if d.Smaller > 0 {
-		out.paragraph(fmt.Sprintf("Smaller bursts that are not shown: %d. To see them, give a longer prefix, or --since.", d.Smaller))
+		out.paragraph(fmt.Sprintf("Smaller bursts that are not shown: %d. To see those bursts, give a longer prefix, or --since.", d.Smaller))
 	}
 	if d.HistoryFrom > 0 {
 		out.paragraph(fmt.Sprintf("etcd's own history goes back to revision %d. Earlier deletions are found only in the spans of the change log.", d.HistoryFrom))

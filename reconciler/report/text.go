@@ -89,7 +89,7 @@ func (p Plan) String() string {
 	var out page
 	out.paragraph(p.headline())
 	if p.Adopts {
-		out.paragraph("This cluster is not remembered here yet. Apply adopts it as it is.")
+		out.paragraph("This state folder does not remember the cluster yet. The first apply adopts the cluster as it is.")
 	}
 	p.Recovery.render(&out)
 	p.Restore.render(&out)
@@ -160,7 +160,7 @@ func (s Status) String() string {
 	out.table("Data dirs", dirs)
 	s.renderCertificates(&out)
 	if n := s.Subnets; n != nil {
-		out.paragraph(fmt.Sprintf("Subnets: %d of %s have theirs; %d of %d are in use", n.Present, world.Count(n.Wanted, "node"), n.Used, n.Capacity))
+		out.paragraph(fmt.Sprintf("Subnets: %d of %s have their subnets; %d of %d subnets are in use", n.Present, world.Count(n.Wanted, "node"), n.Used, n.Capacity))
 	}
 	s.Machines.render(&out)
 	s.Backup.render(&out)
@@ -197,3 +197,6 @@ func (d DataDir) describe() string {
 	}
 	return text
 }
+
+// Command returns the quorate command for a configuration's folder, in backquotes and ready to paste, as messages show it.
+func Command(verb, dir string) string { return world.Command(verb, world.ShellWord(dir)) }

@@ -208,7 +208,7 @@ func (c *Contents) render(out *page) {
 	line := fmt.Sprintf("The database file has %s. %s and their values take %s", world.Bytes(c.DBSize), world.Count(int(c.Keys), "key"), world.Bytes(c.Bytes))
 	switch {
 	case c.Incomplete != "":
-		out.paragraph(line+".", "Those are not all: "+c.Incomplete+".")
+		out.paragraph(line+".", "These figures are incomplete: "+c.Incomplete+".")
 	case c.DBInUse == 0:
 		out.paragraph(line + ".")
 	default:

@@ -2,6 +2,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -30,6 +31,13 @@ type Archive struct {
 	Issuer *schema.Issuer
 	// Bucket is nil if the files name none.
 	Bucket store.Store
+	// Target is the shell words that name the cluster in the commands that errors show.
+	Target string
+}
+
+// Command returns a quorate command for this cluster, as an error shows it.
+func (a Archive) Command(verb string, flags ...string) string {
+	return world.Command(verb, cmp.Or(a.Target, "DIR"), flags...)
 }
 
 // Of reads no file, and makes no request.

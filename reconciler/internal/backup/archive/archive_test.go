@@ -38,7 +38,7 @@ type history struct {
 
 func newHistory(t *testing.T, settings schema.Backup) *history {
 	t.Helper()
-	return &history{T: t, Archive: Archive{Name: "prod", Dir: t.TempDir(), Settings: settings}, identity: ours, now: start, revision: 1}
+	return &history{T: t, Archive: Archive{Name: "prod", Dir: t.TempDir(), Settings: settings, Target: "files"}, identity: ours, now: start, revision: 1}
 }
 
 // write is quicker than the store's Put, which waits for the disk.
@@ -173,7 +173,7 @@ func TestAMomentIsFoundOrExplained(t *testing.T) {
 	}
 	for m, want := range map[world.Moment]string{
 		minute(-1): "nearest later moment is --at 1,", minute(99): "nearest earlier moment is --at 5,", {Revision: 6}: "outside every span",
-		minute(25): "no watcher followed the cluster", {Time: time.Now().Add(time.Hour)}: "in the future",
+		minute(25): "no watcher followed the cluster", {Time: time.Now().Add(time.Hour)}: "in the future", {Revision: 7}: "run `quorate backup list files`",
 	} {
 		_, err := h.find(m, 6)
 		etcdtest.WantError(t, err, want)

@@ -113,7 +113,7 @@ func (a Archive) pointAt(ctx context.Context, location string) (*Point, error) {
 		}
 	}
 	if log != "" || world.InBucket(location) {
-		return nil, fmt.Errorf("%s cannot restore %s%s; `quorate backup list` shows what it has", in.Locate(""), location, c.damage())
+		return nil, fmt.Errorf("%s cannot restore %s%s; %s shows what the store has", in.Locate(""), location, c.damage(), a.Command("backup list"))
 	}
 	return nil, nil
 }

@@ -22,7 +22,7 @@ const (
 )
 
 // Owner returns the cluster that the backups are of, for when no cluster is known otherwise. It returns nil if there are no snapshots.
-func Owner(catalogs []Catalog) (*world.Identity, error) {
+func (a Archive) Owner(catalogs []Catalog) (*world.Identity, error) {
 	var standing, dismissed *world.Identity
 	for _, c := range catalogs {
 		for _, e := range c.Entries {
@@ -32,7 +32,7 @@ func Owner(catalogs []Catalog) (*world.Identity, error) {
 			case standing == nil:
 				standing = its
 			case !owns(standing, e.Cluster, e.UID):
-				return nil, fmt.Errorf("the backups are of several unrelated clusters that had this name, such as %s and %s. Name a snapshot with `quorate recover --from-snapshot`, or move the other cluster's backups away", standing.ID, e.Cluster)
+				return nil, fmt.Errorf("the backups are of several unrelated clusters that had this name, such as %s and %s. Name a snapshot with %s, or move the other cluster's backups away", standing.ID, e.Cluster, a.Command("recover", "--from-snapshot", "FILE"))
 			}
 		}
 	}
@@ -92,7 +92,7 @@ func (a Archive) Find(ctx context.Context, catalogs []Catalog, owner *world.Iden
 		for _, c := range catalogs {
 			err = cmp.Or(err, c.Err)
 		}
-		return nil, cmp.Or(err, outside(catalogs, owner, spans, m))
+		return nil, cmp.Or(err, a.outside(catalogs, owner, spans, m))
 	}
 	// Only a restore by hand gives two histories the same revision. The later history is then meant.
 	slices.SortStableFunc(points, func(p, q Point) int {
@@ -136,8 +136,8 @@ func (a Archive) atTime(ctx context.Context, s Span, t time.Time) (Point, error)
 			return errFound
 		// A watcher writes keys of its own when it ends and when it starts, and those are never restored.
 		case !live.IsOwn(c.Pair.GetKey()):
-			return fmt.Errorf("the revision at %s is not known: no watcher followed the cluster from %s to %s, and the revisions from %d on were written in between. Give a revision instead: the cluster was at %d when that time began, and `quorate backup list --prefix PREFIX` shows the revisions of deletions",
-				world.When(t), world.When(c.Since), world.When(c.At), p.Revision+1, p.Revision)
+			return fmt.Errorf("the revision at %s is not known: no watcher followed the cluster from %s to %s, and the revisions from %d on were written in between. Give a revision instead. The cluster was at revision %d when that period began. To see the revisions of deletions, run %s",
+				world.When(t), world.When(c.Since), world.When(c.At), p.Revision+1, p.Revision, a.Command("backup list", "--prefix", "PREFIX"))
 		}
 		return nil
 	}})
@@ -148,7 +148,7 @@ func (a Archive) atTime(ctx context.Context, s Span, t time.Time) (Point, error)
 }
 
 // outside explains a moment that no span has.
-func outside(catalogs []Catalog, owner *world.Identity, spans []Span, m world.Moment) error {
+func (a Archive) outside(catalogs []Catalog, owner *world.Identity, spans []Span, m world.Moment) error {
 	var before, after *Point
 	for _, s := range spans {
 		from, to := s.From(), s.To()
@@ -162,10 +162,10 @@ func outside(catalogs []Catalog, owner *world.Identity, spans []Span, m world.Mo
 	}
 	text := fmt.Sprintf("%s is outside every span that the backups can restore.", m)
 	if before != nil {
-		text += fmt.Sprintf(" The nearest earlier moment is --at %d, of %s.", before.Revision, world.When(before.At))
+		text += fmt.Sprintf(" The nearest earlier moment is --at %d, which dates from %s.", before.Revision, world.When(before.At))
 	}
 	if after != nil {
-		text += fmt.Sprintf(" The nearest later moment is --at %d, of %s.", after.Revision, world.When(after.At))
+		text += fmt.Sprintf(" The nearest later moment is --at %d, which dates from %s.", after.Revision, world.When(after.At))
 	}
 	for _, c := range catalogs {
 		if _, stranded := c.Stranded(owner); stranded != nil {
@@ -174,5 +174,5 @@ func outside(catalogs []Catalog, owner *world.Identity, spans []Span, m world.Mo
 			text += fmt.Sprintf(" Note that %s.", c.Unusable[0])
 		}
 	}
-	return errors.New(text + " `quorate backup list` shows the spans and their gaps")
+	return fmt.Errorf("%s To see the spans and their gaps, run %s", text, a.Command("backup list"))
 }

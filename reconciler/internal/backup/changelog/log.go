@@ -120,7 +120,7 @@ func List(ctx context.Context, in store.Store, cluster string) (logs []Log, unus
 			case err == nil:
 				logs = append(logs, l)
 			case errors.Is(err, versioned.ErrNewer):
-				return fmt.Errorf("%w; use that release or a later one", err)
+				return fmt.Errorf("%w; use the newer Quorate", err)
 			case store.Failed(err):
 				return err
 			case !errors.Is(err, fs.ErrNotExist):

@@ -93,9 +93,9 @@ func (d Drill) run(ctx context.Context, in store.Store, result *world.Drill) err
 	}
 	reading.Wait()
 	result.Revision, result.Compared = point.Revision, want != nil
-	result.Detail = fmt.Sprintf("revision %d, of %s, was restored with %s", point.Revision, world.When(point.At), world.Count(got.count, "key"))
+	result.Detail = fmt.Sprintf("revision %d, which dates from %s, was restored with %s", point.Revision, world.When(point.At), world.Count(got.count, "key"))
 	if want == nil {
-		result.Detail += "; it was not compared with the cluster, since " + unread
+		result.Detail += "; the restored data was not compared with the cluster, since " + unread
 		return nil
 	}
 	result.Detail += ", exactly as the cluster had them"
@@ -105,7 +105,7 @@ func (d Drill) run(ctx context.Context, in store.Store, result *world.Drill) err
 func (d Drill) latest(ctx context.Context, in store.Store) (point archive.Point, err error) {
 	catalogs, owner := d.Archive.Read(ctx, archive.Whole, in), d.Owner
 	if owner == nil {
-		if owner, err = archive.Owner(catalogs); err != nil {
+		if owner, err = d.Archive.Owner(catalogs); err != nil {
 			return point, err
 		}
 	}
@@ -193,5 +193,5 @@ func (d *digest) compare(want *digest, revision int64) error {
 	if same < len(want.firsts) {
 		where = fmt.Sprintf("within %d keys from %.200q", stretch, want.firsts[same])
 	}
-	return fmt.Errorf("%w at revision %d: it has %s and the cluster had %d, and the first difference is %s", errDiffers, revision, world.Count(d.count, "key"), want.count, where)
+	return fmt.Errorf("%w at revision %d: the restored data has %s and the cluster had %d, and the first difference is %s", errDiffers, revision, world.Count(d.count, "key"), want.count, where)
 }

@@ -58,7 +58,7 @@ func (m Member) Revision(ctx context.Context) (int64, error) {
 	defer cancel()
 	read, err := m.KV.Range(ctx, &pb.RangeRequest{Key: []byte(memory.MarkerKey), CountOnly: true})
 	if found := world.ClusterID(read.GetHeader().GetClusterId()); err == nil && found != m.cluster {
-		err = fmt.Errorf("cluster %s answers there now", found)
+		err = fmt.Errorf("cluster %s now answers at the member's URL", found)
 	}
 	return read.GetHeader().GetRevision(), err
 }

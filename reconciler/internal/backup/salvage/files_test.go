@@ -245,7 +245,7 @@ func TestRestoreRefuses(t *testing.T) {
 		wantEmpty(t, out)
 	}
 	_, err = Restore(t.Context(), f.path("snap/db"), f.dir, someFounding, nil)
-	wantError(t, err, "exists; move it away")
+	wantError(t, err, "exists; move that folder away")
 }
 
 func TestEveryStageCanBeInterrupted(t *testing.T) {

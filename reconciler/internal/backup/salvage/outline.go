@@ -175,7 +175,7 @@ func (o *outline) each(after, upTo uint64, visit func(*raftpb.Entry) error) erro
 		return visit(entry)
 	})
 	if err == nil && after != upTo {
-		return fmt.Errorf("%s changed while it was read; stop what writes to it, and run again", o.folder())
+		return fmt.Errorf("%s changed while it was read; stop the program that writes to that folder, and run the command again", o.folder())
 	}
 	return err
 }

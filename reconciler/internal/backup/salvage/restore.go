@@ -67,7 +67,7 @@ func Restore(ctx context.Context, dbPath, dataDir string, f Founding, progress f
 	}
 	member := filepath.Join(dataDir, "member")
 	if _, err := os.Lstat(member); err == nil {
-		return Restored{}, fmt.Errorf("%s exists; move it away, or restore into another folder", member)
+		return Restored{}, fmt.Errorf("%s exists; move that folder away, or restore into another folder", member)
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return Restored{}, err
 	}
@@ -78,7 +78,7 @@ func Restore(ctx context.Context, dbPath, dataDir string, f Founding, progress f
 			return err
 		}
 		if revision := s.revision(); f.Revision <= revision {
-			return fmt.Errorf("the new cluster cannot start at revision %d, since %s is at %d; choose a higher one", f.Revision, dbPath, revision)
+			return fmt.Errorf("the new cluster cannot start at revision %d, since %s is at %d; choose a higher revision", f.Revision, dbPath, revision)
 		}
 		var oldV2 []byte
 		if !f.DropV2 {
@@ -111,7 +111,7 @@ func Restore(ctx context.Context, dbPath, dataDir string, f Founding, progress f
 func (f Founding) cluster() (*membership.RaftCluster, error) {
 	switch {
 	case f.Name == "" || f.Token == "":
-		return nil, errors.New("it needs a member's name and a token")
+		return nil, errors.New("the new cluster needs a member's name and a token")
 	case slices.Contains(f.Drop, ""):
 		return nil, errors.New("the empty prefix would leave out every key")
 	}

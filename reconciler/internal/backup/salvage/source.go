@@ -55,7 +55,7 @@ func readChecked(path string, size int64, work func(source) error) error {
 		db, err := bolt.Open(path, 0o600, &bolt.Options{ReadOnly: true, Timeout: time.Second})
 		switch {
 		case errors.Is(err, bolterrors.ErrTimeout):
-			return fmt.Errorf("%s is in use; stop the etcd that has it, or take a snapshot", path)
+			return fmt.Errorf("%s is in use; stop the etcd that has the file open, or take a snapshot", path)
 		case err != nil:
 			return damaged(path, err)
 		}

@@ -108,11 +108,11 @@ func (f *follower) follow(ctx context.Context, m live.Member, revision int64) er
 	return errPause
 }
 
-const otherHistory = "the cluster's history no longer continued the log, as after a restore by hand"
+const otherHistory = "the cluster's history no longer matched the change log, as happens after a restore by hand"
 
 // abandon ends the log, so that the next session begins another.
 func (f *follower) abandon(why string) {
-	f.log, f.gap = nil, fmt.Sprintf("the log before it ends at revision %d, of %s, since %s", f.end.Last, world.When(f.end.At), why)
+	f.log, f.gap = nil, fmt.Sprintf("the previous change log ends at revision %d, which dates from %s, since %s", f.end.Last, world.When(f.end.At), why)
 	f.Tell(Event{Action: world.BackupLog, Failed: true, Code: world.ChangeLogGap, Message: fmt.Sprintf("the change log in %s has a gap: %s", f.queue.store.Locate(""), f.gap)})
 }
 

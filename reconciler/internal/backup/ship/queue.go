@@ -132,7 +132,7 @@ func (q *queue) run(ctx context.Context) {
 		q.settle(items, end, err)
 		switch {
 		case err != nil && failures == 0:
-			q.tell(Event{Action: world.BackupLog, Failed: true, Message: fmt.Sprintf("the changes wait, since Quorate %v", err)})
+			q.tell(Event{Action: world.BackupLog, Failed: true, Message: fmt.Sprintf("the latest changes are not stored yet, since Quorate %v", err)})
 		case err == nil && failures > 0:
 			q.tell(Event{Action: world.BackupLog, Message: q.store.Locate("") + " takes the changes again"})
 		}

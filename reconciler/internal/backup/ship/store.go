@@ -161,7 +161,7 @@ func (s *keptStore) whyRenew(ctx context.Context, c archive.Catalog, base snapsh
 		return "since backup.encrypt.recipients has changed"
 	}
 	if !slices.Contains(c.Standing, base.Path) {
-		return "since `quorate destroy` in another folder has marked this cluster's snapshots as those of a destroyed cluster"
+		return "since a destroy that was run from another folder has marked this cluster's snapshots as those of a destroyed cluster"
 	}
 	if shipped.end.Last <= max(s.checked, base.Revision) {
 		return ""
@@ -207,7 +207,7 @@ func (s *keptStore) takeBase(ctx context.Context, why string, listed time.Time) 
 	}
 	fault := err
 	if err == nil && s.bases > 0 {
-		fault = errors.New("the snapshots that are taken are suspect, or are dated before the log")
+		fault = errors.New("each new snapshot is suspect, or is dated before the start of the change log")
 	}
 	s.update(func() { s.baseFault = fault })
 	// A snapshot that fails is tried again soon. A snapshot that is taken and does not help would fill the store.
@@ -241,7 +241,7 @@ func (s *keptStore) state() (state world.StoreState, known bool) {
 	case min(state.Lag, time.Since(s.began)) > StallAfter:
 		state.Stalled = cmp.Or(shipped.fault, fault, errors.New("the changes come faster than they are stored")).Error()
 	case !whole && s.baseFault != nil:
-		state.Stalled = "it has no snapshot to start from: " + s.baseFault.Error()
+		state.Stalled = "the change log has no snapshot to start from: " + s.baseFault.Error()
 	}
 	return state, s.known
 }

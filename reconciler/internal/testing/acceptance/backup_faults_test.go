@@ -62,7 +62,7 @@ func TestAWatcherReplacesBackupsThatNoLongerServe(t *testing.T) {
 	l.mentions(w.awaitBackupWarning("backup-unread").Message, "belongs to none of backup.encrypt.recipients")
 	w.stop()
 	l.backup(1, "verify")
-	l.mentions(l.run(0, "status").stdout, "has yet to pass a drill again")
+	l.mentions(l.run(0, "status").stdout, "but its last drill failed")
 
 	encryptTo(recipient)
 	w = l.watch(report.RoleActive)

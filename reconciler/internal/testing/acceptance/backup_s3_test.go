@@ -92,7 +92,7 @@ func TestEverythingIsLostButGitTheCredentialsAndTheIdentity(t *testing.T) {
 	l.mentions(l.run(3, "apply", "--yes").stdout, "no new cluster is created")
 	mend()
 
-	l.mentions(l.run(0, "recover", "--yes").stdout, "writes it back from s3://")
+	l.mentions(l.run(0, "recover", "--yes").stdout, "writes the key back from s3://")
 	l.recovered(old)
 	etcdtest.Equal(t, etcdtest.ReadFile(t, issuer.files.KeyFile), key)
 	must(t, os.Remove(issuer.files.KeyFile))
@@ -109,7 +109,7 @@ func TestEverythingIsLostButGitTheCredentialsAndTheIdentity(t *testing.T) {
 	}
 
 	t.Log("destroy gives up the snapshots in the bucket too")
-	l.mentions(l.run(0, "snapshot").stdout, "The bucket has it as s3://")
+	l.mentions(l.run(0, "snapshot").stdout, "The bucket has the snapshot as s3://")
 	l.change(0, "destroy")
 	if plan := l.plan(); len(plan.Blocked) > 0 {
 		t.Fatal(plan)

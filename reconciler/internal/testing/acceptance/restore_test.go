@@ -44,7 +44,7 @@ func TestDeletedKeysComeBackFromEtcdsOwnHistory(t *testing.T) {
 		out := l.run(1, "restore", restore...)
 		l.mentions(out.String(), "to be recreated: 3", "/app/gone", "without --overwrite: 1", "/app/changed", "1 unchanged, 1 whose lease has ended, and 1 created since", "--yes")
 		for want, args := range map[string][]string{
-			"Only the change log has times": {"--prefix", "/app/", "--at", "1m"}, "has not reached revision": {"--prefix", "/app/", "--at", "20261231"},
+			"Only the change log records times": {"--prefix", "/app/", "--at", "1m"}, "has not reached revision": {"--prefix", "/app/", "--at", "20261231"},
 			"Quorate's own": {"--prefix", "/quorate/", "--at", at}, "give the beginning of the keys": {"--prefix", "", "--at", at}, "both needed": {"--prefix", "/app/"},
 		} {
 			l.mentions(l.run(1, "restore", append(args, "--yes")...).stderr, want)

@@ -199,7 +199,7 @@ func TestACertificateFaultIsNotADeadMember(t *testing.T) {
 		code, says string
 		cause      func()
 	}{
-		{"certificate-expired", "and not now", func() { a.replace(server, -day, "127.0.0.1") }},
+		{"certificate-expired", "is not valid now", func() { a.replace(server, -day, "127.0.0.1") }},
 		{"certificate-missing", "has no certificate in PEM", func() { must(t, os.WriteFile(server+".crt", []byte("junk"), 0o600)) }},
 		{"certificate-name", "192.0.2.9", func() { a.replace(server, year, "192.0.2.9") }},
 		{"certificate-untrusted", "unknown authority", func() { l.newAuthority("other").replace(server, year, "127.0.0.1") }},

@@ -52,7 +52,7 @@ func TestWatchFollowsAFolderWithoutWaitingForItsInterval(t *testing.T) {
 	l.deletePrefix(hostSubnets + "w1")
 	l.awaitSubnet("w1", subnet)
 	out := l.quorate(0, "pause", l.dir, "--state-dir", l.state)
-	l.mentions(out.String(), "the last good ones", "  acknowledged")
+	l.mentions(out.String(), "uses the last good files", "  acknowledged")
 	l.run(0, "resume")
 
 	t.Log("files for another cluster are not taken")
