@@ -29,7 +29,7 @@ func Converge(cfg *schema.Config, obs *world.Observed, opts cluster.Options) (dr
 	plan := draft.New(cfg, obs, opts)
 	res := plan.NewResult()
 	if len(plan.Doubts) > 0 {
-		res.Blocked = slices.Concat(plan.Doubts, remediation.UnfinishedRemediations(plan.Observed.Memory, "is held until it is settled which cluster this is", "Settle that, or see to the machine yourself."))
+		res.Blocked = slices.Concat(plan.Doubts, remediation.UnfinishedRemediations(plan.Observed.Memory, "is held until the cluster's identity is settled", "Fix the problem that is reported for the cluster, or repair the machine yourself."))
 		return res, nil
 	}
 	explain.Pause(plan)

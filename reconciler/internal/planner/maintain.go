@@ -29,8 +29,8 @@ func Maintain(req maintain.Request) draft.Goal {
 			return res, nil
 		}
 		if stop := obs.Control.Stop; stop.On {
-			plan.Block(world.WatchHeld, "", "no host is taken, since "+cluster.WhoHolds(stop),
-				fmt.Sprintf("A cluster that is stopped stays stopped across a reboot, so work on its hosts yourself. Or run %s first.", plan.Command("apply")))
+			plan.Block(world.WatchHeld, "", "no host is worked on, since "+cluster.WhoHolds(stop),
+				fmt.Sprintf("A cluster that is stopped stays stopped across a reboot, so you can work on its hosts yourself. Or first start the cluster with %s.", plan.Command("apply")))
 			res.Plan, res.Writable = plan.Finished(), false
 			return res, nil
 		}
@@ -90,12 +90,12 @@ func CancelMaintain(cfg *schema.Config, obs *world.Observed, opts cluster.Option
 	plan := draft.New(cfg, obs, opts)
 	res, memory := plan.NewResult(), obs.Memory
 	if !memory.Maintenance.Unfinished(obs.At) {
-		return res, errors.New("no `quorate maintain` is unfinished, so there is nothing to cancel")
+		return res, errors.New("no maintain run is unfinished, so there is nothing to cancel")
 	}
-	step := world.Step{Action: world.MaintainCancel, Reason: fmt.Sprintf("forget how far the `quorate maintain` of %s has come; no host is touched", memory.Maintenance.By)}
+	step := world.Step{Action: world.MaintainCancel, Reason: fmt.Sprintf("forget the progress of the maintain run that %s began; no host is touched", memory.Maintenance.By)}
 	if memory.Maintenance.Holds() {
 		step.Node = memory.Maintenance.Node
-		step.Reason += ", and a watcher or the next apply starts this member once the command there has ended"
+		step.Reason += ", and a watcher or the next apply starts this member once the command on its host has ended"
 	}
 	memory.Maintenance = nil
 	step.Payload = &world.Decision{Memory: memory}

@@ -34,11 +34,11 @@ func AcceptLostWrites(node string) draft.Goal {
 			return true
 		})
 		if len(reasons) == 0 {
-			return draft.Result{}, fmt.Errorf("no lost writes are recorded for a node named %q; they are for: %s. Give one of those names", node, cmp.Or(strings.Join(others, ", "), "none"))
+			return draft.Result{}, fmt.Errorf("no lost writes are recorded for a node named %q; lost writes are recorded for: %s. Give one of those names", node, cmp.Or(strings.Join(others, ", "), "none"))
 		}
 		plan.Add(world.Step{
 			Action: world.WritesAccept, Node: node, Payload: &world.Decision{Memory: memory},
-			Reason: strings.Join(reasons, "; ") + "; that is no longer reported, and purge may delete the data",
+			Reason: strings.Join(reasons, "; ") + "; Quorate stops reporting this, and a purge may delete the data",
 		})
 		res.Plan = plan.Finished()
 		return res, nil
@@ -64,7 +64,7 @@ func Accept(id world.ClusterID) draft.Goal {
 			seen = cluster.Without(slices.Concat(seen, successors, []world.ClusterID{plan.Identity.ID}), 0)
 		}
 		if !slices.Contains(seen, id) {
-			return draft.Result{}, fmt.Errorf("cluster %s neither answers nor has data on any node; found: %s. Give one of those IDs", id, joinIDs(seen))
+			return draft.Result{}, fmt.Errorf("cluster %s neither answers nor has data on any node; the clusters that were found are: %s. Give one of those IDs", id, joinIDs(seen))
 		}
 		res := plan.NewResult()
 		memory := obs.Memory
@@ -74,7 +74,7 @@ func Accept(id world.ClusterID) draft.Goal {
 		if unread {
 			memory.Cluster.UID = ""
 		}
-		reason := fmt.Sprintf("take %s, as it is now, as cluster %s", id, cfg.Cluster.Name)
+		reason := fmt.Sprintf("manage cluster %s, as it is now, under the name %s", id, cfg.Cluster.Name)
 
 		// Recoveries may have made several clusters with one UID. Only the accepted cluster goes on.
 		losers := slices.Concat(successors, rollout.IDsOf(plan.SuccessorsOf(memory.Cluster)))
@@ -94,7 +94,7 @@ func Accept(id world.ClusterID) draft.Goal {
 			memory.Cluster.Predecessors = slices.Concat(old.Predecessors, memory.Cluster.Predecessors)
 		}
 		if losers = cluster.Without(losers, id); len(losers) > 0 {
-			reason += fmt.Sprintf("; apply will stop %s and set its data aside", joinIDs(losers))
+			reason += fmt.Sprintf("; the next apply will stop %s and quarantine its data", joinIDs(losers))
 		}
 		memory.Cluster.Predecessors = cluster.Without(slices.Concat(memory.Cluster.Predecessors, losers), id)
 		// The remembered members and log positions belong to the cluster that is given up.
@@ -133,7 +133,7 @@ func Forget(node string) draft.Goal {
 			delete(memory.Machines, node)
 			plan.Add(world.Step{
 				Action: world.NodeForget, Node: node, Payload: &world.Decision{Memory: memory},
-				Reason: "forget its remediation" + remediation.Leftovers(record) + "; neither the machine nor its Node is touched",
+				Reason: "forget the machine's remediation" + remediation.Leftovers(record) + "; neither the machine nor its Node is touched",
 			})
 			res.Plan = plan.Finished()
 			return res, nil
@@ -147,13 +147,13 @@ func Forget(node string) draft.Goal {
 				continue
 			}
 			if x := plan.MemberByID(p.Record.Member); x != nil && x.Alive {
-				return draft.Result{}, fmt.Errorf(`node %s runs member %s, which answers, so its host is not gone. To retire it, set its state to "absent" and apply`, node, x.ID)
+				return draft.Result{}, fmt.Errorf(`node %s runs member %s, which answers, so its host is not gone. To retire the node, set its state to "absent" and run %s`, node, x.ID, plan.Command("apply"))
 			}
 			dirs = append(dirs, p.HostSpec.DataDir)
 			delete(memory.DataDirs, p.HostSpec.Key())
 		}
 		if len(dirs) == 0 {
-			return draft.Result{}, fmt.Errorf("no host is remembered for a node named %q; remembered are: %s. Give one of those names",
+			return draft.Result{}, fmt.Errorf("no host is remembered for a node named %q; hosts are remembered for: %s. Give one of those names",
 				node, cmp.Or(strings.Join(slices.Compact(known), ", "), "none"))
 		}
 		plan.Add(world.Step{
@@ -174,9 +174,9 @@ func Retry(node string) draft.Goal {
 		if record.Phase != world.PhaseFailed && record.Phase != world.PhaseEnded {
 			return draft.Result{}, nothingToRetry(plan.Cluster, node)
 		}
-		reason := "end its cooldown"
+		reason := "end the machine's cooldown"
 		if record.Phase == world.PhaseFailed {
-			reason = "begin its remediation again, with all its attempts"
+			reason = "begin the machine's remediation again, with all its attempts"
 		}
 		// A person has asked for the retry, so the machine is switched on in the end even if it is off now.
 		record.OwesPower = record.OwesPower || record.Phase == world.PhaseFailed && record.Released
@@ -185,7 +185,7 @@ func Retry(node string) draft.Goal {
 		memory.Machines = remediation.With(maps.Clone(memory.Machines), node, record)
 		plan.Add(world.Step{
 			Action: world.MachineRetry, Node: node, Payload: &world.Decision{Memory: memory},
-			Reason: reason + "; watch, or the next apply, power-cycles it if it is still unhealthy",
+			Reason: reason + "; a watcher, or the next apply, power-cycles the machine if it is still unhealthy",
 		})
 		res.Plan = plan.Finished()
 		return res, nil
@@ -198,6 +198,6 @@ func nothingToRetry(cl *cluster.Cluster, node string) error {
 		return fmt.Errorf("the remediation of %s has not failed: its phase is %s. If no watcher is at work, run %s", node, phase, cl.Command("apply"))
 	}
 	failed := world.Filter(slices.Sorted(maps.Keys(records)), func(name string) bool { return records[name].Phase == world.PhaseFailed })
-	return fmt.Errorf("no remediation of a node named %q has failed; failed are: %s. To try any other step again, run %s",
+	return fmt.Errorf("no remediation of a node named %q has failed; remediations have failed for: %s. To try any other step again, run %s",
 		node, cmp.Or(strings.Join(failed, ", "), "none"), cl.Command("apply"))
 }

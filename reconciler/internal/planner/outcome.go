@@ -86,7 +86,7 @@ func Booted(step world.Step, obs *world.Observed) Boot {
 			if a.Serving || step.Join {
 				return Boot{Up: true}
 			}
-			boot.Detail = "for it to serve a read: " + a.NotServing
+			boot.Detail = "for etcd to serve a read: " + a.NotServing
 		}
 	}
 	return boot

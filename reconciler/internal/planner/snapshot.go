@@ -17,13 +17,13 @@ func Snapshot(cfg *schema.Config, obs *world.Observed, opts cluster.Options) (dr
 	switch {
 	case !checkKnownCluster(plan):
 	case !plan.Quorum:
-		plan.Block(world.QuorumLost, "", "no member serves a read, so none is known to be current", fmt.Sprintf("See what %s reports.", plan.Command("status")))
+		plan.Block(world.QuorumLost, "", "no member serves a read, so no member is known to have the latest data", fmt.Sprintf("See what %s reports.", plan.Command("status")))
 	default:
 		upkeep.AddSnapshot(plan, "as asked", false)
 		upkeep.WarnOfUnsavedV2(plan)
 		if plan.Alarmed(cluster.AlarmCorrupt) {
-			plan.Warn(world.Alarm, "", "a CORRUPT alarm stands, so no older snapshot is deleted",
-				fmt.Sprintf("Follow the remedy in %s, then take another.", plan.Command("status")))
+			plan.Warn(world.Alarm, "", "etcd has a CORRUPT alarm, so no older snapshot is deleted",
+				fmt.Sprintf("Follow the remedy in %s, then take another snapshot.", plan.Command("status")))
 		}
 	}
 	res.Plan = plan.Finished()

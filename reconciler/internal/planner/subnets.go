@@ -36,7 +36,7 @@ func planSubnets(plan *draft.Plan, res *draft.Result) *world.Plan {
 		res.View.Subnets = &out.Use
 	} else if neverServed := plan.Operation.Is(world.Bootstrapping) && plan.Observed.Memory.Watermarks.Revision == 0; !neverServed && plan.Observed.Subnets == nil {
 		plan.Warn(world.SubnetsUnknown, "", "the subnet records cannot be read until the cluster serves, so their steps are planned from memory",
-			"Nothing: they are read and planned again once it does.")
+			"You need to do nothing. Quorate reads the records and plans their steps again once the cluster serves.")
 	}
 	for _, s := range out.Plan.Steps {
 		// Records are written in batches, so one failure stands for the rest of the lane.

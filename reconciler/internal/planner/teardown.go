@@ -35,21 +35,21 @@ func dismissBackups(plan *draft.Plan, all bool) {
 	switch f := plan.Failure(func(s world.Step) bool { return s.Action == world.SnapshotDismiss }); {
 	case b == nil:
 	case cause != "":
-		plan.Warn(world.SnapshotsUnknown, "", fmt.Sprintf("the snapshots in %s will keep apply from creating a new cluster, since they cannot be listed: %s", unlisted, cause),
+		plan.Warn(world.SnapshotsUnknown, "", fmt.Sprintf("the snapshots in %s will keep the next apply from creating a new cluster, since they cannot be listed: %s", unlisted, cause),
 			cluster.MendStore(unlisted)+" Then "+again)
 	// A folder that cannot be written must not leave the cluster half destroyed.
 	case f != nil && plan.Identity != nil:
-		plan.Warn(world.BackupsExist, "", "the cluster's snapshots will keep apply from creating a new cluster: "+f.Cause, "Mend the cause, and "+again)
+		plan.Warn(world.BackupsExist, "", "the cluster's snapshots will keep the next apply from creating a new cluster: "+f.Cause, "Fix the cause, and "+again)
 	default:
 		if others := len(b.Standing) - len(paths); others > 0 {
-			plan.Warn(world.BackupsExist, "", fmt.Sprintf("%s has %s not known to be of this cluster, which will keep apply from creating a new one", b.StoresOf(b.Standing), world.Count(others, "snapshot")),
-				fmt.Sprintf("To bring their cluster back, run %s. To give that up too, %s", plan.Command("recover"), again))
+			plan.Warn(world.BackupsExist, "", fmt.Sprintf("%s has %s that may be of another cluster, which will keep the next apply from creating a new cluster", b.StoresOf(b.Standing), world.Count(others, "snapshot")),
+				fmt.Sprintf("To bring their cluster back, run %s. To give up that cluster too, %s", plan.Command("recover"), again))
 		}
 		if len(paths) > 0 {
 			plan.Predicted = len(plan.Steps) > 0
 			plan.Add(world.Step{
 				Action:  world.SnapshotDismiss,
-				Reason:  fmt.Sprintf("mark %s in %s as of a destroyed cluster, so that apply may create an empty one; none is deleted", world.Count(len(paths), "snapshot"), b.StoresOf(paths)),
+				Reason:  fmt.Sprintf("mark %s in %s as those of a destroyed cluster, so that the next apply may create an empty cluster; no snapshot is deleted", world.Count(len(paths), "snapshot"), b.StoresOf(paths)),
 				Payload: &world.Dismissal{Paths: paths},
 			})
 		}
@@ -72,7 +72,7 @@ func putBackNote(p *cluster.DataDir) string {
 	if !p.PutsBack() {
 		return ""
 	}
-	return "; its deleted files are first copied back from its etcd"
+	return "; the deleted files are first copied back from the etcd process"
 }
 
 // Stop plans the stop of every member.
@@ -89,7 +89,7 @@ func Stop(cfg *schema.Config, obs *world.Observed, opts cluster.Options) (draft.
 		explain.Differences(plan)
 		if checkComeback(plan) {
 			stopAll(plan, "the cluster is down until the next apply", true)
-			plan.Warnings = append(plan.Warnings, remediation.UnfinishedRemediations(plan.Observed.Memory, "waits for the next apply", "Let it end first, or see to the machine yourself.")...)
+			plan.Warnings = append(plan.Warnings, remediation.UnfinishedRemediations(plan.Observed.Memory, "waits for the next apply", "Let the remediation end first, or repair the machine yourself.")...)
 		}
 		for _, x := range plan.Members {
 			if p := x.DataDir; p != nil && plan.Content(p) == cluster.Unknown {
@@ -114,13 +114,13 @@ func checkComeback(plan *draft.Plan) bool {
 	case !guard.Forbids("a stop leaves the data on disk", len(voters)-len(gone) < world.Quorum(len(voters))):
 	case plan.Quorum:
 		plan.Block(world.UnsafeRestart, "", fmt.Sprintf("nothing is stopped: %s still serve, but have lost their data, and the cluster could not be started again", cluster.Nodes(gone)),
-			fmt.Sprintf("Run %s first, which repairs them while they run. To give the data up, run %s.", plan.Command("apply"), plan.Command("destroy")))
+			fmt.Sprintf("Run %s first, which repairs those members while they run. To give the data up, run %s.", plan.Command("apply"), plan.Command("destroy")))
 	case len(unseen) > 0:
 		plan.Block(world.UnsafeRestart, "", fmt.Sprintf("nothing is stopped: %s may still serve at an address that the files do not name, but have lost their data, and the cluster could not be started again", cluster.Nodes(unseen)),
-			fmt.Sprintf("Declare the addresses that they run at, and run %s, which repairs them while they run. To give the data up, run %s.", plan.Command("apply"), plan.Command("destroy")))
+			fmt.Sprintf("Declare the addresses that those members run at, and run %s, which repairs the members while they run. To give the data up, run %s.", plan.Command("apply"), plan.Command("destroy")))
 	case last != nil && !last.DataDir.PutsBack():
 		problem := plan.Rescue(last)
-		problem.Remedy += fmt.Sprintf(" To give those writes up, stop it yourself, or run %s.", plan.Command("destroy"))
+		problem.Remedy += fmt.Sprintf(" To give those writes up, stop this member's etcd yourself, or run %s.", plan.Command("destroy"))
 		plan.Report(problem)
 	}
 	for _, x := range plan.Members {
@@ -129,7 +129,7 @@ func checkComeback(plan *draft.Plan) bool {
 		}
 		// A fault in the files is no obstacle while the member can be started as it runs now.
 		if problem := preflight.LaunchProblem(plan.Cluster, x.Spec); problem != nil && len(rollout.UntriedConfigs(plan, x)) == 0 {
-			plan.Block(problem.Code, x.Node, "nothing is stopped, since this member could not be started again: "+problem.Message, problem.Remedy+" To stop the cluster regardless, stop each etcd yourself.")
+			plan.Block(problem.Code, x.Node, "nothing is stopped, since this member could not be started again: "+problem.Message, problem.Remedy+" To stop the cluster anyway, stop each etcd yourself.")
 		}
 	}
 	return len(plan.Blocked) == 0
@@ -187,7 +187,7 @@ func Destroy(cfg *schema.Config, obs *world.Observed, opts cluster.Options) (dra
 		}
 		if content := plan.Content(p); content.Obscure() && content != cluster.Corrupt && (plan.Ours(p) || plan.Resident(p) != nil) {
 			plan.Block(plan.Obstacle(p).Code, p.Node, "the cluster is not destroyed while part of it may survive: "+plan.DescribeDataDir(p),
-				fmt.Sprintf("Make it available. If it is gone for good, delete the node from the files and run %s.", plan.ForgetCommand(p.Node)))
+				fmt.Sprintf("Make the host and the data dir of %s available to Quorate. If they are gone for good, delete the node from the files and run %s.", p.Node, plan.ForgetCommand(p.Node)))
 		}
 	}
 	if len(plan.Blocked) == 0 {
@@ -203,7 +203,7 @@ func addDestroySteps(plan *draft.Plan) world.Memory {
 	during.Cluster, during.Operation, during.Recovery = plan.Identity, &world.Operation{Kind: world.Destroying}, nil
 	during.DataDirs = map[world.DataDirKey]world.DataDirRecord{}
 
-	plan.Warnings = append(plan.Warnings, remediation.UnfinishedRemediations(plan.Observed.Memory, "is forgotten with the cluster", "See to the machine yourself.")...)
+	plan.Warnings = append(plan.Warnings, remediation.UnfinishedRemediations(plan.Observed.Memory, "is forgotten with the cluster", "Repair the machine yourself.")...)
 	stopAll(plan, "the cluster is destroyed", false)
 	plan.Quorum, plan.Predicted = false, len(plan.Steps) > 0
 	for _, p := range plan.DataDirs {
@@ -215,7 +215,7 @@ func addDestroySteps(plan *draft.Plan) world.Memory {
 		switch content := plan.Content(p); {
 		case len(plan.Blocked) > 0 || !plan.Ours(p):
 		case content != cluster.Empty:
-			cleanup.Quarantine(plan, p, "the cluster is destroyed; its data is kept until purge")
+			cleanup.Quarantine(plan, p, "the cluster is destroyed; its data is kept until a purge")
 		case p.Host.Config != nil || p.Host.Marker != nil:
 			cleanup.ClearHost(plan, p, "the cluster is destroyed")
 		}
@@ -225,7 +225,7 @@ func addDestroySteps(plan *draft.Plan) world.Memory {
 		plan.Predicted = len(plan.Steps) > 0
 		plan.Add(world.Step{
 			Action:  world.ClusterForget,
-			Reason:  fmt.Sprintf("forget cluster %s and its subnets; the next apply creates a new, empty one", plan.Identity.ID),
+			Reason:  fmt.Sprintf("forget cluster %s and its subnets; the next apply creates a new, empty cluster", plan.Identity.ID),
 			Payload: &world.Decision{Memory: world.Memory{Generation: during.Generation, DataDirs: remember.WithoutMembers(during.DataDirs)}},
 		})
 	}
@@ -245,12 +245,12 @@ func Purge(cfg *schema.Config, obs *world.Observed, opts cluster.Options) (draft
 		paths := purgeable(plan, p)
 		switch content := plan.Content(p); {
 		case content.Obscure() && content != cluster.Corrupt && p.Record != nil:
-			plan.Block(plan.Obstacle(p).Code, p.Node, "its quarantined data cannot be listed: "+plan.DescribeDataDir(p),
-				fmt.Sprintf("Make it available. If it is gone for good, run %s.", plan.ForgetCommand(p.Node)))
+			plan.Block(plan.Obstacle(p).Code, p.Node, "this node's quarantined data cannot be listed: "+plan.DescribeDataDir(p),
+				fmt.Sprintf("Make the host and the data dir of %s available to Quorate. If they are gone for good, run %s.", p.Node, plan.ForgetCommand(p.Node)))
 		case len(paths) == 0:
 		case inDoubt:
-			plan.Block(world.QuorumLost, "", "nothing is deleted while the cluster's own data is lost or in doubt, as quarantined data may be the best that is left",
-				fmt.Sprintf("Clear what %s reports, or give the cluster up with %s.", plan.Command("status"), plan.Command("destroy")))
+			plan.Block(world.QuorumLost, "", "nothing is deleted while the cluster's own data is lost or in doubt, since the quarantined data may be the best copy that is left",
+				fmt.Sprintf("Fix the problems that %s reports, or give the cluster up with %s.", plan.Command("status"), plan.Command("destroy")))
 		default:
 			change := p.Change()
 			change.Paths = paths

@@ -98,5 +98,5 @@ func hashOf(hashes []MemberHash, id MemberID) MemberHash {
 	if i := slices.IndexFunc(hashes, func(h MemberHash) bool { return h.Member == id }); i >= 0 {
 		return hashes[i]
 	}
-	return MemberHash{Member: id, Unknown: "it was not asked"}
+	return MemberHash{Member: id, Unknown: "the member was not asked"}
 }

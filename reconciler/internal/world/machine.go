@@ -48,9 +48,9 @@ type KubeNode struct {
 // Termination says what holds a Node that is terminating.
 func (n KubeNode) Termination() string {
 	if len(n.Finalizers) == 0 {
-		return "its Node is being deleted"
+		return "the Node is being deleted"
 	}
-	return "its Node is being deleted, and is held by the finalizer " + strings.Join(n.Finalizers, ", and by ")
+	return "the Node is being deleted, and is held by the finalizer " + strings.Join(n.Finalizers, ", and by ")
 }
 
 // NodeTraits are what people and controllers have set on a Node, and what is lost with it.

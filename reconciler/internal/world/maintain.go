@@ -12,7 +12,7 @@ const (
 )
 
 // CommandNotBegun is the failure of a wait for a command that the host knows nothing of.
-const CommandNotBegun = "its host has no record that the command was begun"
+const CommandNotBegun = "the host has no record that the command was begun"
 
 // MaintainResumable is how long the hosts that an unfinished `quorate maintain` has done are skipped by the same command.
 // After that time the command is taken for a new job, so that next month's reboot leaves no host out.

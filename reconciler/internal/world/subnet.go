@@ -22,7 +22,7 @@ const (
 )
 
 // MoveFlannelToV3 is the remedy for a flannel that keeps its keys in etcd's v2 store.
-const MoveFlannelToV3 = "To have Quorate manage its subnets, move it to flanneld v0.18 or later, as docs/guides/flannel.md describes."
+const MoveFlannelToV3 = "To have Quorate manage flannel's subnets, upgrade to flanneld v0.18 or later, as docs/guides/flannel.md describes."
 
 // Problems of the stores that are reached through the API server.
 const (

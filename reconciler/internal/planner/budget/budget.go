@@ -157,20 +157,20 @@ func (b Budget) personDecides(g Grant) *Refusal {
 	if !guard.Forbids("a watcher causes no downtime", b.Unattended && g.downtime && (b.Quorum || b.TurnedAway)) {
 		return nil
 	}
-	message := fmt.Sprintf("with %s the cluster is down meanwhile, which watch leaves to a person", world.Count(b.voters(), "voter"))
+	message := fmt.Sprintf("with %s the cluster is down meanwhile, and a watcher leaves downtime to a person", world.Count(b.voters(), "voter"))
 	if g.disruption.Kind != Defragment {
-		message = "it must be restarted, and " + message
+		message = "the member must be restarted, but " + message
 	}
 	return refuse(PersonDecides, world.NeedsPerson, message,
-		fmt.Sprintf("Run %s when downtime suits, or first grow the cluster to three.", world.Command("apply", b.Target)))
+		fmt.Sprintf("Run %s at a time when the cluster may be down, or first grow the cluster to three voters.", world.Command("apply", b.Target)))
 }
 
 func (b Budget) hasWayBack(g Grant) *Refusal {
 	if d := g.disruption; d.Kind != Restart || d.Undoes || d.WayBack || len(b.where(d.hitsServing)) == 0 {
 		return nil
 	}
-	return refuse(HasWayBack, world.UnsafeRestart, "it is not restarted, because Quorate cannot read how its etcd runs now, and so could not roll a bad change back",
-		fmt.Sprintf("Let Quorate read the process, unit or manifest on its host. Or stop that etcd yourself while every other member serves, and run %s.", world.Command("apply", b.Target)))
+	return refuse(HasWayBack, world.UnsafeRestart, "the member is not restarted, because Quorate cannot read how its etcd runs now, and so could not roll back a bad change",
+		fmt.Sprintf("Let Quorate read the etcd process, unit or manifest on the host of %s. Or stop that etcd yourself while every other member serves, and then run %s.", g.disruption.Node, world.Command("apply", b.Target)))
 }
 
 // keepsData wants every write to stay on some voter's disk. A member whose files were deleted serves on until its process ends.
@@ -182,8 +182,8 @@ func (b Budget) keepsData(g Grant) *Refusal {
 	}
 	hasCopy := len(b.where(func(x Member) bool { return d.hits(x) && !x.Learner && !x.DataOnlyOpen })) > 0
 	if d.Kind == PowerOff || guard.Forbids("a removal leaves a copy of the data", d.Kind == Remove && hasCopy) {
-		return refuse(KeepsData, world.LastMember, "it stays, since the voters that would be left to serve have lost their data: "+nodes(others),
-			fmt.Sprintf("Clear what is reported for %s.", nodes(others)))
+		return refuse(KeepsData, world.LastMember, d.Node+" stays in service, since the other voters that serve have lost their data: "+nodes(others),
+			fmt.Sprintf("Fix the problems that are reported for %s.", nodes(others)))
 	}
 	return nil
 }
@@ -191,7 +191,7 @@ func (b Budget) keepsData(g Grant) *Refusal {
 func (b Budget) oneAtATime(g Grant) *Refusal {
 	d := g.disruption
 	if learners := b.where(func(x Member) bool { return x.Learner && !d.hits(x) }); d.Kind == PowerOff && len(d.Members) > 0 && len(learners) > 0 {
-		return refuse(OneAtATime, world.RemediationHeld, fmt.Sprintf("it runs an etcd member, and %s is joining", nodes(learners)), "Clear that; it is power-cycled afterwards.")
+		return refuse(OneAtATime, world.RemediationHeld, fmt.Sprintf("the machine is not power-cycled yet, since it runs an etcd member and %s is still joining", nodes(learners)), fmt.Sprintf("Let the join finish, or fix what holds it up. Quorate then power-cycles %s.", d.Node))
 	}
 	// A member that does not serve is not counted on, so taking it away adds no risk to an open change.
 	if d.Undoes || d.Expiring || d.Kind == Shutdown || len(b.where(d.hitsServing)) == 0 {
@@ -204,13 +204,21 @@ func (b Budget) oneAtATime(g Grant) *Refusal {
 		// Another configuration, or the member's removal, is the way out of its own failed change.
 		case d.hits(x) && (x.Open.Failed || d.Kind == Remove):
 		case x.Open.Failed:
-			return refuse(OneAtATime, world.RollStopped, fmt.Sprintf("%s it must wait, because %s", gerunds[d.Kind], x.Open.Detail), fmt.Sprintf("Clear what is reported for %s.", x.Node))
+			return refuse(OneAtATime, world.RollStopped, fmt.Sprintf("%s must wait, because %s", d.doing(), x.Open.Detail), fmt.Sprintf("Fix the problems that are reported for %s.", x.Node))
 		case waiting == nil:
-			waiting = refuse(OneAtATime, world.StepPending, x.Open.Detail, "Wait until that is over.")
+			waiting = refuse(OneAtATime, world.StepPending, x.Open.Detail, fmt.Sprintf("Wait until the change of %s has finished.", x.Node))
 			waiting.Passing = true
 		}
 	}
 	return waiting
+}
+
+// doing is the subject of a refusal, such as "restarting cp1".
+func (d *Disruption) doing() string {
+	if len(d.Members) > 1 {
+		return gerunds[d.Kind] + " " + d.Node + ", and losing the members that go down with it,"
+	}
+	return gerunds[d.Kind] + " " + d.Node
 }
 
 func (d *Disruption) hits(x Member) bool { return slices.Contains(d.Members, x.ID) }

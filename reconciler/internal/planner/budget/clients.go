@@ -24,7 +24,7 @@ func (b Budget) keepsClients(g Grant) *Refusal {
 	}
 	holding := world.Filter(d.Dependents, func(c Dependent) bool { return !c.Passing })
 	if len(holding) == 0 {
-		refusal := refuse(KeepsClients, world.StepPending, d.Dependents[0].Detail, "Wait until that is over.")
+		refusal := refuse(KeepsClients, world.StepPending, d.Dependents[0].Detail, "Wait until the clients can use another member.")
 		refusal.Passing = true
 		return refusal
 	}
@@ -35,6 +35,6 @@ func (b Budget) keepsClients(g Grant) *Refusal {
 		}
 	}
 	accept := world.Command("accept", b.Target, "--lost-clients", world.ShellWord(d.Node))
-	return refuse(KeepsClients, world.LastEndpoint, fmt.Sprintf("%s it could leave clients without an endpoint: %s", gerunds[d.Kind], strings.Join(details, "; ")),
-		fmt.Sprintf("%s To go on all the same, run %s.", strings.Join(remedies, " "), accept))
+	return refuse(KeepsClients, world.LastEndpoint, fmt.Sprintf("%s could leave clients without an endpoint: %s", d.doing(), strings.Join(details, "; ")),
+		fmt.Sprintf("%s To go on even if those clients are cut off, run %s.", strings.Join(remedies, " "), accept))
 }

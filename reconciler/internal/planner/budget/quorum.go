@@ -10,14 +10,14 @@ import (
 )
 
 // EndMaintenance is the remedy for whatever a node in maintenance holds up.
-const EndMaintenance = `When the work on it is over, take state: "maintenance" out of the files.`
+const EndMaintenance = `When the maintenance is over, take state: "maintenance" out of the files.`
 
 // BringBack is the remedy for whatever waits for members that are down. Members in maintenance are down on purpose, and are not to be retired.
 func BringBack(nodes string, inMaintenance bool) string {
 	if inMaintenance {
-		return fmt.Sprintf("Wait until the maintenance of %s is over, and its etcd serves again.", nodes)
+		return fmt.Sprintf("Wait until the maintenance of %s is over and etcd serves there again.", nodes)
 	}
-	return fmt.Sprintf(`Bring back %s, or retire what will not return with state: "absent".`, nodes)
+	return fmt.Sprintf(`Bring back %s. If a member will not return, retire it by giving its node state: "absent".`, nodes)
 }
 
 // Tolerance is how many more voters can fail. It counts only voters that serve and that all reach each other.
@@ -33,7 +33,7 @@ func (b Budget) keepsQuorum(g Grant) *Refusal {
 	case d.Kind == Defragment:
 		// A defragmentation is never urgent, and nobody can tell how long it takes.
 		if away := b.where(func(x Member) bool { return !x.Serving || x.Maintenance }); len(away) > 0 {
-			return refuse(KeepsQuorum, world.QuorumAtRisk, "not every member is a serving voter outside maintenance: "+nodes(away), "Clear that; it is defragmented afterwards.")
+			return refuse(KeepsQuorum, world.QuorumAtRisk, "these members are not serving voters, or are in maintenance: "+nodes(away), fmt.Sprintf("Bring every member into service. Quorate then defragments %s.", d.Node))
 		}
 	// A rollback gives the member the peer URL at which it listens already.
 	case d.Kind == Readdress && d.Undoes:
@@ -52,12 +52,12 @@ func (b Budget) keepsQuorum(g Grant) *Refusal {
 	if guard.Forbids("the other voters hold a quorum", len(rest) < need) {
 		remedy := "Grow the cluster to three voters first."
 		down := b.where(func(x Member) bool { return !x.Learner && !x.Serving && !d.hits(x) })
-		message := fmt.Sprintf("%s it would leave %d of %s serving, and a quorum takes %d", gerunds[d.Kind], len(rest), world.Count(voters, "voter"), need)
+		message := fmt.Sprintf("%s would leave %d of %s serving, and a quorum takes %d", d.doing(), len(rest), world.Count(voters, "voter"), need)
 		if hit > 1 && b.voters() >= 3 {
-			message, remedy = message+"; these would be down together: "+nodes(b.where(d.hits)), "Take one host at a time, and give each member a host of its own."
+			message, remedy = message+"; these members would be down together: "+nodes(b.where(d.hits)), "Take one host at a time, and give each member a host of its own."
 		}
 		if len(down) > 0 {
-			message, remedy = message+"; not serving: "+nodes(down), BringBack(nodes(down), !slices.ContainsFunc(down, func(x Member) bool { return !x.Maintenance }))
+			message, remedy = message+"; these voters are not serving: "+nodes(down), BringBack(nodes(down), !slices.ContainsFunc(down, func(x Member) bool { return !x.Maintenance }))
 		}
 		return refuse(KeepsQuorum, world.QuorumAtRisk, message, remedy)
 	}
@@ -68,7 +68,7 @@ func (b Budget) keepsQuorum(g Grant) *Refusal {
 		if d.Kind == PowerOff {
 			code = world.QuorumAtRisk
 		}
-		return refuse(KeepsQuorum, code, fmt.Sprintf("%s it would leave the quorum resting on %s, in maintenance", gerunds[d.Kind], nodes(resting)), EndMaintenance)
+		return refuse(KeepsQuorum, code, fmt.Sprintf("%s would make the quorum depend on %s, which may go down at any time for maintenance", d.doing(), nodes(resting)), EndMaintenance)
 	}
 	// The rest must reach each other in both directions. Less will do only if the member that goes is itself the badly
 	// connected one, since otherwise no such member could ever be repaired.
@@ -106,7 +106,7 @@ func unreached(d *Disruption, members []Member, effect string) *Refusal {
 			faults = append(faults, fmt.Sprintf("%s is not reached by %s", to.Node, nodes(from)))
 		}
 	}
-	return refuse(KeepsQuorum, world.PeerUnreachable, fmt.Sprintf("%s it %s: %s", gerunds[d.Kind], effect, strings.Join(faults, "; ")),
+	return refuse(KeepsQuorum, world.PeerUnreachable, fmt.Sprintf("%s %s: %s", d.doing(), effect, strings.Join(faults, "; ")),
 		"Open the peer ports between those hosts, or make each node's peer URL the address at which its etcd listens.")
 }
 

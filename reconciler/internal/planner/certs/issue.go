@@ -81,7 +81,7 @@ func restoreCertificates(plan *draft.Plan) (open bool) {
 		open = true
 		if plan.Add(world.Step{
 			Action: world.CertificateRestore, Node: p.Node, Payload: &world.CertificateChange{Host: p.Change(), Requests: requests},
-			Reason: "the replacement of its certificate was cut short before the new one was proved",
+			Reason: "a replacement of the certificate was interrupted before the new certificate was proved",
 		}) {
 			plan.PredictRestored(p, requests)
 		}
@@ -103,7 +103,7 @@ func whyUnsuited(cl *cluster.Cluster, s *cluster.Spec, u preflight.CertificateUs
 		return fmt.Sprintf("%s does not cover %s", c.Files.CertFile, strings.Join(uncovered, ", "))
 	case c.Key == world.KeyType{}:
 	case rules.Subject(c.Subject) != c.Subject:
-		return fmt.Sprintf("%s has the common name %q, which peer-cert-allowed-cn lacks", c.Files.CertFile, c.Subject)
+		return fmt.Sprintf("%s has the common name %q, which peer-cert-allowed-cn does not list", c.Files.CertFile, c.Subject)
 	case rules.Key(c.Key) != c.Key:
 		return fmt.Sprintf("%s has an %s key, which the cipher-suites cannot use", c.Files.CertFile, c.Key.Algorithm)
 	}

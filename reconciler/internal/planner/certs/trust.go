@@ -156,8 +156,8 @@ func namedFileProblem(cl *cluster.Cluster, s *cluster.Spec, path string) *world.
 	if client := cl.Config.Client; s.HostSpec.Access != schema.AccessLocal || path != client.Issuer.CertFile && !slices.Contains(client.Trust, path) {
 		return nil
 	}
-	return world.NewProblem(world.CertificateUntrusted, s.Node, fmt.Sprintf("its CA file, %s, needs other authorities, but etcd.tls names that file as an authority too", cluster.OwnFile(path)),
-		"Copy the file, and name the copy as the caFile of tls.server and tls.peer.")
+	return world.NewProblem(world.CertificateUntrusted, s.Node, fmt.Sprintf("the member's CA file, %s, needs other authorities, but Quorate may not change the file, because etcd.tls also names it as the issuer or in the trust list", cluster.OwnFile(path)),
+		fmt.Sprintf("Copy %s, and name the copy as the caFile of tls.server and tls.peer.", path))
 }
 
 func describeTrust(file string, gained, lost []world.Authority) string {

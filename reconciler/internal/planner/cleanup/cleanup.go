@@ -66,8 +66,8 @@ func explainPredecessors(plan *draft.Plan) {
 		at := slices.Concat(p.Record.ClientURLs, p.Record.PeerURLs)
 		for _, s := range plan.ClusterAnswers() {
 			if s.Cluster != plan.Identity.ID && plan.Identity.Owns(s.Cluster) && slices.Contains(at, s.URL) {
-				plan.Block(world.PredecessorRunning, p.Node, fmt.Sprintf("a member of %s, which this cluster has replaced, answers at %s, and clients may be using it", s.Cluster, s.URL),
-					"Stop it by hand, or mend the way to its host; apply then stops it and sets its data aside.")
+				plan.Block(world.PredecessorRunning, p.Node, fmt.Sprintf("a member of the old cluster %s, which this cluster has replaced, still answers at %s, and clients may be using it", s.Cluster, s.URL),
+					fmt.Sprintf("Stop that etcd by hand. Or restore Quorate's access to the host of %s and run %s, which stops that etcd and quarantines its data.", p.Node, plan.Command("apply")))
 				break
 			}
 		}
@@ -89,7 +89,7 @@ func clearIfStale(plan *draft.Plan, p *cluster.DataDir, resident *cluster.Member
 	case ours && resident != nil && p.ConfiguredFor(resident):
 		// The host of a founder that never wrote a log is cleared, so that the founder is not later taken for a member that was wiped.
 		if !resident.Learner {
-			ClearHost(plan, p, "its first start failed before it wrote any data")
+			ClearHost(plan, p, "the member's first start failed before it wrote any data")
 		}
 	case ours && plan.MemberByID(config.Member) != nil && config.Cluster == plan.Identity.ID:
 		ClearHost(plan, p, fmt.Sprintf("the data of member %s is no longer in %s", config.Member, p.HostSpec.DataDir))

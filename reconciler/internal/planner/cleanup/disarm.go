@@ -19,7 +19,7 @@ func Disarm(plan *draft.Plan) {
 		}
 		if plan.Add(world.Step{
 			Action: world.EtcdDisarm, Node: x.Node, Member: x.ID, Payload: x.DataDir.Change(),
-			Reason: fmt.Sprintf("take force-new-cluster out of %s, or its next restart would throw every other member out; etcd keeps running", strings.Join(next.ForcedByOwn, " and ")),
+			Reason: fmt.Sprintf("take force-new-cluster out of %s, or the next restart would throw every other member out; etcd keeps running", strings.Join(next.ForcedByOwn, " and ")),
 		}) {
 			x.PredictDisarmed(next)
 		}

@@ -105,7 +105,7 @@ func setAsideRemoved(plan *draft.Plan, p *cluster.DataDir) {
 	}
 	waits, before := awaitsLog(plan.Cluster, f, p), len(plan.Steps)
 	if Quarantine(plan, p, reason); waits && len(plan.Steps) > before {
-		plan.Steps[before].Waiting = "for its log to be read, which shows whether it took writes after the recovery"
+		plan.Steps[before].Waiting = "for the fenced member's log to be read, which shows whether that member took writes after the recovery"
 	}
 }
 
@@ -132,7 +132,7 @@ func FencedProblem(cl *cluster.Cluster, f world.FencedMember) world.Problem {
 	}
 	return world.Problem{
 		Code: world.FencedWrites, Node: f.Node,
-		Message: fmt.Sprintf("the data of fenced member %s of the old cluster %s %s; it is in %s", f.Lost.Member, f.Cluster, DescribeLost(*f.Lost), where),
+		Message: fmt.Sprintf("the data of fenced member %s of the old cluster %s %s; the data is in %s", f.Lost.Member, f.Cluster, DescribeLost(*f.Lost), where),
 		Remedy: fmt.Sprintf("Clients may have been told that these writes succeeded. To read them, start etcd on a copy of that data with --force-new-cluster, on ports that no client uses. "+
 			"When you have what you need, run %s.", cl.Command("accept", "--lost-writes", world.ShellWord(f.Node))),
 	}

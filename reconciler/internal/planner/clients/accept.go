@@ -22,7 +22,7 @@ func AcceptLoss(node string) draft.Goal {
 			return res, nil
 		}
 		if memory.Cluster == nil {
-			return draft.Result{}, errors.New("no cluster is remembered, so nothing is held. Run " + plan.Command("apply") + " first")
+			return draft.Result{}, errors.New("no cluster is remembered, so there is nothing to accept. Run " + plan.Command("apply") + " first")
 		}
 		leaving := world.Filter(plan.Voters(), func(x *cluster.Member) bool { return x.Fate == cluster.Held || Leaves(plan.Cluster, x) })
 		x := world.Find(leaving, func(x *cluster.Member) bool { return x.Node == node })
@@ -39,7 +39,7 @@ func AcceptLoss(node string) draft.Goal {
 			memory.Clients.Accepted = append(slices.Clone(memory.Clients.Accepted), x.ID)
 			plan.Add(world.Step{
 				Action: world.ClientsAccept, Node: node, Member: x.ID, Payload: &world.Decision{Memory: memory},
-				Reason: fmt.Sprintf("the next apply, or a watcher, takes the endpoint of member %s away even from clients that have no other%s", x.ID, Note(plan.Cluster, x)),
+				Reason: fmt.Sprintf("the next apply, or a watcher, takes the endpoint of member %s away even from clients that have no other endpoint%s", x.ID, Note(plan.Cluster, x)),
 			})
 		}
 		res.Plan = plan.Finished()

@@ -20,8 +20,8 @@ func apiServerDependents(cl *cluster.Cluster, x *cluster.Member) (found []budget
 			continue
 		}
 		hold := budget.Dependent{
-			Detail:  fmt.Sprintf("%s lists no other member that serves in its --etcd-servers", c.Name),
-			Remedy:  fmt.Sprintf("Restart each such kube-apiserver with --etcd-servers=%s, one at a time.", newEndpoints(cl, x)),
+			Detail:  fmt.Sprintf("the --etcd-servers flag of %s lists no other member that serves", c.Name),
+			Remedy:  fmt.Sprintf("Restart each of those kube-apiservers with --etcd-servers=%s, one at a time.", newEndpoints(cl, x)),
 			Passing: wasJustReloaded(cl, c),
 		}
 		if leavesWith(cl, c, x) {
@@ -31,7 +31,7 @@ func apiServerDependents(cl *cluster.Cluster, x *cluster.Member) (found []budget
 			if bringsAPIServer(cl) || slices.ContainsFunc(others, func(o world.SeenClient) bool { return !o.Idle }) {
 				continue
 			}
-			hold.Detail += ", and Quorate sees no kube-apiserver that lists a member which stays"
+			hold.Detail += ", and Quorate sees no kube-apiserver that lists a member that stays in the cluster"
 			hold.Remedy = "Bring up the kube-apiserver of another control-plane node first."
 			if len(others) > 0 {
 				hold = budget.Dependent{Detail: fmt.Sprintf("for %s to run", names(others)), Passing: true}

@@ -15,10 +15,10 @@ func keysProblem(c *cluster.Client) *world.Problem {
 	switch keys := c.Folder.Keys; {
 	case keys.Foreign != "":
 		return world.NewProblem(world.ClientFileRefused, c.Name, c.Place.Named(keys.Foreign)+" is left alone, since Quorate did not write it",
-			"Move that file away, or give the client another dir.")
+			fmt.Sprintf("Move %s away, or give client %s another dir.", c.Place.Named(keys.Foreign), c.Name))
 	case keys.NoOwner:
-		return world.NewProblem(world.ClientFileRefused, c.Name, fmt.Sprintf("%s is not written, since its host has no user or group for the owner %q", c.Place.Named(world.ClientKeyFile), c.Place.Owner),
-			"Create that user there, or correct the client's certificate.owner.")
+		return world.NewProblem(world.ClientFileRefused, c.Name, fmt.Sprintf("%s is not written, since the client's host has no user or group for the owner %q", c.Place.Named(world.ClientKeyFile), c.Place.Owner),
+			fmt.Sprintf("Create that user or group on the client's host, or correct certificate.owner of client %s.", c.Name))
 	}
 	return nil
 }
@@ -46,7 +46,7 @@ func credentialsFor(cl *cluster.Cluster, c *cluster.Client) (credentials *world.
 			Files: c.Place.CertFiles(), Subject: c.Certificate.CommonName, ClientOnly: true, Key: had.Key,
 			Names: new(world.Certificate).Lacking(preflight.ClientHostnames(cl)), Handshakes: cl.AcceptedByEveryMember(),
 		}
-		return credentials, fmt.Sprintf("it gets a new certificate for the common name %q, since %s", c.Certificate.CommonName, reason)
+		return credentials, fmt.Sprintf("the client gets a new certificate for the common name %q, since %s", c.Certificate.CommonName, reason)
 	}
 	if sameAuthorities {
 		return nil, ""

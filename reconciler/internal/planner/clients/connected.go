@@ -53,8 +53,8 @@ func connectedDependents(cl *cluster.Cluster, x *cluster.Member) (found []budget
 	}
 	if why := cl.Observed.Connections.Unread[x.ID]; why != "" {
 		return []budget.Dependent{{
-			Detail: "every member that stays has joined after it, and who is connected to it cannot be read: " + why,
-			Remedy: "Let Quorate read that host as root, or as the user that etcd runs as.",
+			Detail: fmt.Sprintf("clients may know only %s, since every member that stays has joined later, and Quorate cannot read who is connected to %s: ", x.Node, x.Node) + why,
+			Remedy: fmt.Sprintf("Let Quorate read the host of %s as root, or as the user that etcd runs as.", x.Node),
 		}}
 	}
 	var stranded, reconnecting []world.SeenClient
@@ -72,8 +72,8 @@ func connectedDependents(cl *cluster.Cluster, x *cluster.Member) (found []budget
 	}
 	if len(stranded) > 0 {
 		found = append(found, budget.Dependent{
-			Detail: fmt.Sprintf("it is the last member that %s can be assumed to know", names(stranded)),
-			Remedy: fmt.Sprintf("Restart each of those programs with the endpoints %s, or declare it under `clients` with a reload that does so.", newEndpoints(cl, x)),
+			Detail: fmt.Sprintf("%s is the last member that %s can be assumed to know", x.Node, names(stranded)),
+			Remedy: fmt.Sprintf("Restart each of those programs with the endpoints %s, or declare each program under `clients` with a reload command that restarts it.", newEndpoints(cl, x)),
 		})
 	}
 	return found
@@ -155,10 +155,10 @@ func Note(cl *cluster.Cluster, x *cluster.Member) (note string) {
 		return ""
 	}
 	if connected := world.Filter(seen.Clients, func(c world.SeenClient) bool { return c.To[x.ID] > 0 }); len(connected) > 0 {
-		note = "; connected to it: " + names(connected)
+		note = "; connected to this member: " + names(connected)
 	}
 	if slices.ContainsFunc(seen.Clients, func(c world.SeenClient) bool { return needsOnly(cl, c, x) && leavesWith(cl, c, x) }) {
-		note += "; the kube-apiserver on its host lists no other member, and stops working"
+		note += "; the kube-apiserver on this member's host lists no other member, and stops working"
 	}
 	if isAccepted(cl, x) {
 		note += "; a person has accepted that clients may lose their last endpoint"

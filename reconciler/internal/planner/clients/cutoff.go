@@ -99,7 +99,7 @@ func CheckCutoff(plan *draft.Plan, cutoff world.Cutoff) (waiting string, allowed
 		case isManaged(cl, c):
 			if i := slices.IndexFunc(certifiedBeside(cl, c), func(d *cluster.Client) bool { return d.Reloaded }); i >= 0 && !c.Idle {
 				plan.Warn(world.LastEndpoint, "", fmt.Sprintf("this plan assumes that the reload of client %s restarts %s", certifiedBeside(cl, c)[i].Name, names([]world.SeenClient{c})),
-					"If that program is still connected after the reload, apply does not cut it off. apply then stops before the stage that could, and says what to do.")
+					"If that program is still connected after the reload, Quorate does not cut it off. The run then stops before the stage that would, and says what to do.")
 			}
 		case len(certifiedBeside(cl, c)) > 0 && wasJustReloaded(cl, c):
 			reconnecting = append(reconnecting, c)
@@ -138,7 +138,7 @@ func wasJustRestarted(cl *cluster.Cluster, x *cluster.Member) bool {
 }
 
 func holdProblem(cl *cluster.Cluster, cutoff world.Cutoff, members []*cluster.Member, holders []world.SeenClient) world.Problem {
-	const declare = "or declare it under `clients` with a `certificate` and a reload that restarts it"
+	const declare = "or declare each program under `clients` with a `certificate` and a reload that restarts it"
 	accept := cl.Command("accept", "--lost-clients", string(cutoff))
 	if cutoff == world.PlainHTTP {
 		var urls []string
@@ -146,8 +146,8 @@ func holdProblem(cl *cluster.Cluster, cutoff world.Cutoff, members []*cluster.Me
 			urls = append(urls, s.Final().Etcd.ClientURLs...)
 		}
 		return world.Problem{
-			Code: world.LastEndpoint, Message: "the members keep serving plain http beside https, since closing it could cut off " + names(holders),
-			Remedy: fmt.Sprintf("Give each of those programs a certificate and the endpoints %s, %s. Quorate cannot see whether a connection is TLS, so then run %s. "+
+			Code: world.LastEndpoint, Message: "the members keep serving plain http beside https, since turning plain http off could cut off " + names(holders),
+			Remedy: fmt.Sprintf("Give each of those programs a certificate and the endpoints %s, %s. Quorate cannot see whether a connection uses TLS, so when you are done, run %s. "+
 				"To keep plain http for a while, set etcd.tls.alsoPlain.", strings.Join(urls, ","), declare, accept),
 		}
 	}
@@ -156,8 +156,8 @@ func holdProblem(cl *cluster.Cluster, cutoff world.Cutoff, members []*cluster.Me
 		authorities += ", such as " + members[0].DataDir.HostSpec.Path(server.Files.CAFile) + ","
 	}
 	return world.Problem{
-		Code: world.LastEndpoint, Message: "the members' client ports keep the old authority beside the new one, since these could still depend on it: " + names(holders),
-		Remedy: fmt.Sprintf("Give each of those programs %s and a certificate from %s, %s. Quorate cannot see which authority a connection uses, so then run %s. "+
+		Code: world.LastEndpoint, Message: "the members' client ports keep the old authority beside the new one, since these clients could still depend on the old authority: " + names(holders),
+		Remedy: fmt.Sprintf("Give each of those programs %s and a certificate from %s, %s. Quorate cannot see which authority a connection uses, so when you are done, run %s. "+
 			"To let old client certificates work for longer, add the old authority to etcd.tls.trust.", authorities, issuer, declare, accept),
 	}
 }
@@ -191,10 +191,10 @@ func CutoffNote(cl *cluster.Cluster, x *cluster.Member, cutoff world.Cutoff) (no
 		return ""
 	}
 	if connected := connectedTo(cl, []*cluster.Member{x}, cutoff); len(connected) > 0 {
-		note = "; connected to it, and cut off unless they have followed: " + names(connected)
+		note = "; connected to this member, and cut off unless they have switched: " + names(connected)
 	}
 	if isCutoffAccepted(cl, cutoff) {
-		note += "; a person has accepted that"
+		note += "; a person has accepted that clients may be cut off"
 	}
 	return note
 }

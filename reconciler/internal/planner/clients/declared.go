@@ -44,13 +44,13 @@ func fileProblem(cl *cluster.Cluster, c *cluster.Client) *world.Problem {
 	switch {
 	case c.Folder.Unreadable != "":
 		return world.NewProblem(world.ClientUnreachable, c.Name, fmt.Sprintf("%s cannot be read: %s", c.Place.File(), c.Folder.Unreadable),
-			cmp.Or(c.Folder.Remedy, "Bring the client's host back, or mend that path.")+" If the client is gone for good, take it out of `clients`.")
+			cmp.Or(c.Folder.Remedy, "Bring the client's host back, or correct the client's dir.")+" If the client is gone for good, take it out of `clients`.")
 	case c.Folder.File == world.FileForeign:
 		return world.NewProblem(world.ClientFileRefused, c.Name, fmt.Sprintf("%s is left alone, since Quorate did not write it for the cluster %s", c.Place.File(), cl.Config.Cluster.Name),
-			"Move that file away, or give the client another dir.")
+			fmt.Sprintf("Move %s away, or give client %s another dir.", c.Place.File(), c.Name))
 	case len(wantedEndpoints(cl, c)) == 0:
-		return world.NewProblem(world.ClientFileRefused, c.Name, fmt.Sprintf("%s is not written, since no member has a client URL that leads to it from that host", c.Place.File()),
-			"Give the members etcd.clientURLs that the client's host can reach.")
+		return world.NewProblem(world.ClientFileRefused, c.Name, fmt.Sprintf("%s is not written, since no member has a client URL that the client's host can reach", c.Place.File()),
+			fmt.Sprintf("Give the members etcd.clientURLs that the host of client %s can reach.", c.Name))
 	}
 	return keysProblem(c)
 }
@@ -167,9 +167,9 @@ func write(plan *draft.Plan, c *cluster.Client) bool {
 
 func reload(plan *draft.Plan, c *cluster.Client) bool {
 	// The command may hold a token, and plans are shown more widely than the files.
-	reason := "its reload command runs on " + cmp.Or(c.Node, "the management host")
+	reason := "the client's reload command runs on " + cmp.Or(c.Node, "the management host")
 	if c.Folder.ReloadFailed {
-		reason += fmt.Sprintf("; its last run has failed, with the output in %s/.%s.reload-log, and no serving member is removed until it succeeds", c.Place.Path, world.EndpointsFile)
+		reason += fmt.Sprintf("; the command's last run has failed, with the output in %s/.%s.reload-log, and no serving member is removed until the command succeeds", c.Place.Path, world.EndpointsFile)
 	}
 	if !plan.Add(world.Step{Action: world.ClientReload, Node: c.Name, Reason: reason, Payload: changeOf(plan.Cluster, c)}) {
 		return false
@@ -196,7 +196,7 @@ func declaredDependents(cl *cluster.Cluster, x *cluster.Member) (found []budget.
 		case isWritten(cl, c):
 			detail = "has yet to be reloaded"
 		}
-		found = append(found, budget.Dependent{Detail: fmt.Sprintf("client %s %s", c.Name, detail), Remedy: "Clear what is reported for the clients and the other members."})
+		found = append(found, budget.Dependent{Detail: fmt.Sprintf("client %s %s", c.Name, detail), Remedy: "Fix the problems that are reported for the clients and the other members."})
 	}
 	return found
 }

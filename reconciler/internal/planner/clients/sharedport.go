@@ -19,14 +19,14 @@ func SharedPortProblem(cl *cluster.Cluster, x *cluster.Member) *world.Problem {
 	}
 	holders := connectedTo(cl, cl.Members, world.PlainHTTP)
 	if found := cl.Observed.Connections; found != nil && found.Unread[x.ID] != "" {
-		holders = append(holders, world.SeenClient{Name: fmt.Sprintf("whoever is connected to it (%s)", found.Unread[x.ID])})
+		holders = append(holders, world.SeenClient{Name: fmt.Sprintf("whoever is connected to %s (%s)", x.Node, found.Unread[x.ID])})
 	}
 	if len(holders) == 0 {
 		return nil
 	}
 	return world.NewProblem(world.LastEndpoint, x.Node,
-		fmt.Sprintf("etcd %s can refuse plain gRPC on a port that also serves https, so its restart could cut off %s", version, names(holders)),
-		fmt.Sprintf("First upgrade, without etcd.tls, to etcd 3.4.25, 3.5.8 or a later release of either. Or accept that those programs fail until they use https: without etcd.tls.alsoPlain, run %s.",
+		fmt.Sprintf("etcd %s can refuse plain gRPC on a port that also serves https, so restarting %s could cut off %s", version, x.Node, names(holders)),
+		fmt.Sprintf("First upgrade to etcd 3.4.25, 3.5.8 or a later patch release, with etcd.tls left out of the files. Or accept that those programs fail until they use https: leave etcd.tls.alsoPlain unset, and run %s.",
 			cl.Command("accept", "--lost-clients", string(world.PlainHTTP))))
 }
 

@@ -14,8 +14,8 @@ func (cl *Cluster) mergeAliases() {
 	for _, p := range world.Filter(cl.DataDirs, func(p *DataDir) bool { return p.Wanted != nil }) {
 		for _, other := range world.Filter(cl.DataDirs, func(o *DataDir) bool { return o != p && o.isAliasOf(p) }) {
 			if other.Wanted != nil {
-				p.Host.Process.Unknown = fmt.Sprintf("it is also the data dir of %s, on the same machine", other.Node)
-				p.Host.Remedy = "Give each node a machine or an etcd.dataDir of its own."
+				p.Host.Process.Unknown = fmt.Sprintf("the folder is also the data dir of %s, on the same machine", other.Node)
+				p.Host.Remedy = "Give each node its own machine or its own etcd.dataDir."
 				continue
 			}
 			if p.Record == nil && other.Record != nil {
@@ -81,9 +81,9 @@ func (cl *Cluster) changedDataDir(x *Member) (message, remedy, stopAdvice string
 	was, is := x.DataDir.HostSpec, x.Spec.HostSpec
 	message = fmt.Sprintf("the member's data dir is %s, but the files say %s", was.Path(was.DataDir), is.Path(is.DataDir))
 	if was.SSH.Host != is.SSH.Host {
-		return message, fmt.Sprintf(`To replace the machine, put its address back, set its state to "absent", and declare the new one under another name. If the old one is gone for good, run %s.`,
+		return message, fmt.Sprintf(`To replace the machine of %s, put its address back, set its state to "absent", and declare the new machine under another name. If the old machine is gone for good, run %s.`, x.Node,
 			cl.ForgetCommand(x.Node)), ""
 	}
-	return message, fmt.Sprintf("Put etcd.dataDir back. If the old dir is gone for good, run %s.", cl.ForgetCommand(x.Node)),
+	return message, fmt.Sprintf("Set etcd.dataDir of %s back to %s. If that data dir is gone for good, run %s.", x.Node, was.DataDir, cl.ForgetCommand(x.Node)),
 		fmt.Sprintf("To move the data, %sstop that etcd and run `mkdir -p %s && mv %s %[2]s`.", x.DataDir.There(), world.ShellWord(is.DataDir), world.ShellWord(was.DataDir+"/member"))
 }

@@ -38,12 +38,12 @@ func (cl *Cluster) BackupsProblem() *world.Problem {
 	switch unlisted, cause := b.Unlisted(); {
 	case guard.Forbids("a bootstrap needs a backup folder that can be listed", cause != ""):
 		return world.NewProblem(world.SnapshotsUnknown, "",
-			fmt.Sprintf("no new cluster is created while %s cannot be listed, since it may have snapshots of this one: %s", unlisted, cause), MendStore(unlisted))
+			fmt.Sprintf("no new cluster is created while %s cannot be listed, since snapshots of an earlier cluster with this name may be stored there: %s", unlisted, cause), MendStore(unlisted))
 	case cl.hasBackups():
 		return world.NewProblem(world.BackupsExist, "",
 			fmt.Sprintf("no new, empty cluster is created, since %s has %s of a cluster named %q that was not destroyed", b.StoresOf(b.Standing), world.Count(len(b.Standing), "snapshot"), cl.Config.Cluster.Name),
-			fmt.Sprintf("To bring that cluster back with its data, run %s. If these files are for a second cluster, give that another cluster.name or another store. If the first cluster is gone for good, run %s, which deletes no snapshot, and then apply.",
-				cl.Command("recover"), cl.Command("destroy")))
+			fmt.Sprintf("To bring that cluster back with its data, run %s. If these files are for a second cluster, give the second cluster another cluster.name or another backup store. If the first cluster is gone for good, run %s, which deletes no snapshot, and then run %s.",
+				cl.Command("recover"), cl.Command("destroy"), cl.Command("apply")))
 	}
 	return nil
 }
@@ -52,7 +52,7 @@ func (cl *Cluster) BackupsProblem() *world.Problem {
 func (cl *Cluster) LacksCluster() bool { return cl.Identity == nil || cl.BootstrapIsVoid() }
 
 // MendBackupDir is the remedy for a backup folder that cannot be listed.
-const MendBackupDir = "Mend that folder or its mount, or name another as backup.dir."
+const MendBackupDir = "Fix the backup folder or its mount, or set backup.dir to another folder."
 
 // MendStore is the remedy for a backup folder or a bucket that cannot be used.
 func MendStore(location string) string {
@@ -66,7 +66,7 @@ func MendStore(location string) string {
 func (cl *Cluster) IssuerKeyProblem() *world.Problem {
 	if issuer := cl.Config.Client.Issuer; issuer != nil && cl.Observed.Certificates.IssuerKeyMissing {
 		return world.NewProblem(world.IssuerKeyMissing, "", fmt.Sprintf("no certificate can be issued or renewed, since the issuer's key %s does not exist", issuer.KeyFile),
-			fmt.Sprintf("Put the key there. If the backups are encrypted, they have it, and %s writes it back. If the key is lost, name another authority as etcd.tls.issuer; %s creates one.",
+			fmt.Sprintf("Put the key there. If the backups are encrypted, they contain the key, and %s writes the key back. If the key is lost, name another authority as etcd.tls.issuer; %s creates an authority.",
 				cl.Command("backup issuer-key"), cl.AuthorityCommand()))
 	}
 	return nil

@@ -14,7 +14,7 @@ func OwnFile(path string) string { return path + " on the management host" }
 // RefusalProblem reports a member that runs but refuses to talk to Quorate. Its remedy names the one file that is wrong. If another member
 // talks to Quorate, that is a file of the member that refuses, and otherwise a file of Quorate's.
 func (cl *Cluster) RefusalProblem(node, url string, refusal world.Refusal, p *DataDir) world.Problem {
-	file, caFile, own := "its certificate", "its CA file", world.CertFiles{CAFile: "etcd.tls.client.caFile", CertFile: "etcd.tls.client.certFile"}
+	file, caFile, own := "the member's certificate", "the member's CA file", world.CertFiles{CAFile: "etcd.tls.client.caFile", CertFile: "etcd.tls.client.certFile"}
 	var server *world.Certificate
 	if p != nil && p.HostSpec.TLS.Server.CertFile != "" {
 		file, caFile, server = p.HostSpec.Path(p.HostSpec.TLS.Server.CertFile), p.HostSpec.Path(p.HostSpec.TLS.Server.CAFile), p.Certificates.Server
@@ -28,15 +28,15 @@ func (cl *Cluster) RefusalProblem(node, url string, refusal world.Refusal, p *Da
 	var remedy string
 	switch code := refusal.Code; {
 	case code == world.CertificateExpired && server != nil && server.TrustedBy(server.Trusts) != nil && cl.Observed.At.After(server.TrustedBy(server.Trusts).NotAfter):
-		remedy = fmt.Sprintf("The authority in %s has expired. Create a new one with %s, name it as etcd.tls.issuer, and apply.", caFile, cl.AuthorityCommand())
+		remedy = fmt.Sprintf("The authority in %s has expired. Create a new authority with %s, name it as etcd.tls.issuer, and run %s.", caFile, cl.AuthorityCommand(), cl.Command("apply"))
 	case code == world.CertificateExpired:
-		remedy = fmt.Sprintf("Renew %s; etcd needs no restart for that. If its dates are right, correct the clock.", file)
+		remedy = fmt.Sprintf("Renew %s; etcd needs no restart for that. If the certificate's dates are right, correct the clock.", file)
 	case code == world.CertificateMissing && server != nil && server.Fault != "":
 		remedy = fmt.Sprintf("The cause is that %s. Replace that file. With etcd.tls.issuer, %s replaces the file for you. etcd needs no restart.", p.HostSpec.Path(server.Fault), cl.Command("apply"))
 	case code == world.CertificateMissing:
 		remedy = fmt.Sprintf("Check that %s and its key are whole, and that etcd's user may read them. etcd needs no restart for that.", file)
 	case code == world.CertificateName:
-		remedy = fmt.Sprintf("Replace %s with one that has that name, or declare a client URL that it covers.", file)
+		remedy = fmt.Sprintf("Replace %s with a certificate that covers the host name in %s, or declare a client URL that the certificate covers.", file, url)
 	case code == world.CertificateUntrusted && !alone && server != nil && cl.Observed.Certificates.Issuer != nil && server.Files.CAFile == "":
 		remedy = fmt.Sprintf("Add the authority that issued %s to etcd.tls.trust.", file)
 	case code == world.CertificateUntrusted && !alone && (server == nil || server.Files.CAFile == "" || server.TrustedBy(server.Trusts) != nil):
@@ -50,9 +50,9 @@ func (cl *Cluster) RefusalProblem(node, url string, refusal world.Refusal, p *Da
 	case code == world.CertificateRefused:
 		remedy = fmt.Sprintf("Make %s a valid certificate for clients, from an authority that the members trust.", own.CertFile)
 	case code == world.TLSMismatch:
-		remedy = "Make the scheme of its client URL what the member speaks, and for https, set etcd.tls. To turn TLS on in a cluster that is new to Quorate, first apply files without etcd.tls."
+		remedy = fmt.Sprintf("Give the member's client URL the scheme, http or https, that the member serves. For https, also set etcd.tls. To turn TLS on in a cluster that is new to Quorate, first run %s with files that have no etcd.tls.", cl.Command("apply"))
 	default:
-		remedy = "Set etcd.auth to a user with the role root, and to a file with that user's password."
+		remedy = "In etcd.auth, name a user that has etcd's root role, and a file with that user's password."
 	}
 	return world.Problem{Code: refusal.Code, Node: node, Message: fmt.Sprintf("etcd answers at %s, but %s", url, refusal.Detail), Remedy: remedy}
 }

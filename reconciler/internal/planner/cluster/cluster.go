@@ -104,7 +104,7 @@ func (cl *Cluster) listDataDirs() {
 	for _, key := range keys {
 		host, inspected := cl.Observed.Hosts[key]
 		if !inspected {
-			host.Unreachable = "it was not inspected"
+			host.Unreachable = "the host was not inspected"
 		}
 		p := &DataDir{HostSpec: hostSpecs[key], Host: host, Certificates: cl.Observed.Certificates.Members[key]}
 		if r, ok := cl.Observed.Memory.DataDirs[key]; ok {
@@ -184,13 +184,13 @@ func (cl *Cluster) Failure(is func(world.Step) bool) *Failure {
 
 // FailureProblem describes a step that has failed, and when it is tried again.
 func (cl *Cluster) FailureProblem(f *Failure) world.Problem {
-	remedy := "Mend the cause, then run the command again."
+	remedy := "Fix the cause, then run the command again."
 	if f.Step.Action == world.MemberAwait {
-		remedy = "Have the node join by its own means, such as `kubeadm join`, after `kubeadm reset` if it has joined before. The next apply adopts it."
+		remedy = fmt.Sprintf("Join %s with the tool that manages it, such as `kubeadm join`. If the node has joined before, run `kubeadm reset` first. Then run %s, which adopts the member.", f.Step.Node, cl.Command("apply"))
 	}
 	if !f.Retry.IsZero() {
 		cl.WakeAt(f.Retry)
-		remedy = fmt.Sprintf("Mend the cause. watch tries again at %s, or as soon as the files change.", Clock(f.Retry))
+		remedy = fmt.Sprintf("Fix the cause. The watcher tries again at %s, or as soon as the files change.", Clock(f.Retry))
 	}
 	return world.Problem{Code: world.StepFailed, Node: f.Step.Node, Message: fmt.Sprintf("%s failed: %s", f.Step.Action, f.Cause), Remedy: remedy}
 }

@@ -36,15 +36,15 @@ func (cl *Cluster) diagnose(x *Member) {
 	switch {
 	case x.Problem != nil:
 	case p == nil:
-		x.Trouble = "its data dir is not known"
+		x.Trouble = "the member's data dir is not known"
 	case x.Fate == Kept && p != x.Spec.DataDir:
 		var message, remedy string
 		message, remedy, x.StopAdvice = cl.changedDataDir(x)
 		stick(world.DataDirChanged, message, remedy)
 	case p.SupervisorChanged():
 		was := p.Record.HostSpec
-		stick(world.RunnerChanged, fmt.Sprintf("it was set up with the runner %q, in %s%s, and the files name another", was.Runner, was.Unit, was.Manifest),
-			"Put etcd.runner, etcd.unit and etcd.manifest back. To change them, retire the node, apply, and declare it again.")
+		stick(world.RunnerChanged, fmt.Sprintf("the member was set up with the runner %q, in %s%s, and the files name another runner, unit or manifest", was.Runner, was.Unit, was.Manifest),
+			fmt.Sprintf(`Put etcd.runner, etcd.unit and etcd.manifest of %s back as they were. To change them, set the node's state to "absent", run %s, and declare the node again.`, x.Node, cl.Command("apply")))
 	// Without its log, a data dir no longer says whose it is, but the open files do.
 	case x.OpenFiles() != nil && (p.PutsBack() || cl.Content(p) == Empty || cl.Content(p) == HalfInitialised):
 		x.Condition, x.Trouble = Lost, x.Deletion()
@@ -53,27 +53,27 @@ func (cl *Cluster) diagnose(x *Member) {
 	case cl.Holds(p, x) && x.Alive && !p.Host.Process.Running && !cl.justExited(x):
 		stick(world.DataDirCopy,
 			fmt.Sprintf("member %s is running, but not from %s, which holds a copy of its data", x.ID, p.HostSpec.DataDir),
-			"Set the node's etcd.dataDir to the folder that the running member uses.")
+			fmt.Sprintf("Set etcd.dataDir of %s to the folder that the running member uses.", x.Node))
 	case cl.Holds(p, x):
 		x.Condition, x.Trouble = cl.judgeLog(x)
 	case cl.Content(p) == Current:
 		stick(world.DataDirMismatch,
 			fmt.Sprintf("%s holds the data of member %s, but this node's member is %s", p.HostSpec.DataDir, p.Host.Disk.Member, x.ID),
-			"Set the node's etcd.dataDir to the folder that its own member uses, or put its own data back.")
+			fmt.Sprintf("Set etcd.dataDir of %s to the folder that the node's own member uses, or put that member's data back.", x.Node))
 	case x.runsElsewhere():
 		stick(world.DataDirMismatch,
 			fmt.Sprintf("member %s is running, but %s", x.ID, cl.DescribeDataDir(p)),
-			"Set the node's etcd.dataDir to the folder that the member uses.")
-		x.StopAdvice = "If its data was deleted, stop that etcd, and the next apply replaces it."
+			fmt.Sprintf("Set etcd.dataDir of %s to the folder that the member uses.", x.Node))
+		x.StopAdvice = fmt.Sprintf("If the member's data was deleted, stop that etcd and run %s, which replaces the member.", cl.Command("apply"))
 	case !x.Started() && cl.tenant(p, x) != nil:
 		stick(world.DataDirMismatch,
 			fmt.Sprintf("%s is set up for member %s, but this node's member is %s", p.HostSpec.DataDir, cl.tenant(p, x).ID, x.ID),
-			"Give the node an etcd.dataDir of its own.")
+			fmt.Sprintf("Give %s an etcd.dataDir of its own.", x.Node))
 	// An etcd that has yet to write its log is taken for this member's, unless Quorate started it for a member that has left since.
 	case !x.Started() && p.Host.Process.Running && p.Host.Disk.Cluster == 0 && cl.Content(p) != Foreign && (!p.Host.Process.Managed || p.Host.Config == nil || p.ConfiguredFor(x)):
 		x.Condition = Running
 	case cl.neverHadLog(x) && cl.mayHaveRunUnseen(x):
-		x.Trouble = "its data dir is empty, and only the members that are down can tell whether it has run before"
+		x.Trouble = "its data dir is empty, and only the members that are down can tell whether this member has run before"
 	case guard.Requires("a wiped member is not started", cl.neverHadLog(x)):
 		x.Condition = Fresh
 	default:
@@ -115,7 +115,7 @@ func (cl *Cluster) judgeLog(x *Member) (Condition, string) {
 	case p.Host.Process.Running:
 		return Running, ""
 	case p.ConfiguredFor(x) && strings.Contains(p.Host.Process.LastWords, raftBehindLeader):
-		return Lost, fmt.Sprintf("%s was rolled back: the leader remembers more of its log than it has", p.HostSpec.DataDir)
+		return Lost, fmt.Sprintf("%s was rolled back: the leader remembers more of this member's log than the data dir holds", p.HostSpec.DataDir)
 	case disk.Unscanned:
 	case disk.LastIndex == 0:
 		return Lost, fmt.Sprintf("the log in %s has no entries", p.HostSpec.DataDir)

@@ -111,7 +111,7 @@ func (cl *Cluster) declaredDigest(x *Member) string {
 // Log says where a person finds the member's log.
 func (x *Member) Log() string {
 	if x.DataDir == nil || x.DataDir.Host.Process.Log == "" {
-		return "on its host"
+		return "on the member's host"
 	}
 	return x.DataDir.There() + x.DataDir.Host.Process.Log
 }
@@ -145,8 +145,8 @@ func (cl *Cluster) TakenAddress(node string, home *DataDir, peerURLs, clientURLs
 		return p != home && p.Host.Process.Running && c != nil && (world.Overlap(c.PeerURLs, wanted) || world.Overlap(c.ClientURLs, wanted))
 	})
 	if other != nil {
-		return world.NewProblem(world.AddressTaken, node, fmt.Sprintf("the etcd of %s, in %s, still runs at its address", other.Node, other.HostSpec.DataDir),
-			fmt.Sprintf("Clear what is reported for %s, or give the node ports that no etcd uses. To swap two nodes' ports, move one of them to a third first.", other.Node))
+		return world.NewProblem(world.AddressTaken, node, fmt.Sprintf("the etcd of %s, in %s, still runs at the address that the files give to %s", other.Node, other.HostSpec.DataDir, node),
+			fmt.Sprintf("Fix the problems that are reported for %s, or give %s ports that no etcd uses. To swap two nodes' ports, first move one of the nodes to a third port.", other.Node, node))
 	}
 	return nil
 }

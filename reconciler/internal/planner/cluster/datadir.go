@@ -148,13 +148,13 @@ func (cl *Cluster) DescribeDataDir(p *DataDir) string {
 		}
 		return fmt.Sprintf("%s is not mounted: %s", dir, disk.Detail)
 	case Corrupt:
-		return fmt.Sprintf("%s holds data that does not say whose it is: %s", dir, disk.Detail)
+		return fmt.Sprintf("%s holds data whose cluster and member cannot be identified: %s", dir, disk.Detail)
 	case Foreign:
 		return fmt.Sprintf("%s belongs to another cluster, %s", dir, p.Owner())
 	case Empty:
 		return dir + " is empty"
 	case HalfInitialised:
-		return dir + " holds what a failed first start left"
+		return dir + " holds only the remains of a failed first start"
 	case Current:
 		if disk.State == world.DiskDamaged {
 			return fmt.Sprintf("%s is corrupt: %s", dir, disk.Detail)
@@ -176,33 +176,33 @@ func (cl *Cluster) Obstacle(p *DataDir) *world.Problem {
 		if problem.Code = world.HostUnreachable; p.Host.Unreachable == "" {
 			problem.Code = world.ProcessUnknown
 		}
-		problem.Remedy = cmp.Or(p.Host.Remedy, `Mend that, or bring the host back. If it is gone for good, set the node's state to "absent" and declare another.`)
+		problem.Remedy = cmp.Or(p.Host.Remedy, fmt.Sprintf(`Fix that fault, or bring the host of %s back. If the host is gone for good, set the node's state to "absent" and declare another node.`, p.Node))
 		if cl.InMaintenance[p.Node] && p.Host.Remedy == "" {
-			problem.Remedy = "That is expected while the node is in maintenance, and its member keeps its place. " + cl.EndMaintenance(p.Node)
+			problem.Remedy = fmt.Sprintf("This is expected while %s is in maintenance, and the member stays in the cluster. ", p.Node) + cl.EndMaintenance(p.Node)
 		}
 	case Unreadable:
 		problem.Code = world.DataDirUnreadable
-		problem.Remedy = "Make it a folder that the user who runs Quorate can read and write."
+		problem.Remedy = fmt.Sprintf("Make %s a folder that the user who runs Quorate can read and write.", p.HostSpec.DataDir)
 		if p.HostSpec.Access == schema.AccessSSH {
-			problem.Remedy = "Make it a folder that the SSH user can read and write, or set `ssh: sudo: true`."
+			problem.Remedy = fmt.Sprintf("Make %s a folder that the SSH user can read and write, or set `ssh: sudo: true`.", p.HostSpec.DataDir)
 		}
 	case NotMounted:
 		problem.Code = world.DataDirNotMounted
-		problem.Remedy = "Mount the volume, or mend the link to it."
+		problem.Remedy = "Mount the volume, or fix the symbolic link that leads to the volume."
 		if p.Host.Disk.State != world.DiskNotMounted && p.Record == nil {
-			problem.Remedy = fmt.Sprintf("Mount the volume. If it is gone for good, %srun `rm %s`.", p.There(), world.ShellWord(p.HostSpec.VolumesFile()))
+			problem.Remedy = fmt.Sprintf("Mount the volume. If the volume is gone for good, %srun `rm %s`.", p.There(), world.ShellWord(p.HostSpec.VolumesFile()))
 		} else if p.Host.Disk.State != world.DiskNotMounted {
-			problem.Remedy = fmt.Sprintf("Mount the volume. If it is gone for good, run %s.", cl.ForgetCommand(p.Record.Node))
+			problem.Remedy = fmt.Sprintf("Mount the volume. If the volume is gone for good, run %s.", cl.ForgetCommand(p.Record.Node))
 		}
 	case Corrupt:
 		problem.Code = world.DataDirCorrupt
-		problem.Remedy = fmt.Sprintf("Check etcd.dataDir and etcd.walDir. If the data is not needed, %sstop any etcd that uses it and run `%s`; the next apply then goes on.", p.There(), p.MoveAside())
+		problem.Remedy = fmt.Sprintf("Check etcd.dataDir and etcd.walDir. If the data is not needed, %sstop any etcd that uses it and run `%s`. Then run %s.", p.There(), p.MoveAside(), cl.Command("apply"))
 	case Foreign:
 		if p.IsReleased() {
 			return nil
 		}
 		problem.Code = world.DataDirForeign
-		problem.Remedy = fmt.Sprintf("To set that data aside, add `etcd: quarantineCluster: %q` to the node.", p.Owner())
+		problem.Remedy = fmt.Sprintf("To move that data to quarantine, add `etcd: quarantineCluster: %q` to node %s.", p.Owner(), p.Node)
 		if cl.Identity == nil {
 			problem.Remedy += fmt.Sprintf(" To manage that cluster with these files, run %s.", cl.AcceptCommand(p.Owner()))
 		}

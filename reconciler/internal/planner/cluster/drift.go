@@ -82,7 +82,7 @@ func (cl *Cluster) ChangesNeedingRestart(x *Member) []string {
 		changes = append(changes, "clients at "+URLs(want.ListenClientURLs))
 	}
 	if x.lacksProbe() {
-		changes = append(changes, "a liveness probe of this member alone")
+		changes = append(changes, "a liveness probe that checks only this member")
 	}
 	if x.KeepsFirstStart() {
 		changes = append(changes, LastingConfiguration)
@@ -91,7 +91,7 @@ func (cl *Cluster) ChangesNeedingRestart(x *Member) []string {
 }
 
 // LastingConfiguration is the reason for the restart that follows a static pod's first start.
-const LastingConfiguration = "a manifest with which it exits if its data is lost"
+const LastingConfiguration = "a manifest that makes etcd exit if its data is lost"
 
 // KeepsFirstStart reports whether a static pod still has the manifest of its first start, with which it would found or join a cluster after
 // losing its data.
@@ -117,7 +117,7 @@ func (x *Member) NextStart() *world.NextStart {
 	// The files of another program cannot be read, so its etcd is taken to start again as it runs now.
 	next := &world.NextStart{MayFound: host.Setup.Flags["initial-cluster-state"] != "existing"}
 	if forced, _ := strconv.ParseBool(host.Setup.Flags["force-new-cluster"]); forced {
-		next.ForcedByOthers = []string{"the configuration that it runs with"}
+		next.ForcedByOthers = []string{"the configuration that etcd runs with"}
 	}
 	return next
 }
@@ -129,7 +129,7 @@ func (cl *Cluster) Retuning(x *Member) []string {
 	}
 	d := cl.TuningDrift(x)
 	// No commit has asked for this restart, and no old program is left to go back to. So a watcher leaves it to a person.
-	d.Note("the program that has replaced its own", cl.Options.Unattended == nil && x.DataDir.ConfiguredFor(x) && cl.Replaced(x))
+	d.Note("an etcd binary that was replaced on the host", cl.Options.Unattended == nil && x.DataDir.ConfiguredFor(x) && cl.Replaced(x))
 	return d
 }
 
@@ -162,9 +162,9 @@ func (cl *Cluster) compareTuning(x *Member) Differences {
 	ours := x.DataDir.ConfiguredFor(x)
 	// Someone else may have started the same program by another name.
 	d.Note("etcd."+x.Spec.ProgramField(), !cl.sameProgram(x) && want.Binary != "" && (ours || cl.ChangesVersion(x)))
-	d.Note("etcd.binary (edited on its host)", ours && len(d) == 0 && slices.Contains(host.Edited, world.ProgramEdited))
+	d.Note("etcd.binary (edited on the host)", ours && len(d) == 0 && slices.Contains(host.Edited, world.ProgramEdited))
 	d.Note("etcd.image", want.Image != "" && has.Image != want.Image)
-	d.Note("its metrics listener", has.MetricsURL != want.MetricsURL && (ours || !defaultMetrics.MatchString(want.MetricsURL)))
+	d.Note("the metrics listener", has.MetricsURL != want.MetricsURL && (ours || !defaultMetrics.MatchString(want.MetricsURL)))
 	// An adopted member that stops or starts advertising local URLs may keep its place in the member list, so only its flags show the change.
 	d.Note("etcd.clientURLs", !ours && slices.Equal(has.ClientURLs, want.ClientURLs) && !slices.Equal(has.Advertised(), want.Advertised()) &&
 		(x.AdvertisesLocally || want.AdvertisedClientURLs != nil))
@@ -172,7 +172,7 @@ func (cl *Cluster) compareTuning(x *Member) Differences {
 	if !x.DataDir.RunExternally() && (moved(has.TLS.Server, want.TLS.Server) || moved(has.TLS.Peer, want.TLS.Peer)) {
 		d = append(d, "etcd.tls")
 	} else {
-		d.Note("the new content of its CA file", has.Authorities != "" && want.Authorities != "" && has.Authorities != want.Authorities ||
+		d.Note("the new content of the CA file", has.Authorities != "" && want.Authorities != "" && has.Authorities != want.Authorities ||
 			want.TLS.Issued && x.AsksForOtherAuthorities())
 	}
 	if ours && len(host.Edited) == 0 && maps.Equal(has.Settings, want.Settings) && maps.Equal(host.Config.Settings, want.Settings) {
@@ -191,7 +191,7 @@ func (cl *Cluster) compareTuning(x *Member) Differences {
 		case !world.SameValue(name, had, want.Settings[name]):
 			d = append(d, "etcd.settings."+name)
 		case ours && slices.Contains(host.Edited, name):
-			d = append(d, fmt.Sprintf("etcd.settings.%s (edited on its host)", name))
+			d = append(d, fmt.Sprintf("etcd.settings.%s (edited on the host)", name))
 		}
 	}
 	if ours {

@@ -80,7 +80,7 @@ func (cl *Cluster) identify() {
 			fmt.Sprintf("cluster %s is named %q, but the files say %q", cl.Identity.ID, cl.Identity.Name, cl.Config.Cluster.Name),
 			fmt.Sprintf("Set cluster.name to %q. To rename the cluster, run %s.", cl.Identity.Name, cl.AcceptCommand(cl.Identity.ID)))
 	case cl.Operation.Is(world.Destroying):
-		remedy := fmt.Sprintf("Finish it with %s.", cl.Command("destroy"))
+		remedy := fmt.Sprintf("Finish the destroy with %s.", cl.Command("destroy"))
 		if slices.Contains(cl.ClustersSeen(), cl.Identity.ID) {
 			remedy += fmt.Sprintf(" To keep what is left, run %s.", cl.AcceptCommand(cl.Identity.ID))
 		}
@@ -141,7 +141,7 @@ func (cl *Cluster) discover() {
 			if cl.atWantedURL(s.URL) && !cl.Released(s.Cluster) && !cl.answeredAndDied(s) {
 				cl.doubt(world.ClusterUnclaimed,
 					fmt.Sprintf("cluster %s answers at %s, but runs from none of the declared data dirs", s.Cluster, s.URL),
-					"To take it over, set each node's etcd.dataDir to the folder that its member uses. To leave it alone, declare other ports or addresses.")
+					"To have Quorate manage that cluster, set each node's etcd.dataDir to the folder that its member uses. To leave that cluster alone, declare other ports or addresses.")
 				return
 			}
 		}
@@ -151,8 +151,8 @@ func (cl *Cluster) discover() {
 			ids[i] = f.ID.String()
 		}
 		cl.doubt(world.ClusterAmbiguous,
-			"no cluster is remembered, and the declared nodes belong to several: "+strings.Join(ids, ", "),
-			fmt.Sprintf("Say which one these files describe, as in %s.", cl.AcceptCommand(found[0].ID)))
+			"no cluster is remembered, and the declared nodes belong to several clusters: "+strings.Join(ids, ", "),
+			fmt.Sprintf("Choose the cluster that these files describe, and accept it by its ID, as in %s.", cl.AcceptCommand(found[0].ID)))
 	}
 }
 
@@ -224,8 +224,8 @@ func (cl *Cluster) doubtRivals() {
 		r := rivals[0]
 		if at := cl.answersAt(ours); at != "" {
 			cl.doubt(world.ClusterSplit,
-				fmt.Sprintf("two clusters answer for these members: %s, the one remembered, at %s, and %s at %s", ours, at, r.Cluster, r.URL),
-				fmt.Sprintf("Find out which has the data that you want, then run %s or %s. The next apply stops the other and sets its data aside.",
+				fmt.Sprintf("two clusters answer for these members: the remembered cluster %s at %s, and cluster %s at %s", ours, at, r.Cluster, r.URL),
+				fmt.Sprintf("Find out which cluster has the data that you want, then run %s or %s. The next apply stops the other cluster and quarantines its data.",
 					cl.AcceptCommand(ours), cl.AcceptCommand(r.Cluster)))
 		} else {
 			cl.doubtChanged(r.Cluster, "answers at "+r.URL)
@@ -245,8 +245,8 @@ func (cl *Cluster) doubtRivals() {
 
 func (cl *Cluster) doubtChanged(found world.ClusterID, where string) {
 	cl.doubt(world.ClusterChanged,
-		fmt.Sprintf("cluster %s %s, but the one remembered is %s", found, where, cl.Identity.ID),
-		fmt.Sprintf("If the cluster was restored on purpose, run %s. If not, stop it and put the members' own data back.", cl.AcceptCommand(found)))
+		fmt.Sprintf("cluster %s %s, but the remembered cluster is %s", found, where, cl.Identity.ID),
+		fmt.Sprintf("If the cluster was restored on purpose, run %s. If not, stop cluster %s and put the members' own data back.", cl.AcceptCommand(found), found))
 }
 
 // doubtAnswers notices another cluster that has the same ID: a copy, a forced new cluster, or a restore with the same token.
@@ -266,7 +266,7 @@ func (cl *Cluster) doubtAnswers() {
 		if a.Marker != nil && a.Marker.UID != cl.Identity.UID {
 			cl.doubt(world.ClusterChanged,
 				fmt.Sprintf("the cluster at %s has the remembered ID %s, but another cluster's marker (%q)", a.URL, id, a.Marker.Name),
-				fmt.Sprintf("If it is the cluster that you want, run %s.", cl.AcceptCommand(id)))
+				fmt.Sprintf("If that is the cluster that you want, run %s.", cl.AcceptCommand(id)))
 			return
 		}
 	}
@@ -289,7 +289,7 @@ func (cl *Cluster) doubtRevision(serving []world.ClientAnswer) {
 			fall = "this cluster's raft log was shorter than it had been"
 		}
 		cl.doubt(world.RevisionRegressed,
-			fmt.Sprintf("%s at %s: writes were lost, or it was restored", fall, cl.Fell.At.Format(time.RFC3339)),
-			fmt.Sprintf("If it was not restored on purpose, first stop it and put the members' own data back. Run %s, and restart its clients.", cl.AcceptCommand(cl.Identity.ID)))
+			fmt.Sprintf("%s at %s: writes were lost, or the cluster was restored from older data", fall, cl.Fell.At.Format(time.RFC3339)),
+			fmt.Sprintf("If the cluster was not restored on purpose, first stop it and put the members' own data back. In either case, run %s, and then restart the cluster's clients.", cl.AcceptCommand(cl.Identity.ID)))
 	}
 }

@@ -41,7 +41,7 @@ func (cl *Cluster) EndMaintenance(node string) string {
 
 // ResumeMaintain is the remedy for a `quorate maintain` that is not finished.
 func (cl *Cluster) ResumeMaintain() string {
-	return fmt.Sprintf("If that `quorate maintain` no longer runs, run the same command again, which goes on where it stopped. To give it up, run %s.", cl.Command("maintain", "--cancel"))
+	return fmt.Sprintf("If that maintain run is no longer active, run the same maintain command again; it continues where the run stopped. To cancel the run, run %s.", cl.Command("maintain", "--cancel"))
 }
 
 // OnHostOf returns the members that go down with the node's machine. The members of a lab, which are local processes, count as hosts of their own.

@@ -64,7 +64,7 @@ func (cl *Cluster) match() {
 		if rival := rivals[c.spec]; rival != nil && x.Problem == nil && (x.Spec == nil || x.Spec == c.spec && c.evidence == onDisk) {
 			x.Problem = &world.Problem{
 				Code: world.MemberAmbiguous, Node: c.spec.Node, Remedy: ownAddressAndDataDir,
-				Message: fmt.Sprintf("member %s (%s) could be this node's, and so could member %s", x.ID, URLs(x.PeerURLs), rival.ID),
+				Message: fmt.Sprintf("member %s (%s) could belong to this node, and so could member %s", x.ID, URLs(x.PeerURLs), rival.ID),
 			}
 		}
 	}
@@ -145,14 +145,14 @@ func (cl *Cluster) ambiguity(a, b claim) *world.Problem {
 	p := &world.Problem{Code: world.MemberAmbiguous, Node: a.spec.Node}
 	switch {
 	case a.member == b.member:
-		p.Message = fmt.Sprintf("member %s (%s) could be node %s or node %s", a.member.ID, URLs(a.member.PeerURLs), a.spec.Node, b.spec.Node)
+		p.Message = fmt.Sprintf("member %s (%s) could belong to node %s or to node %s", a.member.ID, URLs(a.member.PeerURLs), a.spec.Node, b.spec.Node)
 		p.Remedy = ownAddressAndDataDir
 	case a.evidence == onDisk:
-		p.Message = fmt.Sprintf("member %s has this node's name and address, but its data dir holds member %s", b.member.ID, a.member.ID)
+		p.Message = fmt.Sprintf("member %s has this node's name and address, but the node's data dir holds member %s", b.member.ID, a.member.ID)
 		p.Remedy = ownAddressAndDataDir
 	default:
-		p.Message = fmt.Sprintf("members %s and %s both fit this node, and its data dir shows neither", a.member.ID, b.member.ID)
-		p.Remedy = fmt.Sprintf("Set the node's etcd.dataDir to the folder that its member uses, or remove the wrong one with %s or %s.",
+		p.Message = fmt.Sprintf("members %s and %s both fit this node, and the node's data dir belongs to neither of them", a.member.ID, b.member.ID)
+		p.Remedy = fmt.Sprintf("Set etcd.dataDir of %s to the folder that its member uses, or remove the wrong member with %s or %s.", a.spec.Node,
 			cl.Etcdctl().Command("member", "remove", a.member.ID.String()), cl.Etcdctl().Command("member", "remove", b.member.ID.String()))
 	}
 	return p

@@ -10,7 +10,7 @@ import (
 
 // HowToResume is the remedy for a suspended member.
 func (x *Member) HowToResume() string {
-	return fmt.Sprintf("To resume it, %srun `kill -CONT %d`.", x.DataDir.There(), x.DataDir.Host.Process.PID)
+	return fmt.Sprintf("To resume the etcd of %s, %srun `kill -CONT %d`.", x.Node, x.DataDir.There(), x.DataDir.Host.Process.PID)
 }
 
 // RunExternally reports whether another program runs the etcd of this data dir. The data dir may be nil.

@@ -111,7 +111,7 @@ func (cl *Cluster) FurthestWithoutData() (furthest *Member) {
 // Rescue tells a person how to get the member's data dir back from the files that its etcd has open. Without a quorum, etcd commits nothing to
 // those files meanwhile.
 func (cl *Cluster) Rescue(x *Member) world.Problem {
-	p, pid, what := x.DataDir, x.DataDir.Host.Process.PID, "its data dir was deleted"
+	p, pid, what := x.DataDir, x.DataDir.Host.Process.PID, "the member's data dir was deleted"
 	if open := x.OpenFiles(); open != nil {
 		pid, what = open.PID, x.Deletion()
 	}
@@ -120,12 +120,12 @@ func (cl *Cluster) Rescue(x *Member) world.Problem {
 		`case $n in db) cp "$f" %[1]s/db;; *.wal) cp "$f" %[2]s/"$n";; esac; done`, world.ShellWord(snap), world.ShellWord(wal), pid)
 	problem := world.Problem{
 		Code: world.DataOnlyInMemory, Node: x.Node,
-		Message: what + ", but its etcd still has the files open, and they may be the only copy of the latest writes",
-		Remedy:  fmt.Sprintf("Do not stop it, and be quick: etcd exits within 30 seconds of finding its folders gone. To put the files back, %srun `%s`; then recover.", p.There(), command),
+		Message: what + ", but the etcd process still has the files open, and those files may be the only copy of the latest writes",
+		Remedy:  fmt.Sprintf("Do not stop the etcd of %s, and be quick: etcd exits within 30 seconds of finding its folders gone. To put the files back, %srun `%s`. Then run %s.", x.Node, p.There(), command, cl.Command("recover")),
 	}
 	if open := x.OpenFiles(); open != nil && open.OutOfReach {
-		problem.Remedy = fmt.Sprintf("Do not stop it yet. macOS cannot copy a deleted file, so save that member's data with %s, and recover with --from-snapshot.",
-			cl.Etcdctl().At(x.ClientURLs[:min(1, len(x.ClientURLs))]...).Command("snapshot", "save", x.Node+".db"))
+		problem.Remedy = fmt.Sprintf("Do not stop the etcd of %s yet. macOS cannot copy a deleted file, so save the member's data with %s, and then run %s.", x.Node,
+			cl.Etcdctl().At(x.ClientURLs[:min(1, len(x.ClientURLs))]...).Command("snapshot", "save", x.Node+".db"), cl.Command("recover", "--from-snapshot", world.ShellWord(x.Node+".db")))
 	}
 	return problem
 }

@@ -166,7 +166,7 @@ func (cl *Cluster) judgePendingConfig(x *Member, mark *world.PendingRecord) (pen
 	}
 	pending = PendingVerdict{State: PendingUnproven, Detail: lack, Deadline: mark.Began.Add(cl.Config.Policy.JoinTimeout), lacksOnlyWrite: lack == "" && lasted >= hold}
 	if lack == "" && lasted < hold {
-		pending.Detail = fmt.Sprintf("%s has run for %s of the %s that its new configuration must last", x.Node, lasted.Round(time.Second), hold)
+		pending.Detail = fmt.Sprintf("%s has run with its new configuration for %s, and must run for %s", x.Node, lasted.Round(time.Second), hold)
 		if hold == cl.Config.Policy.MinReady {
 			pending.Detail += " (policy.minReady)"
 		}
@@ -204,7 +204,7 @@ func (cl *Cluster) noteProof(x *Member, mark *world.PendingRecord) (lack string)
 	} else if fault := cl.LinkFault(x); guard.Forbids("a member is back once its peers reach it", fault != nil && judgesLinks) {
 		lack = fault.String()
 	} else if cl.Config.Policy.MinReady > 0 && cl.Content(x.DataDir) == Unknown {
-		lack = fmt.Sprintf("nobody can tell whether the etcd of %s stays up, since %s", x.Node, cl.DescribeDataDir(x.DataDir))
+		lack = fmt.Sprintf("Quorate cannot tell whether the etcd of %s stays up, since %s", x.Node, cl.DescribeDataDir(x.DataDir))
 	}
 	if ready := lack == ""; ready != mark.Ready || answers && !mark.Served {
 		if mark.Ready {

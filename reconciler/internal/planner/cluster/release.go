@@ -25,7 +25,7 @@ func (s *Spec) judgeRelease() {
 		return
 	}
 	reinstall := func() string {
-		return fmt.Sprintf("If the host answers and that program is damaged, delete %s. The next apply installs it again.", s.HostSpec.Path(s.ReleaseFolder()))
+		return fmt.Sprintf("If the host answers and the etcd binary is damaged, delete %s. The next apply installs the release again.", s.HostSpec.Path(s.ReleaseFolder()))
 	}
 	switch found := s.Binary; {
 	case found.Missing:
@@ -33,7 +33,7 @@ func (s *Spec) judgeRelease() {
 	case found.Unusable != "":
 		s.Binary.Remedy = reinstall()
 	case found.Version != release.Version:
-		s.Binary = world.Binary{Unusable: fmt.Sprintf("it is version %s, and not %s", found.Version, release.Version), Remedy: reinstall()}
+		s.Binary = world.Binary{Unusable: fmt.Sprintf("the binary is version %s, not %s", found.Version, release.Version), Remedy: reinstall()}
 	}
 }
 

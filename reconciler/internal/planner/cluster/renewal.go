@@ -23,7 +23,7 @@ func (cl *Cluster) WhyRenew(c *world.Certificate) string {
 	case c.Fault != "":
 		return c.Fault
 	case !all.Issuer.Among(c.Trusts) || !all.Issuer.Among(c.SignedBy):
-		return c.Files.CertFile + " is of another authority than etcd.tls.issuer"
+		return c.Files.CertFile + " is from an authority other than etcd.tls.issuer"
 	// No certificate outlasts its authority. A certificate that expires with the authority would therefore be renewed again and again.
 	case !c.NotAfter.Before(all.Issuer.NotAfter):
 	case renewAt.After(cl.Observed.At):

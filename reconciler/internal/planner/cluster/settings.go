@@ -60,7 +60,7 @@ func (v Vocabulary) Advice(name string) string {
 	plain := strings.TrimPrefix(name, "experimental-")
 	for _, other := range []string{plain, "experimental-" + plain} {
 		if slices.Contains(v.Flags, other) {
-			return fmt.Sprintf("In that version, %q is called %q; rename it in the same change.", name, other)
+			return fmt.Sprintf("In that version, %q is called %q. Rename the setting in the same change.", name, other)
 		}
 	}
 	if gate := etcdflag.FeatureGate(name); gate != "" && slices.Contains(v.Flags, "feature-gates") {

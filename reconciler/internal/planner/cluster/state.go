@@ -91,7 +91,7 @@ func (cl *Cluster) DescribeState(x *Member) string {
 	case stateRefusingQuorate:
 		return "running, but " + x.Refusal.Detail
 	case stateHeardByLeader:
-		return "silent to Quorate, while the leader hears from it"
+		return "not answering Quorate, although the leader hears from it"
 	case stateLearning:
 		return "a learner"
 	case stateServingNoReads:
@@ -101,7 +101,7 @@ func (cl *Cluster) DescribeState(x *Member) string {
 	case stateDown:
 		return "down: " + x.Trouble
 	case stateAtUnaskedAddress:
-		return fmt.Sprintf("set up for %s, which the files do not name, so it may serve there unseen", URLs(x.DataDir.Host.Config.ClientURLs))
+		return fmt.Sprintf("set up for %s, which the files do not name, so it may be serving where Quorate does not look", URLs(x.DataDir.Host.Config.ClientURLs))
 	case stateSilentToClients:
 		return "running, but does not answer clients" + cl.silence(x)
 	case stateNeverStarted:

@@ -51,7 +51,7 @@ func (cl *Cluster) DoubtSuccessors() {
 		s := found[0]
 		cl.doubt(world.ClusterChanged,
 			fmt.Sprintf("cluster %s may have been replaced by a recovery that this state folder has no record of: cluster %s has the same UID, and %s", cl.Identity.ID, s.ID, s.sign),
-			fmt.Sprintf("Use the state folder in which recover ran, or run %s to go on with that cluster. Only if that recovery was given up, run %s.",
+			fmt.Sprintf("Use the state folder in which the recovery was run, or run %s to go on with the newer cluster. Only if that recovery was given up, run %s.",
 				cl.AcceptCommand(s.ID), cl.AcceptCommand(cl.Identity.ID)))
 	}
 }
@@ -96,9 +96,9 @@ func (cl *Cluster) doubtForRecovery() {
 	} else {
 		message = fmt.Sprintf("%s began a recovery of this cluster at %s, which has not finished", cl.Observed.Control.Stop.By, Clock(cl.Observed.Control.Stop.At))
 	}
-	remedy := fmt.Sprintf("Finish it with %s, where it was begun.", cl.Command("recover"))
+	remedy := fmt.Sprintf("Finish the recovery with %s, on the management host where it was begun.", cl.Command("recover"))
 	if slices.Contains(cl.ClustersSeen(), back) {
-		remedy += fmt.Sprintf(" To give it up and keep what is left of the old members, run %s.", cl.AcceptCommand(back))
+		remedy += fmt.Sprintf(" To give up the recovery and keep what is left of the old members, run %s.", cl.AcceptCommand(back))
 	}
 	cl.doubt(world.RecoveryUnfinished, message, remedy+fmt.Sprintf(" To give up the data, run %s.", cl.Command("destroy")))
 }

@@ -35,7 +35,7 @@ func (cl *Cluster) WakeAt(at time.Time) {
 // PruneAt says when something that is missing from the files is pruned, and is "" once it may be.
 func (cl *Cluster) PruneAt(c Concern) string {
 	if u := cl.Options.Unattended; u != nil && u.Doubtful {
-		return "watch prunes nothing while the newest files cannot be used"
+		return "a watcher prunes nothing while the newest files cannot be used"
 	}
 	if until := cl.WaitFor(c, cl.Config.Policy.PruneAfter); !until.IsZero() {
 		return fmt.Sprintf("an active watcher prunes it at %s (policy.pruneAfter)", Clock(until))
@@ -51,7 +51,7 @@ func Clock(at time.Time) string {
 // Withheld returns why a step of that kind is not taken on the node, or nil.
 func (cl *Cluster) Withheld(action world.Action, node string) *world.Problem {
 	if guard.Forbids("maintenance is left alone", cl.InMaintenance[node]) {
-		return &world.Problem{Code: world.NodeMaintenance, Node: node, Message: fmt.Sprintf("%s is held, since the node is in maintenance", action), Remedy: cl.EndMaintenance(node)}
+		return &world.Problem{Code: world.NodeMaintenance, Node: node, Message: fmt.Sprintf("the step %s is held back, since the node is in maintenance", action), Remedy: cl.EndMaintenance(node)}
 	}
 	if problem := cl.IssuerKeyProblem(); problem != nil && action == world.CertificateIssue {
 		return problem
@@ -67,9 +67,9 @@ func (cl *Cluster) Withheld(action world.Action, node string) *world.Problem {
 		return nil
 	}
 	cl.WakeAt(undoing.Until)
-	remedy := "Find what undoes it, and stop that."
+	remedy := fmt.Sprintf("Find the program or person that undoes this step on %s, and stop them from doing so.", node)
 	if action == world.EtcdStart {
-		remedy = "Read its etcd's log for why it ends, or find what stops it."
+		remedy = fmt.Sprintf("Read the etcd log of %s to see why etcd exits, or find out what stops it.", node)
 	}
 	return &world.Problem{
 		Code: world.RepairUndone, Node: node, Message: fmt.Sprintf("%s %s", action, undoing.Describe()),
@@ -79,5 +79,5 @@ func (cl *Cluster) Withheld(action world.Action, node string) *world.Problem {
 
 // Describe completes a sentence that begins with the step's action.
 func (u Undoing) Describe() string {
-	return fmt.Sprintf("was done %d times, and something undid it each time; watch does it again at %s", u.Times, Clock(u.Until))
+	return fmt.Sprintf("was done %d times, and something undid it each time; the watcher tries again at %s", u.Times, Clock(u.Until))
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -21,9 +22,14 @@ func TooFewRun(stop world.Hold) string {
 	return message + ", since " + WhoHolds(stop)
 }
 
+// deeds say what each command that holds the watchers has done. A message does not show that command, since nobody should paste it.
+var deeds = map[string]string{
+	"pause": "paused the watchers", "stop": "stopped the cluster", "destroy": "began to destroy the cluster", world.RecoverCommand: "began a recovery",
+}
+
 // WhoHolds says who has held the watchers, when and why.
 func WhoHolds(hold world.Hold) string {
-	text := fmt.Sprintf("%s ran `quorate %s` at %s", hold.By, hold.Command, hold.At.Format(time.RFC3339))
+	text := fmt.Sprintf("%s %s at %s", hold.By, cmp.Or(deeds[hold.Command], "held the watchers"), hold.At.Format(time.RFC3339))
 	if hold.Reason != "" {
 		text += ": " + hold.Reason
 	}

@@ -122,7 +122,7 @@ func (plan *Plan) certificateOpen(x *cluster.Member) *budget.OpenChange {
 		return nil
 	}
 	if x.DataDir.HasUnprovenCertificate() {
-		return &budget.OpenChange{Detail: "the new certificate of " + x.Node + " is neither proved nor taken back", Failed: true}
+		return &budget.OpenChange{Detail: "the new certificate of " + x.Node + " has been neither proved nor rolled back", Failed: true}
 	}
 	// The forecast takes it that a certificate is proved within its round.
 	if guard.Forbids("nothing is disrupted beside a new certificate", plan.Round == 1 && slices.ContainsFunc(plan.Steps, func(s world.Step) bool {

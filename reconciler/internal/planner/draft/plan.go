@@ -55,7 +55,7 @@ func (plan *Plan) addUnlessFailed(s world.Step, same func(failed world.Step) boo
 		return false
 	}
 	if s.Waiting == "" && !budget.Permits(s) {
-		plan.Block(world.StepFailed, s.Node, fmt.Sprintf("%s was planned without the gate's consent, so it is not carried out", s.Action), "This is a fault in Quorate. Report it, with the output of `quorate observe`.")
+		plan.Block(world.StepFailed, s.Node, fmt.Sprintf("%s was planned without the gate's consent, so it is not carried out", s.Action), fmt.Sprintf("This is a fault in Quorate. Report the fault, and attach the output of %s.", plan.Command("observe")))
 		return false
 	}
 	if plan.Identity != nil {

@@ -24,24 +24,24 @@ func Alarms(plan *draft.Plan) {
 		}
 		message := fmt.Sprintf("etcd has raised the alarm %s and refuses writes", alarm)
 		disarm := plan.Etcdctl().Command("alarm", "disarm")
-		remedy := fmt.Sprintf("Mend its cause, then run %s.", disarm)
+		remedy := fmt.Sprintf("Fix the cause of the alarm, then run %s.", disarm)
 		switch {
 		case kind == cluster.AlarmNoSpace:
 			message, remedy = message+usageOf(x), noSpaceRemedy(plan.Cluster)
 			if leaving := world.Filter(plan.Members, func(o *cluster.Member) bool { return o.Fate != cluster.Kept && o.Serving }); len(leaving) > 0 {
-				remedy = fmt.Sprintf("Until the alarm is gone, declare %s as present, since only such members are defragmented or given a larger quota. %s", cluster.Nodes(leaving), remedy)
+				remedy = fmt.Sprintf("Until the alarm is gone, declare %s as present, since Quorate defragments, or gives a larger quota to, only members that are present. %s", cluster.Nodes(leaving), remedy)
 			}
 		case kind == cluster.AlarmCorrupt && x == nil && slices.Contains(world.IDs(plan.Roster()), id):
-			remedy = fmt.Sprintf("First run %s, which removes that member. If %s then finds that the others agree, run %s.", plan.Command("apply"), plan.Command("status", "--deep"), disarm)
+			remedy = fmt.Sprintf("First run %s, which removes the member that the alarm names. If %s then finds that the other members' data agrees, run %s.", plan.Command("apply"), plan.Command("status", "--deep"), disarm)
 		case kind == cluster.AlarmCorrupt && x == nil && id != 0:
-			remedy = fmt.Sprintf("That member has left the cluster. If %s finds that the others agree, run %s.", plan.Command("status", "--deep"), disarm)
+			remedy = fmt.Sprintf("The member that the alarm names has left the cluster. If %s finds that the other members' data agrees, run %s.", plan.Command("status", "--deep"), disarm)
 		case kind == cluster.AlarmCorrupt:
 			message += ", since the members' data differs"
-			remedy = fmt.Sprintf("Run %s to see whose does, since etcd may name none or the wrong one. "+
-				`Give that node state: "absent" and apply. Once those that remain agree, run `+
-				"%s, declare the node again and apply, which keeps its old data in quarantine.", plan.Command("status", "--deep"), disarm)
+			remedy = fmt.Sprintf("Run %s to see which member's data differs, since etcd's alarm may name no member or the wrong one. "+
+				`Give that member's node state: "absent", and run %s, which keeps the member's data in quarantine. Once the remaining members agree, run `+
+				"%s. Then declare the node as present again, and run %s.", plan.Command("status", "--deep"), plan.Command("apply"), disarm, plan.Command("apply"))
 		}
-		plan.Block(world.Alarm, node, message+"; a restart does not clear that, and changes other than its remedy wait", remedy)
+		plan.Block(world.Alarm, node, message+"; a restart does not clear the alarm, and Quorate makes only the changes that help to clear it", remedy)
 	}
 }
 
@@ -49,7 +49,7 @@ func usageOf(x *cluster.Member) string {
 	if x == nil || x.Answer == nil || x.Answer.DBSize == 0 {
 		return ""
 	}
-	text := fmt.Sprintf(": its database has %s, of which %s are in use", world.Bytes(x.Answer.DBSize), world.Bytes(x.Answer.DBInUse))
+	text := fmt.Sprintf(": the member's database has %s, of which %s are in use", world.Bytes(x.Answer.DBSize), world.Bytes(x.Answer.DBInUse))
 	if x.Answer.Quota > 0 {
 		text += ", and its quota is " + world.Bytes(x.Answer.Quota)
 	}
@@ -69,14 +69,14 @@ func noSpaceRemedy(cl *cluster.Cluster) string {
 			each = append(each, etcdctl.At(x.Answer.URL).Command("defrag"))
 		}
 	}
-	disarm, defragment := etcdctl.Command("alarm", "disarm"), "run these one after another, each time while every member serves: "+strings.Join(each, ", ")
+	disarm, defragment := etcdctl.Command("alarm", "disarm"), "run these commands one after another, each only while every member serves: "+strings.Join(each, ", ")
 	if cl.Config.Defrag != nil {
 		defragment = fmt.Sprintf("run %s, which defragments each member that has reached defrag.minSize", cl.Command("apply"))
 	}
 	if roomy {
 		return fmt.Sprintf("Every database is below half of its quota now, so all that is left is to run %s.", disarm)
 	}
-	return fmt.Sprintf("Drop the history with %s; if keys must go too, delete them first and compact at the revision after that. "+
-		"Then %s. Then run %s. If the data needs more room, raise quota-backend-bytes in etcd.settings, apply, and disarm.",
-		etcdctl.Command("compact", "--physical", strconv.FormatInt(revision, 10)), defragment, disarm)
+	return fmt.Sprintf("Compact the history with %s. If keys must go too, delete them first and compact at the revision after the deletion. "+
+		"Then %s. Then run %s. If the data needs more room, raise quota-backend-bytes in etcd.settings, run %s, and then disarm the alarm.",
+		etcdctl.Command("compact", "--physical", strconv.FormatInt(revision, 10)), defragment, disarm, cl.Command("apply"))
 }

@@ -49,9 +49,9 @@ func Certificates(plan *draft.Plan) {
 // step, unless it waits for the replacement of its authority.
 func warnOfExpiry(plan *draft.Plan, node string, c *world.Certificate, name func(string) string, issued bool) {
 	if left := c.NotAfter.Sub(plan.Observed.At); left > 0 && left < cluster.WarnBefore && (!issued || plan.Observed.Certificates.OfAnotherIssuer(c)) {
-		remedy := "Renew it before then."
+		remedy := "Renew the certificate before it expires."
 		if issued {
-			remedy = "Clear what holds up the replacement of the authority before then."
+			remedy = "Before the certificate expires, fix the problems that hold up the replacement of the authority."
 		}
 		plan.Warn(world.CertificateExpiring, node, fmt.Sprintf("the certificate %s expires at %s", name(c.Files.CertFile), c.NotAfter.Format(time.RFC3339)), remedy)
 	}
@@ -70,14 +70,14 @@ func warnOfAuthority(plan *draft.Plan, authority world.Authority, file string) {
 		slices.ContainsFunc(plan.Warnings, func(p world.Problem) bool { return strings.HasPrefix(p.Message, about) }) {
 		return
 	}
-	remedy := fmt.Sprintf("Before then, create a new authority with %s, name it as etcd.tls.issuer, and apply.", plan.AuthorityCommand())
+	remedy := fmt.Sprintf("Before the authority expires, create a new authority with %s, name the new authority as etcd.tls.issuer, and run %s.", plan.AuthorityCommand(), plan.Command("apply"))
 	switch issuer := plan.Observed.Certificates.Issuer; {
 	case issuer == nil:
-		remedy += " Or renew the authority with the same key, put it in every caFile, and restart the members one at a time."
+		remedy += " Or renew the authority with the same key, put the renewed certificate in every caFile, and restart the members one at a time."
 	case authority.ID == issuer.ID:
 		file = cluster.OwnFile(plan.Config.Client.Issuer.CertFile)
 	default:
-		file, remedy = cmp.Or(file, "etcd.tls.trust"), "Before then, give its clients certificates from the issuer, and finish the replacement of the authority."
+		file, remedy = cmp.Or(file, "etcd.tls.trust"), "Before the authority expires, give the clients that use it certificates from etcd.tls.issuer, and finish the replacement of the authority."
 	}
 	plan.Warn(world.CertificateExpiring, "", about+" is in "+file, remedy)
 }

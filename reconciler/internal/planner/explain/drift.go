@@ -21,12 +21,15 @@ func warnOfMissingCompaction(plan *draft.Plan, x *cluster.Member) {
 		return
 	}
 	if has, known := plan.Current(x); known && !cluster.DecidesCompaction(has.Settings) {
-		plan.Warn(world.RestartPending, x.Node, "it runs without the cluster's default compaction until its next start, so no history is compacted while it leads",
-			fmt.Sprintf("To have it restarted for that, put %q: %q in etcd.settings and run %s.", cluster.RetentionFlag, plan.Identity.AutoCompaction, plan.Command("apply")))
+		plan.Warn(world.RestartPending, x.Node, "this member runs without the cluster's default compaction until its next start, so no history is compacted while it leads",
+			fmt.Sprintf("To have Quorate restart %s with compaction, put %q: %q in etcd.settings and run %s.", x.Node, cluster.RetentionFlag, plan.Identity.AutoCompaction, plan.Command("apply")))
 	}
 }
 
-const byHand = "stop its etcd and run apply, one member at a time."
+// byHand ends a sentence that says how a person restarts a member which Quorate would not restart by itself.
+func byHand(plan *draft.Plan, x *cluster.Member) string {
+	return fmt.Sprintf("stop the etcd of %s and run %s. Do this for one member at a time.", x.Node, plan.Command("apply"))
+}
 
 // Differences reports what the files say and a running member does not do, where the forecast does not mend that.
 func Differences(plan *draft.Plan) {
@@ -35,17 +38,17 @@ func Differences(plan *draft.Plan) {
 			continue
 		}
 		if problem := preflight.LaunchProblem(plan.Cluster, x.Spec); problem != nil && !slices.Contains(plan.Blocked, *problem) {
-			plan.Warn(problem.Code, x.Node, "it could not be started again: "+problem.Message, problem.Remedy)
+			plan.Warn(problem.Code, x.Node, "if this member stopped, it could not be started again: "+problem.Message, problem.Remedy)
 		}
 		warnOfUnchecked(plan, x.Spec)
 		if fields := driftOf(plan.Cluster, x); len(fields) > 0 {
-			remedy := "The files take effect at its next start, unless you make them say what it has. " + plan.IfSpared(x, "To apply them now, "+byHand)
+			remedy := fmt.Sprintf("The files take effect at the next start of %s. To keep what the member has now, put those values in the files. ", x.Node) + plan.IfSpared(x, "To apply the files now, "+byHand(plan, x))
 			if x.DataDir.RunExternally() {
-				remedy = "Make the files say what it has, or change it with the program that runs it."
+				remedy = fmt.Sprintf("Put the values that %s has now in the files, or change the member with the program that runs it.", x.Node)
 			} else if len(plan.Retuning(x)) > 0 {
-				remedy = "Clear what is blocked; apply then restarts it. Or make the files say what it has."
+				remedy = fmt.Sprintf("Fix the problems that block the plan; %s then restarts %s. Or put the values that the member has now in the files.", plan.Command("apply"), x.Node)
 			}
-			plan.Warn(world.SettingsChanged, x.Node, "it does not run as the files say, in "+strings.Join(fields, ", "), remedy)
+			plan.Warn(world.SettingsChanged, x.Node, "the running member differs from the files in "+strings.Join(fields, ", "), remedy)
 		}
 		warnOfUnitFiles(plan, x)
 		warnOfPendingRestart(plan, x)
@@ -63,15 +66,15 @@ func warnOfPendingRestart(plan *draft.Plan, x *cluster.Member) {
 		return
 	}
 	if plan.Replaced(x) {
-		remedy := plan.IfSpared(x, "To upgrade it, "+byHand)
+		remedy := plan.IfSpared(x, "To upgrade the member, "+byHand(plan, x))
 		if x.DataDir.ConfiguredFor(x) {
-			remedy = fmt.Sprintf("To upgrade it, run %s. watch leaves that to a person, since no old program is left to go back to.", plan.Command("apply"))
+			remedy = fmt.Sprintf("To upgrade %s, run %s. A watcher leaves this restart to a person, since the old binary is gone and a rollback is not possible.", x.Node, plan.Command("apply"))
 		}
-		plan.Warn(world.RestartPending, x.Node, fmt.Sprintf("it runs etcd %s, and its program has been replaced by %s", x.Version, plan.VersionOf(x.Spec)), remedy)
+		plan.Warn(world.RestartPending, x.Node, fmt.Sprintf("this member runs etcd %s, but the binary on its host has been replaced by version %s", x.Version, plan.VersionOf(x.Spec)), remedy)
 	}
 	if flags := world.Filter(x.DataDir.Host.Edited, func(flag string) bool { return !cluster.NotASetting.MatchString(flag) }); len(flags) > 0 {
-		plan.Warn(world.RestartPending, x.Node, "its host's configuration was edited, and its next start there would change "+strings.Join(flags, ", "),
-			"To keep the edit, put it in etcd.settings. Otherwise undo it on the host.")
+		plan.Warn(world.RestartPending, x.Node, "etcd's configuration was edited on the host, and the member's next start would change "+strings.Join(flags, ", "),
+			fmt.Sprintf("To keep the edit, put it in etcd.settings. Otherwise, undo the edit on the host of %s.", x.Node))
 	}
 }
 
@@ -84,7 +87,7 @@ func driftOf(cl *cluster.Cluster, x *cluster.Member) []string {
 	}
 	d.Note(fmt.Sprintf("its name (%s)", x.Name), x.Started() && x.Name != want.Name)
 	d.Note(fmt.Sprintf("its client URLs (%s)", cluster.URLs(x.ClientURLs)), x.Started() && !slices.Equal(x.ClientURLs, want.ClientURLs))
-	d.Note(fmt.Sprintf("its version (%s, and would be %s)", x.Version, cl.VersionOf(x.Spec)), cl.ChangesMinor(x) && preflight.BinaryProblem(cl, x.Spec) == nil)
+	d.Note(fmt.Sprintf("its version (%s, where the files give %s)", x.Version, cl.VersionOf(x.Spec)), cl.ChangesMinor(x) && preflight.BinaryProblem(cl, x.Spec) == nil)
 	if host.Setup == nil {
 		return d
 	}
@@ -100,8 +103,8 @@ func driftOf(cl *cluster.Cluster, x *cluster.Member) []string {
 // warnOfProbe reports a liveness probe that would restart a healthy member.
 func warnOfProbe(plan *draft.Plan, x *cluster.Member, setup *world.Setup) {
 	if probe := setup.Probe; probe != nil && !probe.MemberOnly && x.Spec.Etcd.Probe == nil {
-		plan.Warn(world.ProbeClusterWide, x.Node, fmt.Sprintf("its liveness probe (%s) fails without a quorum, so the loss of other members gets this one restarted too", probe.Asks),
-			"Add `etcd: probe: {}`, which installs a probe of this member alone.")
+		plan.Warn(world.ProbeClusterWide, x.Node, fmt.Sprintf("the member's liveness probe (%s) fails without a quorum, so the kubelet restarts this member too when other members are lost", probe.Asks),
+			"Add `etcd: probe: {}` to the files, which installs a probe that checks only the member itself.")
 	}
 }
 
@@ -116,7 +119,7 @@ func warnOfUnchecked(plan *draft.Plan, s *cluster.Spec) {
 		return !v.Lacks(name) && (!slices.Contains(v.Flags, name) || plan.VersionOf(s) == "" && !inEvery)
 	})
 	if len(unsure) > 0 {
-		plan.Warn(world.SettingUnchecked, s.Node, "an image cannot be asked for its flags, so it is not known whether it takes "+strings.Join(unsure, ", "),
-			"Check that against the image's `etcd --help`. If a member fails to restart, it is set back.")
+		plan.Warn(world.SettingUnchecked, s.Node, "Quorate cannot ask an image for its flags, and so does not know whether the image's etcd accepts "+strings.Join(unsure, ", "),
+			"Check those settings against the image's `etcd --help`. If a member fails to restart, Quorate rolls it back.")
 	}
 }

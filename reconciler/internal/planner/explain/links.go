@@ -24,7 +24,7 @@ func Links(plan *draft.Plan) {
 		if !plan.WaitFor(cluster.Concern{Kind: cluster.MemberUnreached, Subject: l.To.ID.String()}, redialTime).IsZero() {
 			continue
 		}
-		plan.Block(world.PeerUnreachable, l.To.Node, l.String()+", so the two do not both count towards the fault tolerance",
-			fmt.Sprintf("Open that port between the hosts, or correct the peer URL of %s. The log of %s (%s) says why the connection fails.", l.To.Node, l.From.Node, l.From.Log()))
+		plan.Block(world.PeerUnreachable, l.To.Node, l.String()+", so only one of these two members counts towards the fault tolerance",
+			fmt.Sprintf("Open the peer port between the two hosts, or correct the peer URL of %s. The log of %s (%s) says why the connection fails.", l.To.Node, l.From.Node, l.From.Log()))
 	}
 }

@@ -25,18 +25,18 @@ func Maintenance(plan *draft.Plan) {
 	if more := len(declared) - maxNamedNodes; more > 0 {
 		names += fmt.Sprintf(" and %d more", more)
 	}
-	plan.Warn(world.NodeMaintenance, "", "in maintenance, and so neither repaired nor changed: "+names, budget.EndMaintenance)
+	plan.Warn(world.NodeMaintenance, "", "these nodes are in maintenance, so Quorate neither repairs nor changes them: "+names, budget.EndMaintenance)
 
 	voters := plan.Voters()
 	resting := world.Filter(voters, func(x *cluster.Member) bool { return plan.InMaintenance[x.Node] })
 	if need := world.Quorum(len(voters)); plan.Quorum && len(voters)-len(resting) < need {
-		remedy := "Expect downtime when that etcd is stopped. " + budget.EndMaintenance
+		remedy := "Expect downtime when a member that is in maintenance is stopped. " + budget.EndMaintenance
 		if spare := len(voters) - need; spare > 0 {
-			remedy = fmt.Sprintf(`Keep at most %s in maintenance at a time, and take state: "maintenance" off the others. Then ask %s before you stop an etcd or switch a host off.`,
+			remedy = fmt.Sprintf(`Keep at most %s in maintenance at a time, and take state: "maintenance" off the others. Then run %s before you stop an etcd or switch a host off.`,
 				world.Count(spare, "voter"), plan.Command("maintain", "--check", "--node", world.ShellWord(resting[0].Node)))
 		}
 		plan.Block(world.NodeMaintenance, "",
-			fmt.Sprintf("the quorum rests on maintenance: it takes %d of %s, and only %d would be left without %s", need, world.Count(len(voters), "voter"), len(voters)-len(resting), cluster.Nodes(resting)),
+			fmt.Sprintf("the quorum depends on members that are in maintenance: a quorum takes %d of %s, and only %d would be left without %s", need, world.Count(len(voters), "voter"), len(voters)-len(resting), cluster.Nodes(resting)),
 			remedy)
 	}
 }
@@ -46,12 +46,12 @@ func unfinishedMaintain(plan *draft.Plan) {
 	if !m.Unfinished(plan.Observed.At) {
 		return
 	}
-	who := fmt.Sprintf("the `quorate maintain` of %s", m.By)
+	who := fmt.Sprintf("the maintain run that %s began", m.By)
 	switch since := m.Since.Format(time.RFC3339); {
 	case plan.Worked != "":
-		plan.Block(world.NodeMaintenance, m.Node, fmt.Sprintf("%s has held it since %s, so nothing else restarts or remediates it", who, since), plan.ResumeMaintain())
+		plan.Block(world.NodeMaintenance, m.Node, fmt.Sprintf("%s has held this node since %s, so nothing else restarts or remediates the node", who, since), plan.ResumeMaintain())
 	case m.Failure != "":
-		plan.Warn(world.MaintainFailed, m.Node, fmt.Sprintf("%s has failed here: %s", who, m.Failure), "Mend the cause. "+plan.ResumeMaintain())
+		plan.Warn(world.MaintainFailed, m.Node, fmt.Sprintf("%s has failed on this node: %s", who, m.Failure), "Fix the cause. "+plan.ResumeMaintain())
 	default:
 		plan.Warn(world.MaintainUnfinished, "", fmt.Sprintf("%s is not finished; it had done %s at %s", who, world.Count(len(m.Done), "host"), since), plan.ResumeMaintain())
 	}

@@ -21,8 +21,8 @@ func ForceNewCluster(plan *draft.Plan) {
 		}
 		problem := world.Problem{
 			Code: world.UnsafeRestart, Node: x.Node,
-			Message: fmt.Sprintf("force-new-cluster is set in %s, so its next restart would throw every other member out", strings.Join(slices.Concat(next.ForcedByOwn, next.ForcedByOthers), " and ")),
-			Remedy:  "Take that flag out on its host now.",
+			Message: fmt.Sprintf("force-new-cluster is set in %s, so the member's next restart would throw every other member out", strings.Join(slices.Concat(next.ForcedByOwn, next.ForcedByOthers), " and ")),
+			Remedy:  fmt.Sprintf("Take force-new-cluster out of etcd's configuration on the host of %s now.", x.Node),
 		}
 		switch x.DataDir.HostSpec.Runner {
 		case schema.RunnerSystemd:
@@ -30,7 +30,7 @@ func ForceNewCluster(plan *draft.Plan) {
 		case schema.RunnerStaticPod:
 			problem.Remedy += " The kubelet then restarts etcd, so edit one member's manifest at a time."
 		case schema.RunnerExternal, schema.RunnerProcess:
-			problem.Remedy += " Quorate reports this until that etcd has been restarted without the flag."
+			problem.Remedy += " Quorate reports this problem until that etcd has been restarted without the flag."
 		}
 		// A single member has nobody to throw out yet.
 		if len(plan.Members) == 1 {
@@ -46,7 +46,7 @@ var identifying = regexp.MustCompile(`^(name|(data|wal)-dir|.*-urls|(peer-)?(cer
 
 // warnOfNextStart reports the other traps in what a unit or a manifest would start.
 func warnOfNextStart(plan *draft.Plan, x *cluster.Member) {
-	mended := " Quorate corrects that when it next starts the member."
+	mended := " Quorate corrects the configuration when it next starts the member."
 	if x.DataDir.RunExternally() {
 		mended = ""
 	}
@@ -56,9 +56,9 @@ func warnOfNextStart(plan *draft.Plan, x *cluster.Member) {
 		if x.DataDir.Host.UnitFiles.Edited() {
 			remedy = " Quorate does not change that value. When Quorate next starts the member, it adds a check to the unit, so that etcd does not start without its log."
 		}
-		plan.Warn(world.UnsafeRestart, x.Node, `its host has the initial-cluster-state "new", so without its data it could found an empty cluster`, `Set that to "existing" in its configuration.`+remedy)
+		plan.Warn(world.UnsafeRestart, x.Node, `etcd's configuration on the host has the initial-cluster-state "new", so if the member lost its data, it could found an empty cluster`, fmt.Sprintf(`Set initial-cluster-state to "existing" on the host of %s.`, x.Node)+remedy)
 	}
 	if flags := world.Filter(x.DataDir.Host.Edited, identifying.MatchString); len(flags) > 0 && x.DataDir.Host.Process.Managed {
-		plan.Warn(world.UnsafeRestart, x.Node, "its host's configuration was edited, so after a crash or a reboot it would start with another "+strings.Join(flags, ", "), "Undo that edit on its host."+mended)
+		plan.Warn(world.UnsafeRestart, x.Node, "etcd's configuration was edited on the host, so after a crash or a reboot the member would start with another "+strings.Join(flags, ", "), fmt.Sprintf("Undo that edit on the host of %s.", x.Node)+mended)
 	}
 }

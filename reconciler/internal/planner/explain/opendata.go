@@ -22,7 +22,7 @@ func OpenData(plan *draft.Plan) {
 		// The only voter is reported as the last member.
 		case plan.Quorum && len(plan.Voters()) > 1:
 			plan.Block(world.DataDirCorrupt, x.Node, message,
-				fmt.Sprintf("Keep that etcd running, since no member that serves has all the data on its disk. Bring back a member that is down, or declare another node, and run %s.", plan.Command("apply")))
+				fmt.Sprintf("Keep the etcd of %s running, since no member that serves has all the data on its disk. Bring back a member that is down, or declare another node, and run %s.", x.Node, plan.Command("apply")))
 		}
 	}
 }

@@ -21,15 +21,15 @@ func HoldProblem(hold world.Hold, target string) world.Problem {
 	if hold.Command == "pause" {
 		verb = "resume"
 	}
-	return world.Problem{Code: world.WatchHeld, Message: "no watcher acts, since " + cluster.WhoHolds(hold), Remedy: fmt.Sprintf("To end that, run %s.", world.Command(verb, target))}
+	return world.Problem{Code: world.WatchHeld, Message: "no watcher acts, since " + cluster.WhoHolds(hold), Remedy: fmt.Sprintf("To let the watchers act again, run %s.", world.Command(verb, target))}
 }
 
 // Rollbacks tells a person that the roll in this plan has failed before. It must run before any prediction.
 func Rollbacks(plan *draft.Plan) {
 	for _, x := range plan.Members {
 		if rollback := plan.RollbackOf(x); rollback != nil && plan.Options.Began.IsZero() {
-			plan.Warn(world.RollStopped, x.Node, "it failed with what the files say, and was set back at "+cluster.Clock(rollback.At)+"; apply tries that again",
-				fmt.Sprintf("First find the cause in its log (%s), and correct the files or the host.", x.Log()))
+			plan.Warn(world.RollStopped, x.Node, "the member failed with the configuration in the files, and was rolled back at "+cluster.Clock(rollback.At)+"; the next apply tries that configuration again",
+				fmt.Sprintf("First find the cause in the log of %s (%s), and correct the files or the host.", x.Node, x.Log()))
 		}
 	}
 }
@@ -38,7 +38,7 @@ func Rollbacks(plan *draft.Plan) {
 func PendingConfigs(plan *draft.Plan) {
 	for _, x := range plan.Members {
 		if x.Pending.State == cluster.PendingUnproven && x.Serving && plan.Options.Began.IsZero() {
-			plan.Warn(world.StepPending, x.Node, "its last change is not over: "+x.Pending.Detail,
+			plan.Warn(world.StepPending, x.Node, "the member's last change has not finished: "+x.Pending.Detail,
 				fmt.Sprintf("If no watcher or apply is at work, run %s, which finishes the change or rolls it back.", plan.Command("apply")))
 		}
 	}
@@ -46,9 +46,9 @@ func PendingConfigs(plan *draft.Plan) {
 
 // MissingCluster reports that a watcher has no cluster to keep.
 func MissingCluster(plan *draft.Plan) {
-	message := "no cluster was found, and watch never creates one"
+	message := "no cluster was found, and a watcher never creates a cluster"
 	if plan.Identity != nil {
-		message = "a bootstrap was begun and has not finished, and watch never creates a cluster"
+		message = "a bootstrap was begun and has not finished, and a watcher never creates a cluster"
 	}
 	if !plan.LacksCluster() || plan.Check(plan.BackupsProblem()) {
 		plan.Block(world.ClusterMissing, "", message, fmt.Sprintf("Run %s.", plan.Command("apply")))
@@ -61,7 +61,7 @@ func Writes(plan *draft.Plan) {
 	for _, x := range plan.Members {
 		if x.WriteFault().Refused && len(plan.Alarms) == 0 {
 			plan.Block(world.SettingRefused, x.Node, x.WriteProblem(),
-				"Quorate needs a max-request-bytes of at least 524288 and a max-txn-ops of at least 128. Set those in etcd.settings, or take them out to have etcd's defaults.")
+				"Quorate needs a max-request-bytes of at least 524288 and a max-txn-ops of at least 128. Raise these two values in etcd.settings, or take them out to use etcd's defaults.")
 		}
 	}
 }

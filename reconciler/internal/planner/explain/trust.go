@@ -15,10 +15,10 @@ func unfinishedTLS(plan *draft.Plan) {
 		return
 	}
 	report := func(message string, awaited []*cluster.Member, lack string) {
-		remedy := "Clear what else is reported, for the members and for the declared clients."
+		remedy := "Fix the other problems that are reported for the members and for the declared clients."
 		if len(awaited) > 0 {
-			message += fmt.Sprintf("; that waits for %s to run with %s", cluster.Nodes(awaited), lack)
-			remedy = fmt.Sprintf("Clear what is reported for %s. Quorate restarts only the members that stay and that it runs, so keep a retired node present until then, and restart an external member yourself.", cluster.Nodes(awaited))
+			message += fmt.Sprintf("; the change waits for %s to run with %s", cluster.Nodes(awaited), lack)
+			remedy = fmt.Sprintf("Fix the problems that are reported for %s. Quorate restarts only the members that stay and that it runs, so keep a node that you want to retire present until the change has finished, and restart a member with an external runner yourself.", cluster.Nodes(awaited))
 		}
 		plan.Block(world.TLSUnfinished, "", message, remedy)
 	}
@@ -26,7 +26,7 @@ func unfinishedTLS(plan *draft.Plan) {
 	case slices.ContainsFunc(plan.Specs, (*cluster.Spec).AwaitsPeers):
 		report("not every peer URL is https yet", world.Filter(plan.Members, func(x *cluster.Member) bool { return !x.DialsSecurely() }), "a peer certificate")
 	case slices.ContainsFunc(plan.Specs, (*cluster.Spec).IsInterim):
-		report("the members are between http and https, and not yet as etcd.tls says", nil, "")
+		report("the members are part of the way through a change between http and https, and do not match etcd.tls yet", nil, "")
 	case plan.Observed.Certificates.Issuer != nil:
 		for _, x := range kept {
 			if left := leftOfOldAuthority(plan, x); left != "" {
@@ -52,8 +52,8 @@ func leftOfOldAuthority(plan *draft.Plan, x *cluster.Member) string {
 		case plan.OwnsTrust():
 			return fmt.Sprintf("%s still has the authority %s", at.Path(c.Files.CAFile), world.Subjects(unnamed))
 		default:
-			plan.Warn(world.AuthorityUndeclared, x.Node, fmt.Sprintf("%s has the authority %s, which the files do not name; it stays until etcd.tls.issuer or etcd.tls.trust changes", at.Path(c.Files.CAFile), world.Subjects(unnamed)),
-				"To keep it, add its certificate to etcd.tls.trust. To drop it, set that list without it, such as `trust: []`.")
+			plan.Warn(world.AuthorityUndeclared, x.Node, fmt.Sprintf("%s has the authority %s, which the files do not name; that authority stays until etcd.tls.issuer or etcd.tls.trust changes", at.Path(c.Files.CAFile), world.Subjects(unnamed)),
+				"To keep the authority, add its certificate to etcd.tls.trust. To drop the authority, set etcd.tls.trust to a list without it, such as `trust: []`.")
 		}
 	}
 	return ""

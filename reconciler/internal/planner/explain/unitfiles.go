@@ -18,12 +18,12 @@ func warnOfUnitFiles(plan *draft.Plan, x *cluster.Member) {
 	paths := strings.Join(own.Paths, " and ")
 	if own.Use == world.Unread {
 		plan.Warn(world.ConfigUnread, x.Node,
-			fmt.Sprintf("etcd does not read %s, so an edit there has no effect; its settings are in %s", x.DataDir.HostSpec.Path(paths), x.DataDir.HostSpec.EnvFile),
-			"Put any change in etcd.settings, and keep other tools from writing that file. Quorate says this in the file when it next starts the member.")
+			fmt.Sprintf("etcd does not read %s, so an edit there has no effect; etcd's settings are in %s", x.DataDir.HostSpec.Path(paths), x.DataDir.HostSpec.EnvFile),
+			"Put any change in etcd.settings, and keep other tools from writing that file. Quorate adds a note to the unused file when it next starts the member.")
 	}
 	if extras := extraSettings(plan.Cluster, x); len(extras) > 0 && x.EditsUnitFiles() {
-		plan.Warn(world.SettingsChanged, x.Node, "it does not run as the files say, in "+strings.Join(extras, ", "),
-			fmt.Sprintf("Quorate leaves that setting alone. Put it in etcd.settings, or %stake it out of %s.", x.DataDir.There(), paths))
+		plan.Warn(world.SettingsChanged, x.Node, "the running member differs from the files in "+strings.Join(extras, ", "),
+			fmt.Sprintf("Quorate leaves that setting alone. Put the setting in etcd.settings, or %stake the setting out of %s.", x.DataDir.There(), paths))
 	}
 }
 

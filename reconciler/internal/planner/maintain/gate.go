@@ -79,8 +79,8 @@ func bootProblem(cl *cluster.Cluster, x *cluster.Member) *world.Problem {
 	}
 	if next := x.NextStart(); next != nil && len(next.ForcedByOwn)+len(next.ForcedByOthers) > 0 {
 		return world.NewProblem(world.UnsafeRestart, x.Node,
-			fmt.Sprintf("after a reboot its etcd would found a cluster of its own, since force-new-cluster is set in %s", strings.Join(slices.Concat(next.ForcedByOwn, next.ForcedByOthers), " and ")),
-			fmt.Sprintf("Follow the remedy that %s gives for that.", cl.Command("status")))
+			fmt.Sprintf("after a reboot this member would found a cluster of its own, since force-new-cluster is set in %s", strings.Join(slices.Concat(next.ForcedByOwn, next.ForcedByOthers), " and ")),
+			fmt.Sprintf("Follow the remedy that %s gives for force-new-cluster.", cl.Command("status")))
 	}
 	return nil
 }
@@ -93,15 +93,15 @@ func Check(plan *draft.Plan, nodes []*schema.Node) {
 		return
 	}
 	if m := plan.Maintenance; m.InTurn() {
-		plan.Block(world.MaintainUnfinished, m.Node, fmt.Sprintf("the `quorate maintain` of %s is at work on it", m.By), plan.ResumeMaintain())
+		plan.Block(world.MaintainUnfinished, m.Node, fmt.Sprintf("the maintain run that %s began is working on this node", m.By), plan.ResumeMaintain())
 	}
 	if plan.Check(quorumProblem(plan.Cluster)) {
 		switch c, allowed := plan.ClearFor(d); {
 		case !allowed:
 		case c.Waiting != "":
-			plan.Block(world.StepPending, d.Node, c.Waiting, fmt.Sprintf("Ask again when that is over. If no watcher or apply is at work, run %s.", plan.Command("apply")))
+			plan.Block(world.StepPending, d.Node, c.Waiting, fmt.Sprintf("Run this check again when that change has finished. If no watcher or apply is at work, run %s.", plan.Command("apply")))
 		case c.Downtime():
-			plan.Block(world.QuorumAtRisk, d.Node, "the quorum needs it"+draft.DowntimeNote(plan.Cluster), "Grow the cluster to three voters first, or choose a time at which downtime suits.")
+			plan.Block(world.QuorumAtRisk, d.Node, "the quorum needs this member"+draft.DowntimeNote(plan.Cluster), "Grow the cluster to three voters first, or choose a time when the cluster may be down.")
 		}
 	}
 }
@@ -110,7 +110,7 @@ func quorumProblem(cl *cluster.Cluster) *world.Problem {
 	if cl.Quorum {
 		return nil
 	}
-	return world.NewProblem(world.QuorumLost, "", "no host can be spared, since no quorum is confirmed", fmt.Sprintf("Clear what %s reports.", cl.Command("status")))
+	return world.NewProblem(world.QuorumLost, "", "no host can be spared, since no quorum is confirmed", fmt.Sprintf("Fix the problems that %s reports.", cl.Command("status")))
 }
 
 // clusterProblem returns why no node's turn can begin, or nil.
@@ -119,12 +119,12 @@ func clusterProblem(cl *cluster.Cluster) *world.Problem {
 		return problem
 	}
 	if !cl.Writable() {
-		return world.NewProblem(world.Alarm, "", "no host is taken while etcd accepts no writes, since the watchers could not be told", fmt.Sprintf("Clear what %s reports.", cl.Command("status")))
+		return world.NewProblem(world.Alarm, "", "no host is worked on while etcd accepts no writes, since Quorate could not tell the watchers to leave the host alone", fmt.Sprintf("Fix the problems that %s reports.", cl.Command("status")))
 	}
 	// This run would keep the lock from the watcher that has yet to switch the machine on again.
 	for _, node := range cluster.SortedKeys(cl.Observed.Memory.Machines) {
 		if cl.Observed.Memory.Machines[node].Phase.UnderWay() {
-			return world.NewProblem(world.RemediationHeld, node, "no host is taken while this machine is being remediated", fmt.Sprintf("Let a watcher or %s finish that.", cl.Command("apply")))
+			return world.NewProblem(world.RemediationHeld, node, "no host is worked on while this machine is being remediated", fmt.Sprintf("Let a watcher or %s finish the remediation of %s.", cl.Command("apply"), node))
 		}
 	}
 	return nil
@@ -134,19 +134,19 @@ func clusterProblem(cl *cluster.Cluster) *world.Problem {
 func memberProblem(plan *draft.Plan, node string, x *cluster.Member) *world.Problem {
 	switch {
 	case x == nil || x.Learner || x.Fate != cluster.Kept || x.Moved():
-		return world.NewProblem(world.StepPending, node, "it has no voting member that is as the files say", fmt.Sprintf("Run %s first.", plan.Command("apply")))
+		return world.NewProblem(world.StepPending, node, "this node has no voting member that matches the files", fmt.Sprintf("Run %s first.", plan.Command("apply")))
 	case x.Problem != nil:
 		return x.Problem
 	case x.DataDir.RunExternally():
-		return world.NewProblem(world.ExternallyRun, node, "its etcd is another program's to stop and start",
-			fmt.Sprintf("Work on the host yourself, once %s passes.", plan.Command("maintain", "--check", "--node", world.ShellWord(node))))
+		return world.NewProblem(world.ExternallyRun, node, "another program runs this etcd, so Quorate does not stop or start it",
+			fmt.Sprintf("Work on the host of %s yourself, once %s passes.", node, plan.Command("maintain", "--check", "--node", world.ShellWord(node))))
 	case x.Condition != cluster.Running && x.Condition != cluster.Stopped:
-		return world.NewProblem(world.MemberNotServing, node, "it is "+plan.DescribeState(x), fmt.Sprintf("Run %s first, which repairs it.", plan.Command("apply")))
+		return world.NewProblem(world.MemberNotServing, node, "the member is "+plan.DescribeState(x), fmt.Sprintf("Run %s first, which repairs %s.", plan.Command("apply"), node))
 	case len(rollout.UntriedConfigs(plan, x)) == 0:
 		if problem := preflight.LaunchProblem(plan.Cluster, x.Spec); problem != nil {
 			return problem
 		}
-		return world.NewProblem(world.MemberUnstartable, node, "its etcd has failed to start in this run", fmt.Sprintf("Find the cause in its log (%s).", x.Log()))
+		return world.NewProblem(world.MemberUnstartable, node, "the member has failed to start in this run", fmt.Sprintf("Find the cause in the log of %s (%s).", node, x.Log()))
 	}
 	return plan.Withheld(world.EtcdStop, node)
 }

@@ -52,7 +52,7 @@ func New(plan *draft.Plan, req Request, memory world.Memory) (*Job, error) {
 		case !slices.Contains(members, n.Name):
 			return nil, fmt.Errorf("node %s runs no etcd member, and Quorate reaches only the hosts of members. Give one of: %s", n.Name, strings.Join(members, ", "))
 		case n.State == schema.StateMaintenance && len(req.Nodes) == 0:
-			plan.Warn(world.NodeMaintenance, n.Name, "its host is left out, since the node is in maintenance", "Name it with --node once its maintenance has ended.")
+			plan.Warn(world.NodeMaintenance, n.Name, "this host is left out, since the node is in maintenance", fmt.Sprintf("When the maintenance of %s has ended, run the command again with --node %s.", n.Name, world.ShellWord(n.Name)))
 		default:
 			j.nodes = append(j.nodes, n)
 		}
@@ -71,8 +71,8 @@ func (j *Job) recall() {
 			j.record.Failure = ""
 		}
 		if len(stored.Done) > 0 {
-			j.Warn(world.MaintainUnfinished, "", fmt.Sprintf("this goes on with the same command of %s, and leaves out what that has done: %s", stored.By, strings.Join(stored.Done, ", ")),
-				fmt.Sprintf("To begin anew instead, first run %s.", j.Command("maintain", "--cancel")))
+			j.Warn(world.MaintainUnfinished, "", fmt.Sprintf("this run continues the same command that %s began, and skips the hosts that are done: %s", stored.By, strings.Join(stored.Done, ", ")),
+				fmt.Sprintf("To start again from the first host, first run %s.", j.Command("maintain", "--cancel")))
 		}
 	case stored.InTurn():
 		j.record = *stored
@@ -214,5 +214,5 @@ func (j *Job) beginTurn() (predict func()) {
 }
 
 func (j *Job) reportFailure() {
-	j.Block(world.MaintainFailed, j.record.Node, j.record.Failure, "Mend the cause, and run the same command again. It begins with this host, and leaves out the hosts that are done.")
+	j.Block(world.MaintainFailed, j.record.Node, j.record.Failure, "Fix the cause, and run the same command again. The new run begins with this host, and skips the hosts that are done.")
 }

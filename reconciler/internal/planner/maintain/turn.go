@@ -99,7 +99,7 @@ func (j *Job) stopOrRun(x *cluster.Member) (predict func()) {
 }
 
 func (j *Job) stop(x *cluster.Member, c draft.Clearance) (predict func()) {
-	step := j.step(world.EtcdStop, x, "for the work on its host", nil)
+	step := j.step(world.EtcdStop, x, "for the work on the host", nil)
 	work := world.PayloadOf[world.HostWork](step)
 	work.Comeback = j.LaunchAt(x, &world.Launch{Config: rollout.UntriedConfigs(j.Plan, x)[0]}).Launch
 	// An adopted member has no other record of a configuration that it can be started with.
@@ -109,7 +109,7 @@ func (j *Job) stop(x *cluster.Member, c draft.Clearance) (predict func()) {
 	if step.Proof = j.Proof(x, 1); c.Downtime() {
 		step.Reason += draft.DowntimeNote(j.Cluster)
 	} else if j.Leads(x) {
-		step.Reason += "; it leads, and hands that over first"
+		step.Reason += "; the member hands over the leadership first"
 	}
 	if !j.Add(draft.Cleared(j.Cluster, step, c)) {
 		return nil
@@ -138,8 +138,8 @@ func (j *Job) await(x *cluster.Member) (predict func()) {
 
 func (j *Job) awaitHost(x *cluster.Member, after world.Maintenance) (predict func()) {
 	if limit := j.req.HostTimeout; limit > 0 && j.lasted() > limit {
-		j.Block(world.MaintainFailed, x.Node, fmt.Sprintf("the command or the reboot is not over after %s (--host-timeout), so the node stays held; its member is %s", limit, j.DescribeState(x)),
-			"See to the host. "+j.ResumeMaintain())
+		j.Block(world.MaintainFailed, x.Node, fmt.Sprintf("the command or the reboot has not finished after %s (--host-timeout), so the node stays in maintenance; the member is %s", limit, j.DescribeState(x)),
+			fmt.Sprintf("Check the host of %s. ", x.Node)+j.ResumeMaintain())
 		return nil
 	}
 	step := j.patient(j.step(world.HostAwait, x, "for the command to end, and for the host if it reboots", &after))
@@ -160,12 +160,12 @@ func (j *Job) bringBack(x *cluster.Member) (predict func()) {
 	} else if after.Failure == "" {
 		after.Done = append(slices.Clone(after.Done), x.Node)
 	}
-	step := j.patient(j.step(world.MemberProve, x, "until it serves, reaches its peers and takes a write, and has kept that up for "+j.hold(x).String(), after))
+	step := j.patient(j.step(world.MemberProve, x, "until the member serves, reaches its peers and takes a write, and has kept that up for "+j.hold(x).String(), after))
 	switch steps := len(j.Steps); {
 	case j.Predicted && x.Condition != cluster.Stopped:
 	case j.record.PID != 0 && j.Content(x.DataDir) != cluster.Unknown && x.DataDir.Host.Process.PID != j.record.PID:
 		j.record.PID, j.record.Ready = 0, time.Time{}
-		j.record.Failure = fmt.Sprintf("its etcd has ended again after the command, and before it had proved itself; its log is %s", x.Log())
+		j.record.Failure = fmt.Sprintf("the member's etcd exited again after the command, before it had proved itself; the log is %s", x.Log())
 		return j.bringBack(x)
 	case x.Condition == cluster.Stopped:
 		if !j.Quorum {
@@ -174,16 +174,16 @@ func (j *Job) bringBack(x *cluster.Member) (predict func()) {
 			rollout.StartMember(j.Plan, x, rollout.NextConfig(j.Plan, x))
 		}
 		if len(j.Steps) == steps {
-			j.reportNotBack(x, "it cannot be started again")
+			j.reportNotBack(x, "this member cannot be started again")
 		}
 		return nil
 	case x.Condition != cluster.Running && x.Condition != cluster.Stuck:
-		j.reportNotBack(x, "it is "+j.DescribeState(x))
+		j.reportNotBack(x, "this member is "+j.DescribeState(x))
 		return nil
 	default:
 		if step.Waiting = j.noteProof(x); step.Waiting != "" && j.lasted() > j.Config.Policy.JoinTimeout+j.hold(x) {
 			j.Check(x.Problem)
-			j.reportNotBack(x, fmt.Sprintf("it has not proved itself within %s (policy.joinTimeout): %s", j.Config.Policy.JoinTimeout, step.Waiting))
+			j.reportNotBack(x, fmt.Sprintf("this member has not proved itself within %s (policy.joinTimeout): %s", j.Config.Policy.JoinTimeout, step.Waiting))
 			return nil
 		}
 	}
@@ -200,8 +200,8 @@ func (j *Job) reportNotBack(x *cluster.Member, why string) {
 	if j.record.Failure != "" && !j.record.Inherited {
 		j.reportFailure()
 	}
-	j.Block(world.MaintainFailed, x.Node, "no other host is taken, since "+why,
-		fmt.Sprintf("Clear what %s reports for it. A watcher or %s may now start or replace the member. Then run the same command again.", j.Command("status"), j.Command("apply")))
+	j.Block(world.MaintainFailed, x.Node, "no other host is worked on, since "+why,
+		fmt.Sprintf("Fix the problems that %s reports for %s. A watcher or %s may now start or replace the member. Then run the same command again.", j.Command("status"), x.Node, j.Command("apply")))
 }
 
 // hold is how long the member must keep serving. As in a rolling change, the first member shows whether the change does harm with time.
@@ -230,7 +230,7 @@ func (j *Job) noteProof(x *cluster.Member) (lack string) {
 		j.record.Ready, j.record.PID = j.Observed.At, x.DataDir.Host.Process.PID
 	}
 	if lasted := j.Observed.At.Sub(j.record.Ready); lasted < j.hold(x) {
-		return fmt.Sprintf("%s has served for %s of %s", x.Node, lasted.Truncate(time.Second), j.hold(x))
+		return fmt.Sprintf("%s has served for %s, and must serve for %s", x.Node, lasted.Truncate(time.Second), j.hold(x))
 	}
 	if x.Answer.Write == nil && len(j.Alarms) == 0 {
 		return x.Node + " has yet to take a write"

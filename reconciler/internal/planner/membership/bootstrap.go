@@ -24,7 +24,7 @@ func Bootstrap(plan *draft.Plan) {
 	for _, s := range plan.Specs {
 		if s.Declared && !s.Wanted && s.DataDir != nil {
 			if problem := cmp.Or(plan.Obstacle(s.DataDir), otherClustersHost(plan.Cluster, s)); problem != nil {
-				problem.Remedy += " If the node has nothing to do with this cluster, delete it from the files."
+				problem.Remedy += fmt.Sprintf(" If %s has nothing to do with this cluster, delete the node from the files.", s.Node)
 				plan.Report(*problem)
 				ready = false
 			}
@@ -54,7 +54,7 @@ func Bootstrap(plan *draft.Plan) {
 	plan.Predicted = plan.Predicted || len(plan.Steps) > 0
 	if plan.Add(world.Step{
 		Action: world.ClusterBootstrap, Payload: &world.Decision{Memory: memory},
-		Reason: fmt.Sprintf("a new, empty cluster of %s: every data dir is empty, and none is remembered", cluster.Nodes(members)),
+		Reason: fmt.Sprintf("a new, empty cluster of %s: every data dir is empty, and no cluster is remembered", cluster.Nodes(members)),
 	}) {
 		plan.PredictFounded(memory, members)
 	}
@@ -67,6 +67,6 @@ func otherClustersHost(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 	if marker == nil || marker.Name != cl.Config.Cluster.Name || cl.Identity.Owns(marker.Cluster) || cl.Released(marker.Cluster) {
 		return nil
 	}
-	return world.NewProblem(world.DataDirForeign, s.Node, fmt.Sprintf("its host is marked as that of another cluster of this name, %s", marker.Cluster),
-		fmt.Sprintf("If that cluster is gone, add `etcd: quarantineCluster: %q` to the node.", marker.Cluster))
+	return world.NewProblem(world.DataDirForeign, s.Node, fmt.Sprintf("the host has the marker of another cluster with this name, whose ID is %s", marker.Cluster),
+		fmt.Sprintf("If that cluster is gone, add `etcd: quarantineCluster: %q` to node %s.", marker.Cluster, s.Node))
 }

@@ -61,6 +61,6 @@ func externalFounder(s *cluster.Spec) *world.Problem {
 	if !s.JoinsExternally() && !s.DataDir.RunExternally() {
 		return nil
 	}
-	return world.NewProblem(world.ExternallyRun, s.Node, "no cluster runs, and the files say that something else starts this node's member",
-		`Create the cluster with that, and apply adopts it. To have Quorate create it, set etcd.join to "learner" and etcd.runner to another than "external".`)
+	return world.NewProblem(world.ExternallyRun, s.Node, "no cluster runs, and the files say that another program starts this node's member",
+		fmt.Sprintf(`Create the cluster with that program; the next apply then adopts the cluster. To have Quorate create the cluster, set etcd.join of %s to "learner", and etcd.runner to a value other than "external".`, s.Node))
 }

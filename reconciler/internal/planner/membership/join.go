@@ -49,8 +49,8 @@ func addressProblem(plan *draft.Plan, s *cluster.Spec) *world.Problem {
 			fmt.Sprintf("Leave %s as it is. To have %s join as a new member, %sstop any etcd that uses the copy and run `%s`.", x.Node, s.Node, s.DataDir.There(), s.DataDir.MoveAside()))
 	} else if x != nil {
 		return world.NewProblem(world.AddressTaken, s.Node,
-			fmt.Sprintf("it cannot join while member %s (%s) has its peer URL or its data dir", x.ID, x.Node),
-			"Give the node a port and a data dir of its own, or have that member removed first.")
+			fmt.Sprintf("this node cannot join while member %s (%s) has the same peer URL or the same data dir", x.ID, x.Node),
+			fmt.Sprintf("Give %s a port and a data dir of its own, or retire %s first.", s.Node, x.Node))
 	}
 	// The etcd that answered is no obstacle if it is that of a member which the forecast has since moved or removed.
 	left := plan.Predicted && slices.ContainsFunc(plan.Roster(), func(x world.Member) bool { return world.Overlap(x.PeerURLs, s.Etcd.PeerURLs) })
@@ -61,8 +61,8 @@ func addressProblem(plan *draft.Plan, s *cluster.Spec) *world.Problem {
 		return o.Alive && o.DataDir != nil && plan.Content(o.DataDir) == cluster.Unknown && !plan.PeerAnswers(o.PeerURLs)
 	})
 	if x != nil {
-		return world.NewProblem(world.AddressTaken, s.Node, fmt.Sprintf("an etcd answers at its peer URL, and may be that of %s, which does not at its own", x.Node),
-			fmt.Sprintf("Clear what is reported for %s, or give the node ports that no etcd uses.", x.Node))
+		return world.NewProblem(world.AddressTaken, s.Node, fmt.Sprintf("an etcd already answers at this node's peer URL; it may be the etcd of %s, which does not answer at its own peer URL", x.Node),
+			fmt.Sprintf("Fix the problems that are reported for %s, or give %s ports that no etcd uses.", x.Node, s.Node))
 	}
 	return nil
 }
@@ -75,8 +75,8 @@ func learnersProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 		return nil
 	}
 	if version < preflight.OldestMinor {
-		return world.NewProblem(world.NoLearners, s.Node, fmt.Sprintf("it cannot join: etcd 3.%d has no learners, and a voter that fails to start can cost the quorum", version),
-			`Upgrade the cluster to etcd 3.4, or add the member yourself and set the node's etcd.join to "external".`)
+		return world.NewProblem(world.NoLearners, s.Node, fmt.Sprintf("this node cannot join: etcd 3.%d has no learners, and a voter that fails to start can cost the quorum", version),
+			fmt.Sprintf(`Upgrade the cluster to etcd 3.4, or add the member yourself and set etcd.join of %s to "external".`, s.Node))
 	}
 	return nil
 }
@@ -87,7 +87,7 @@ func checkReadyForMember(plan *draft.Plan, s *cluster.Spec) bool {
 		return false
 	}
 	if p := s.DataDir; plan.Content(p) == cluster.Empty && p.Host.Process.Running {
-		plan.Block(world.ProcessUnknown, s.Node, fmt.Sprintf("%s, but an etcd still runs from it", plan.DescribeDataDir(p)), fmt.Sprintf("If its data was deleted on purpose, %sstop and disable that etcd.", p.There()))
+		plan.Block(world.ProcessUnknown, s.Node, fmt.Sprintf("%s, but an etcd still runs from that folder", plan.DescribeDataDir(p)), fmt.Sprintf("If that etcd's data was deleted on purpose, %sstop and disable that etcd.", p.There()))
 	}
 	// Anything else in the dir is waiting for a cleanup, which reports its own failure.
 	return plan.Check(preflight.LaunchProblem(plan.Cluster, s)) && plan.Content(s.DataDir) == cluster.Empty && !s.DataDir.Host.Process.Running && plan.Check(preflight.CertificateProblem(plan.Cluster, s))
@@ -96,14 +96,14 @@ func checkReadyForMember(plan *draft.Plan, s *cluster.Spec) bool {
 // addProblem returns why the cluster cannot take a learner now, or nil. It follows etcd's strict reconfiguration check, on better evidence than etcd has.
 func addProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 	if x := world.Find(cl.Members, func(x *cluster.Member) bool { return x.Learner }); x != nil {
-		return world.NewProblem(world.JoinRefused, s.Node, fmt.Sprintf("it cannot join while %s is a learner: members join one at a time", x.Node),
-			fmt.Sprintf("Clear what is reported for %s.", x.Node))
+		return world.NewProblem(world.JoinRefused, s.Node, fmt.Sprintf("this node cannot join while %s is a learner, since members join one at a time", x.Node),
+			fmt.Sprintf("Fix the problems that are reported for %s.", x.Node))
 	}
 	if need := neededForAdd(cl); len(cl.ServingVoters()) < need {
 		away := world.Filter(cl.Voters(), func(x *cluster.Member) bool { return !x.Serving })
 		down := cluster.Nodes(away)
 		return world.NewProblem(world.JoinRefused, s.Node,
-			fmt.Sprintf("etcd accepts a new member only while %d of its %d voters are up, and these are not: %s", need, len(cl.Voters()), down),
+			fmt.Sprintf("etcd accepts a new member only while %d of its %d voters are up, and these voters are not serving: %s", need, len(cl.Voters()), down),
 			budget.BringBack(down, !slices.ContainsFunc(away, func(x *cluster.Member) bool { return !cl.InMaintenance[x.Node] })))
 	}
 	return unprovenCertificate(cl, s.Node)
@@ -116,8 +116,8 @@ func unprovenCertificate(cl *cluster.Cluster, joining string) *world.Problem {
 	if x == nil {
 		return nil
 	}
-	return world.NewProblem(world.RollStopped, joining, fmt.Sprintf("its join must wait, because the new certificate of %s is neither proved nor taken back", x.Node),
-		fmt.Sprintf("Clear what is reported for %s.", x.Node))
+	return world.NewProblem(world.RollStopped, joining, fmt.Sprintf("this node must wait to join, because the new certificate of %s has been neither proved nor rolled back", x.Node),
+		fmt.Sprintf("Fix the problems that are reported for %s.", x.Node))
 }
 
 func neededForAdd(cl *cluster.Cluster) int {

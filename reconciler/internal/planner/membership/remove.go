@@ -76,9 +76,9 @@ func whyRemove(cl *cluster.Cluster, x *cluster.Member) string {
 	case cl.Joining(x):
 		return ""
 	case x.Fate == cluster.Kept && x.Condition == cluster.Fresh && x.Moved():
-		return "it never started, and its node has another peer URL now"
+		return "the member never started, and its node has another peer URL now"
 	case x.Fate == cluster.Kept && cl.OwnLearner(x) && joinFailure(cl, x.Node) != nil:
-		return "its join failed, so the learner is withdrawn"
+		return "the join failed, so the learner is withdrawn"
 	case x.Fate != cluster.Retired:
 		return ""
 	}
@@ -100,11 +100,11 @@ func checkRemoval(plan *draft.Plan, x *cluster.Member) bool {
 
 func clearRemoval(plan *draft.Plan, x *cluster.Member, dependents []budget.Dependent) (draft.Clearance, bool) {
 	if !x.Learner && len(plan.Voters()) == 1 {
-		remedy := "Declare another node, with a port and a data dir of its own, and clear what keeps it from joining."
+		remedy := "Declare another node, with a port and a data dir of its own, and fix whatever keeps that node from joining."
 		if x.Fate == cluster.Retired {
 			remedy += fmt.Sprintf(" To take the cluster down, run %s.", plan.Command("destroy"))
 		}
-		plan.Block(world.LastMember, x.Node, fmt.Sprintf("it is the only voter, so it stays, although it should go (%s)", whyRemove(plan.Cluster, x)), remedy)
+		plan.Block(world.LastMember, x.Node, fmt.Sprintf("this member should be removed (%s), but stays because it is the only voter", whyRemove(plan.Cluster, x)), remedy)
 		return draft.Clearance{}, false
 	}
 	d := draft.Disruption(budget.Remove, x)
@@ -128,8 +128,8 @@ func checkSizeWithout(plan *draft.Plan, x *cluster.Member) bool {
 	if len(waiting) == 0 {
 		return true
 	}
-	plan.Block(world.ReplacementPending, x.Node, fmt.Sprintf("it stays until %s has joined", waiting[0].Node),
-		fmt.Sprintf("Clear what is reported for %s, or take that node out of the files.", waiting[0].Node))
+	plan.Block(world.ReplacementPending, x.Node, fmt.Sprintf("this member stays until %s has joined", waiting[0].Node),
+		fmt.Sprintf("Fix the problems that are reported for %s, or take %s out of the files.", waiting[0].Node, waiting[0].Node))
 	return false
 }
 
@@ -171,7 +171,7 @@ func NoteBroken(cl *cluster.Cluster) {
 			trouble = x.Trouble
 		// Only a member that lived there has left its URLs in the record. Data that a new node has brought along is no reason to wait.
 		case x == nil && record != nil && record.Node == s.Node && record.PeerURLs != nil && cl.Owed(s.DataDir):
-			trouble = fmt.Sprintf("its member %s was removed from the cluster", record.Member)
+			trouble = fmt.Sprintf("the node's member %s was removed from the cluster", record.Member)
 		}
 		if trouble == "" {
 			continue
@@ -179,8 +179,8 @@ func NoteBroken(cl *cluster.Cluster) {
 		if until := cl.WaitFor(cluster.Concern{Kind: cluster.NodeBroken, Subject: s.Node}, cl.Config.Policy.RepairAfter); !until.IsZero() {
 			cl.Broken[s.Node] = world.Problem{
 				Code: world.RepairPending, Node: s.Node,
-				Message: fmt.Sprintf("%s; an active watcher replaces it at %s (policy.repairAfter)", trouble, cluster.Clock(until)),
-				Remedy:  fmt.Sprintf(`To replace it now, run %s. To keep watch off it, set its state to "maintenance".`, cl.Command("apply")),
+				Message: fmt.Sprintf("%s; an active watcher replaces the member at %s (policy.repairAfter)", trouble, cluster.Clock(until)),
+				Remedy:  fmt.Sprintf(`To replace %s now, run %s. To keep the watcher from replacing the member, set the node's state to "maintenance".`, s.Node, cl.Command("apply")),
 			}
 		}
 	}

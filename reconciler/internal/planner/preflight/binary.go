@@ -52,7 +52,7 @@ func BinaryProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 		return problem
 	}
 	return world.NewProblem(world.BinaryUnusable, s.Node, fmt.Sprintf("etcd %s is not installed in %s", s.Binary.Version, s.HostSpec.Path(s.ReleaseFolder())),
-		fmt.Sprintf("Clear what is reported for its etcd.install, if anything, and run %s.", cl.Command("apply")))
+		fmt.Sprintf("If a problem is reported for the step etcd.install of %s, fix that problem. Then run %s.", s.Node, cl.Command("apply")))
 }
 
 // VersionProblem is BinaryProblem for a program that may have yet to be installed. etcd
@@ -68,29 +68,29 @@ func VersionProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 	switch own, clusterAt := world.Minor(binary.Version), ClusterMinor(cl); {
 	case binary.Unusable != "":
 		problem.Message = fmt.Sprintf("%s cannot be run: %s", program(), binary.Unusable)
-		problem.Remedy = cmp.Or(binary.Remedy, fmt.Sprintf("Mend that, or correct etcd.%s.", field))
+		problem.Remedy = cmp.Or(binary.Remedy, fmt.Sprintf("Make that program runnable on the host of %s, or correct etcd.%s.", s.Node, field))
 	case binary.Version == "":
 		return nil
 	// The members of a cluster that is older than Quorate supports are still started with the version that they have.
 	case own == clusterAt && own != 0:
 		return upgradeProblem(cl, s, field)
 	case own < OldestMinor || own > NewestMinor:
-		problem.Message = fmt.Sprintf("%s is version %s", program(), binary.Version)
+		problem.Message = fmt.Sprintf("%s is version %s, which Quorate does not support", program(), binary.Version)
 		problem.Remedy = fmt.Sprintf("Set etcd.%s to an etcd from 3.%d to 3.%d.", field, OldestMinor, NewestMinor)
 	case clusterAt != 0 && (own < clusterAt || own > clusterAt+1) && cl.Operation.Is(world.Recovering):
 		problem.Message = fmt.Sprintf("%s is version %s, but the data to recover from is that of etcd 3.%d", program(), binary.Version, clusterAt)
 		problem.Remedy = fmt.Sprintf("Set etcd.%s to an etcd 3.%d until the cluster is recovered, or name another snapshot.", field, clusterAt)
 	case clusterAt != 0 && own < clusterAt && own != DowngradeMinor(cl):
-		problem.Message = fmt.Sprintf("%s is version %s, but the cluster is at 3.%d, and no downgrade to that has been prepared", program(), binary.Version, clusterAt)
+		problem.Message = fmt.Sprintf("%s is version %s, but the cluster is at 3.%d, and no downgrade to the older version has been prepared", program(), binary.Version, clusterAt)
 		problem.Remedy = fmt.Sprintf("Set etcd.%s to an etcd 3.%d.", field, clusterAt)
 		if clusterAt > oldestDowngrade {
 			problem.Remedy += fmt.Sprintf(" To go back, which takes one minor version at a time, first run %s while every member serves.",
 				cl.Etcdctl().Command("downgrade", "enable", fmt.Sprintf("3.%d", clusterAt-1)))
 		}
 	case clusterAt != 0 && guard.Forbids("no version is skipped", own > clusterAt+1):
-		problem.Message = fmt.Sprintf("%s is version %s, but the cluster is at 3.%d, and a member may only be at that or the next minor version",
+		problem.Message = fmt.Sprintf("%s is version %s, but the cluster is at 3.%d, and a member may run only the cluster's minor version or the next one",
 			program(), binary.Version, clusterAt)
-		problem.Remedy = fmt.Sprintf("Set etcd.%s to an etcd 3.%d. To upgrade, set it to a 3.%d, and go on only once every member has that.", field, clusterAt, clusterAt+1)
+		problem.Remedy = fmt.Sprintf("Set etcd.%s to an etcd 3.%d. To upgrade, set it to a 3.%d, and go further only when every member runs that version.", field, clusterAt, clusterAt+1)
 	default:
 		return upgradeProblem(cl, s, field)
 	}

@@ -42,18 +42,18 @@ func CertificateProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 		problem := &world.Problem{Node: s.Node}
 		switch invalid, distrust := ValidityProblem(cl, s.Node, c, s.HostSpec.Path), trustProblem(cl, s, u); {
 		case c.Fault != "":
-			problem.Code, problem.Message, problem.Remedy = world.CertificateMissing, s.HostSpec.Path(c.Fault), "Put the right file there, or correct etcd.tls."
+			problem.Code, problem.Message, problem.Remedy = world.CertificateMissing, s.HostSpec.Path(c.Fault), "Put the right file at that path, or correct etcd.tls."
 		case invalid != nil:
 			problem = invalid
 		case len(u.Uncovered()) > 0:
 			problem.Code = world.CertificateName
-			problem.Message = fmt.Sprintf("the certificate %s does not cover %s, only: %s", path, strings.Join(u.Uncovered(), ", "), strings.Join(c.Names, ", "))
-			problem.Remedy = "Replace it with one that also has that name; etcd needs no restart for that."
+			problem.Message = fmt.Sprintf("the certificate %s does not cover %s; it covers only: %s", path, strings.Join(u.Uncovered(), ", "), strings.Join(c.Names, ", "))
+			problem.Remedy = fmt.Sprintf("Replace %s with a certificate that also covers the missing name. etcd needs no restart for that.", path)
 		case distrust != nil:
 			problem = distrust
 		case RulesFor(cl, s, u.Peer).breach(c) != "":
 			problem.Code, problem.Message = world.CertificateUntrusted, fmt.Sprintf("the certificate %s %s", path, RulesFor(cl, s, u.Peer).breach(c))
-			problem.Remedy = "Correct that setting, or replace the certificate. To go from one value to another, first apply a list that has both."
+			problem.Remedy = fmt.Sprintf("Correct that setting, or replace the certificate. To change the setting from one value to another, first set it to a list with both values, and run %s.", cl.Command("apply"))
 		default:
 			continue
 		}
@@ -66,7 +66,7 @@ func CertificateProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 func ValidityProblem(cl *cluster.Cluster, node string, c *world.Certificate, name func(string) string) *world.Problem {
 	expired := func(format string, at time.Time) *world.Problem {
 		return world.NewProblem(world.CertificateExpired, node, fmt.Sprintf(format, name(c.Files.CertFile), at.Format(time.RFC3339)),
-			"Renew it; etcd needs no restart for that. If its dates are right, correct the clock.")
+			"Renew the certificate; etcd needs no restart for that. If the certificate's dates are right, correct the clock.")
 	}
 	switch authority := c.TrustedBy(c.Trusts); {
 	case c.NotAfter.IsZero():
@@ -74,7 +74,7 @@ func ValidityProblem(cl *cluster.Cluster, node string, c *world.Certificate, nam
 	case authority != nil && cl.Observed.At.After(authority.NotAfter):
 		return world.NewProblem(world.CertificateExpired, node,
 			fmt.Sprintf("the authority %q in %s expired at %s", authority.Subject, name(cmp.Or(c.Files.CAFile, c.Files.CertFile)), authority.NotAfter.Format(time.RFC3339)),
-			fmt.Sprintf("Create a new authority with %s, name it as etcd.tls.issuer, and apply. If its dates are right, correct the clock.", cl.AuthorityCommand()))
+			fmt.Sprintf("Create a new authority with %s, name it as etcd.tls.issuer, and run %s. If the old authority's dates are right, correct the clock.", cl.AuthorityCommand(), cl.Command("apply")))
 	case cl.Observed.At.After(c.NotAfter):
 		return expired("the certificate %s expired at %s", c.NotAfter)
 	case cl.Observed.At.Before(c.NotBefore):

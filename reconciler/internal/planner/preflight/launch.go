@@ -38,7 +38,7 @@ func quotaProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 	}
 	return &world.Problem{
 		Code: world.SettingRefused, Node: s.Node,
-		Message: fmt.Sprintf("its %s would fall to %s, and the database has %s, so etcd would refuse all writes", cluster.QuotaFlag, world.Bytes(want), world.Bytes(size)),
+		Message: fmt.Sprintf("the member's %s would fall to %s, and the database has %s, so etcd would refuse all writes", cluster.QuotaFlag, world.Bytes(want), world.Bytes(size)),
 		Remedy:  fmt.Sprintf("Set %s in etcd.settings to well above %d, or first compact and defragment the database.", cluster.QuotaFlag, size),
 	}
 }
@@ -59,7 +59,7 @@ func writeLimitProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 			}
 		}
 		return world.NewProblem(world.SettingRefused, s.Node, fmt.Sprintf("a %s of %d is too small for Quorate's own writes", name, value),
-			fmt.Sprintf("Set %s in etcd.settings to at least %d, or take it out to have etcd's default.", name, leastWriteLimits[name]))
+			fmt.Sprintf("Set %s in etcd.settings to at least %d, or take the setting out to use etcd's default.", name, leastWriteLimits[name]))
 	}
 	return nil
 }
@@ -87,19 +87,19 @@ func HostProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 	if !guard.Forbids("nothing is stopped that cannot be started", obstacle != nil) {
 		return nil
 	}
-	return &world.Problem{Code: world.MemberUnstartable, Node: s.Node, Message: "Quorate cannot start etcd on its host: " + obstacle.Cause, Remedy: obstacle.Remedy}
+	return &world.Problem{Code: world.MemberUnstartable, Node: s.Node, Message: "Quorate cannot start etcd on this node's host: " + obstacle.Cause, Remedy: obstacle.Remedy}
 }
 
 // OpenDataProblem describes a member whose files were deleted under its etcd, with the remedy.
 func OpenDataProblem(cl *cluster.Cluster, x *cluster.Member) world.Problem {
 	problem := cl.Rescue(x)
-	problem.Message = x.Deletion() + ", so its copy of the data ends when its etcd stops"
+	problem.Message = x.Deletion() + ", so this member's copy of the data is lost when its etcd stops"
 	const keepRunning = "Do not stop or restart that etcd by hand. "
 	switch {
 	case cl.Quorum && (cl.CanPutBack(x) || cl.OthersHaveData(x)):
-		problem.Remedy = keepRunning + fmt.Sprintf("Run %s, which repairs the member, and clear whatever that reports.", cl.Command("apply"))
+		problem.Remedy = keepRunning + fmt.Sprintf("Run %s, which repairs the member, and fix any problem that the run reports.", cl.Command("apply"))
 	case x.DataDir.PutsBack() && !x.DataDir.RunExternally():
-		problem.Remedy = keepRunning + fmt.Sprintf("%s and %s copy the files back before they stop it.", cl.Command("stop"), cl.Command("recover"))
+		problem.Remedy = keepRunning + fmt.Sprintf("%s and %s copy the files back before they stop the member.", cl.Command("stop"), cl.Command("recover"))
 	}
 	return problem
 }

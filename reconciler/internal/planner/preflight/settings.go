@@ -79,7 +79,7 @@ func twiceProblem(s *cluster.Spec) *world.Problem {
 		return nil
 	}
 	return world.NewProblem(world.SettingRefused, s.Node, fmt.Sprintf("%q and %q set the same thing, and etcd refuses to be given both", old, current),
-		"Take one of them out of etcd.settings.")
+		"Take one of the two settings out of etcd.settings.")
 }
 
 // formMissed says what the value should have been, or is "".

@@ -45,10 +45,10 @@ func most(parties []party, is func(party) bool) bool {
 func distrust(holder, judge party, caFileIsWrong bool) *world.Problem {
 	if caFileIsWrong {
 		return world.NewProblem(world.CertificateUntrusted, judge.node, fmt.Sprintf("the CA file %s lacks the authority %q, which the cluster uses", judge.name(judge.Files.CAFile), holder.IssuedBy),
-			"Add that authority's certificate to the file. A member reads its CA file only when it starts.")
+			fmt.Sprintf("Add that authority's certificate to %s. A member reads its CA file only when it starts.", judge.name(judge.Files.CAFile)))
 	}
 	return world.NewProblem(world.CertificateUntrusted, holder.node, fmt.Sprintf("the certificate %s is from the authority %q, which the members do not trust", holder.name(holder.Files.CertFile), holder.IssuedBy),
-		"Replace it with one from the cluster's own authority; etcd needs no restart for that.")
+		"Replace that certificate with a certificate from the cluster's own authority. etcd needs no restart for that.")
 }
 
 // trustProblem returns who would not accept the certificate, or whom the node would not accept. The majority decides which file is the wrong one.
@@ -56,8 +56,8 @@ func trustProblem(cl *cluster.Cluster, s *cluster.Spec, u CertificateUse) *world
 	self := party{u.Certificate, s.Node, s.HostSpec.Path}
 	if !self.ForServer || u.Peer && !self.ForClient {
 		return world.NewProblem(world.CertificateUntrusted, s.Node,
-			fmt.Sprintf("the certificate %s may not be used as it must be: a server's needs serverAuth, and a peer's clientAuth too", self.name(self.Files.CertFile)),
-			"Replace it with one that has those extended key usages.")
+			fmt.Sprintf("the certificate %s lacks an extended key usage: a server certificate needs serverAuth, and a peer certificate needs both serverAuth and clientAuth", self.name(self.Files.CertFile)),
+			"Replace that certificate with a certificate that has those extended key usages.")
 	}
 	if !u.Peer {
 		return ownProblem(cl, s, self)
@@ -67,8 +67,8 @@ func trustProblem(cl *cluster.Cluster, s *cluster.Spec, u CertificateUse) *world
 		for _, x := range cl.Doubters() {
 			if p := x.DataDir; p != nil && all.OfAnotherIssuer(p.Certificates.Peer) {
 				return world.NewProblem(world.TLSUnfinished, s.Node,
-					fmt.Sprintf("it cannot join until %s has been restarted with the new authority in %s", x.Node, p.HostSpec.Path(p.Certificates.Peer.Files.CAFile)),
-					fmt.Sprintf("Clear what is reported for %s. If that node is retired, keep it present until the authority has been replaced.", x.Node))
+					fmt.Sprintf("this node cannot join until %s has been restarted with the new authority in %s", x.Node, p.HostSpec.Path(p.Certificates.Peer.Files.CAFile)),
+					fmt.Sprintf("Fix the problems that are reported for %s. If you are retiring %s, keep the node present until the authority has been replaced.", x.Node, x.Node))
 			}
 		}
 	}
@@ -95,7 +95,7 @@ func ownProblem(cl *cluster.Cluster, s *cluster.Spec, server party) *world.Probl
 	switch allowed := AppendSet(nil, s.Etcd.Settings["client-cert-allowed-hostname"]); {
 	case own.Key != world.KeyType{} && len(own.Lacking(allowed)) > 0:
 		return world.NewProblem(world.CertificateUntrusted, s.Node, fmt.Sprintf("Quorate's own certificate, %s, does not cover client-cert-allowed-hostname %q", own.name(own.Files.CertFile), allowed[0]),
-			"Replace it with one that has that name, or correct that setting.")
+			"Replace Quorate's certificate with a certificate that covers that name, or correct client-cert-allowed-hostname in etcd.settings.")
 	case server.TrustedBy(own.Trusts) == nil:
 		return distrust(server, own, server.accepts(server) && most(parties(cl, false), func(p party) bool { return p.TrustedBy(own.Trusts) == nil }))
 	case own.Fault == "" && !server.accepts(own):

@@ -38,7 +38,7 @@ func upgradeProblem(cl *cluster.Cluster, s *cluster.Spec, field string) *world.P
 		return nil
 	}
 	refuse := func(cause, remedy string) *world.Problem {
-		return &world.Problem{Code: world.UpgradeUnsafe, Node: s.Node, Message: fmt.Sprintf("it is not given etcd %s, since %s", next, cause), Remedy: remedy}
+		return &world.Problem{Code: world.UpgradeUnsafe, Node: s.Node, Message: fmt.Sprintf("this member is not changed to etcd %s, since %s", next, cause), Remedy: remedy}
 	}
 	if unsound && !slices.ContainsFunc(cl.Members, func(x *cluster.Member) bool { return canGoBackTo(x, next) }) {
 		return refuse("that release is known to corrupt data",
@@ -55,18 +55,18 @@ func upgradeProblem(cl *cluster.Cluster, s *cluster.Spec, field string) *world.P
 	case guard.Forbids("no upgrade from too old a patch release", len(old) > 0):
 		return refuse(
 			fmt.Sprintf("every member must first have served with 3.%d.%d or later, and an older release is on %s", clusterAt, leastPatchToLeave[clusterAt], cluster.Nodes(old)),
-			fmt.Sprintf("First %s.%d or later, and run %s. Once every member serves with that, change it to %s.", goBack, leastPatchToLeave[clusterAt], cl.Command("apply"), next))
+			fmt.Sprintf("First %s.%d or later, and run %s. Once every member serves with that release, change the version to %s.", goBack, leastPatchToLeave[clusterAt], cl.Command("apply"), next))
 	case clusterAt == 4 && cl.Observed.Auth.Enabled:
-		return refuse("authentication is enabled, and etcd supports no rolling upgrade from 3.4 with it: the two versions log its requests differently",
+		return refuse("authentication is enabled, and etcd supports no rolling upgrade from 3.4 with authentication on, because the two versions log authentication requests differently",
 			fmt.Sprintf("Keep untrusted clients away, and run %s. Upgrade, then run %s; the users and roles are kept. To put the upgrade off, %s.",
 				cl.Etcdctl().Command("auth", "disable"), cl.Etcdctl().Command("auth", "enable"), goBack))
 	case clusterAt == 4 && cl.Observed.Auth.Unknown != "":
-		return refuse("an upgrade from 3.4 needs authentication to be off, and no member has told whether it is: "+cl.Observed.Auth.Unknown,
+		return refuse("an upgrade from 3.4 needs authentication to be off, and no member has said whether authentication is on: "+cl.Observed.Auth.Unknown,
 			"Run the command again. To put the upgrade off, "+goBack+".")
 	case clusterAt == 5 && cl.V2Data() == world.V2Present && s.Etcd.Settings["v2-deprecation"] != "write-only-skip-check":
-		return refuse("the cluster has keys, users or roles in the v2 store, with which that version does not start",
+		return refuse("the cluster has keys, users or roles in the v2 store, and that version does not start with such data",
 			"First "+goBack+`. With "enable-v2": true in etcd.settings, move that data to the v3 API or delete it, and stop the clients of the v2 API. `+
-				`Then apply "snapshot-count": 1 in place of "enable-v2", which clears the members' logs of v2 requests. Take that setting out again with the upgrade.`)
+				fmt.Sprintf(`Then set "snapshot-count": 1 in place of "enable-v2", and run %s, which clears the members' logs of v2 requests. Take that setting out again with the upgrade.`, cl.Command("apply")))
 	}
 	return nil
 }

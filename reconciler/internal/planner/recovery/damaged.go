@@ -17,11 +17,11 @@ func damaged(c *draft.Candidate) bool {
 func (r *recovery) locateDamaged(c *draft.Candidate) {
 	disk := c.DataDir.Host.Disk
 	remains := disk.Remains
-	c.Detail, c.Version = "it is damaged: "+disk.Detail, r.clusterVersion()
+	c.Detail, c.Version = "the data dir is damaged: "+disk.Detail, r.clusterVersion()
 	switch c.Term, c.Index = remains.Term, remains.LastIndex; {
 	case disk.Unscanned:
 		c.Usable, c.Index = true, r.Observed.Memory.Watermarks.Applied[c.Member]
-		c.Detail += "; its log was not read to its end, and is ranked again once it is"
+		c.Detail += "; its log was not read to its end, and is ranked again after a full read"
 	case remains.LastIndex == 0:
 		c.Index = remains.Applied
 		c.Detail += "; the end of its log cannot be read"
@@ -30,7 +30,7 @@ func (r *recovery) locateDamaged(c *draft.Candidate) {
 		c.Detail += "; its log is whole from entry 1, and needs no database"
 	case remains.LogAfter > 0 && remains.Applied >= remains.LogAfter:
 		c.Usable = true
-		c.Detail += "; its log is whole from its database on"
+		c.Detail += "; its log has every entry that its database lacks"
 	}
 }
 

@@ -34,7 +34,7 @@ func (r *recovery) unknownName() error {
 	losses := union(append(known, world.LossOfV2, world.LossOfBackups), accepted)
 	for _, name := range r.req.AcceptedLoss {
 		if !slices.Contains(losses, name) {
-			return fmt.Errorf("--accept-loss names %q, which is nothing that a recovery can lose. Give names from: %s", name, strings.Join(losses, ", "))
+			return fmt.Errorf("--accept-loss names %q, which is neither a node nor anything else that a recovery can lose. Give names from: %s", name, strings.Join(losses, ", "))
 		}
 	}
 	return nil
@@ -47,7 +47,7 @@ func (r *recovery) checkNeeded() bool {
 	}
 	voters := r.Voters()
 	need := world.Quorum(len(voters))
-	onPurpose := fmt.Sprintf("To go back on purpose, run %s or %s.", r.Command("recover", "--from-snapshot", "FILE"), r.Command("recover", "--at", "TIME"))
+	onPurpose := fmt.Sprintf("To go back to older data on purpose, run %s or %s.", r.Command("recover", "--from-snapshot", "FILE"), r.Command("recover", "--at", "TIME"))
 	moved := func(x *cluster.Member) bool { return x.Spec != nil && x.Spec.Wanted && x.Moved() }
 	whole := world.Filter(voters, func(x *cluster.Member) bool {
 		return !x.Suspended() && (x.Condition == cluster.Stopped || x.Condition == cluster.Running || x.Condition == cluster.Stuck && x.Alive)
@@ -62,28 +62,28 @@ func (r *recovery) checkNeeded() bool {
 
 	switch down := world.Filter(able, func(x *cluster.Member) bool { return x.Condition == cluster.Stopped }); {
 	case r.Quorum:
-		r.Block(world.QuorumAlive, "", fmt.Sprintf("the cluster has a quorum: %s of %d serve", cluster.Nodes(r.ServingVoters()), len(voters)),
+		r.Block(world.QuorumAlive, "", fmt.Sprintf("the cluster has a quorum: %s serve, out of %d voters", cluster.Nodes(r.ServingVoters()), len(voters)),
 			fmt.Sprintf("Run %s, which repairs members without losing a write. %s", r.Command("apply"), onPurpose))
 	case r.TurnedAway && len(world.Filter(voters, func(x *cluster.Member) bool { return x.Alive })) >= need:
-		r.Block(world.QuorumAlive, "", "the cluster may have a quorum: enough members run, and they turn Quorate away",
-			fmt.Sprintf("Clear what %s reports of certificates or the login. %s", r.Command("status"), onPurpose))
+		r.Block(world.QuorumAlive, "", "the cluster may have a quorum: enough members run, but they refuse Quorate's connections",
+			fmt.Sprintf("Fix the certificate or login problems that %s reports. %s", r.Command("status"), onPurpose))
 	case len(able)-len(down) >= need:
-		r.Block(world.QuorumAlive, "", fmt.Sprintf("the cluster may have a quorum, or find one: %s run with their data", cluster.Nodes(world.Filter(able, func(x *cluster.Member) bool { return x.Condition != cluster.Stopped }))),
-			fmt.Sprintf("Mend the links between them, and from the management host to them. If one is cut off for good, power it off and name it in --fenced. %s", onPurpose))
+		r.Block(world.QuorumAlive, "", fmt.Sprintf("the cluster may have a quorum, or may soon form one: %s are running and have their data", cluster.Nodes(world.Filter(able, func(x *cluster.Member) bool { return x.Condition != cluster.Stopped }))),
+			fmt.Sprintf("Fix the network between those members, and from the management host to them. If a member is cut off for good, power its host off and name its node in --fenced. %s", onPurpose))
 	case len(able) >= need && r.HeldForRecovery():
 		r.Block(world.RecoveryUnneeded, "", fmt.Sprintf("starting %s brings the quorum back, but a recovery was begun and is not recorded in this state folder", cluster.Nodes(down)),
-			fmt.Sprintf("Finish it where it was begun. To give it up, run %s, then apply.", r.AcceptCommand(r.Identity.ID)))
+			fmt.Sprintf("Finish the recovery on the management host where it was begun. To give up the recovery, run %s, and then run %s.", r.AcceptCommand(r.Identity.ID), r.Command("apply")))
 	case len(able) >= need:
 		r.Block(world.RecoveryUnneeded, "", fmt.Sprintf("starting %s brings the quorum back, and loses nothing", cluster.Nodes(down)),
-			fmt.Sprintf("Run %s. If one of them cannot start from its data, move the member folder out of its data dir and recover again. %s", r.Command("apply"), onPurpose))
+			fmt.Sprintf("Run %s. If a member cannot start from its data, move the folder \"member\" out of its data dir, and run %s again. %s", r.Command("apply"), r.Command("recover"), onPurpose))
 	case len(able)+len(suspended) >= need:
 		for _, x := range suspended {
-			r.Block(world.RecoveryUnneeded, x.Node, fmt.Sprintf("its etcd is only suspended, and resuming %s loses nothing", cluster.Nodes(suspended)),
+			r.Block(world.RecoveryUnneeded, x.Node, fmt.Sprintf("the member's etcd is only suspended, and resuming %s loses nothing", cluster.Nodes(suspended)),
 				fmt.Sprintf("%s Then run %s. %s", x.HowToResume(), r.Command("apply"), onPurpose))
 		}
 	case len(whole) >= need:
 		r.Warn(world.RecoveryUnneeded, "", fmt.Sprintf("%s have their data, but cannot find each other at their new addresses", cluster.Nodes(whole)),
-			fmt.Sprintf("If the old addresses still work, %s moves them one at a time, and the cluster keeps its ID.", r.Command("apply")))
+			fmt.Sprintf("If the old addresses still work, %s moves the members one at a time, and the cluster keeps its ID.", r.Command("apply")))
 		return true
 	default:
 		return true
@@ -105,22 +105,22 @@ func (r *recovery) explainFences() {
 			continue
 		}
 		if content := r.Content(p); content == cluster.Unknown {
-			demand(p.Node, "its old member may still run, and may have the newest data: "+r.DescribeDataDir(p))
+			demand(p.Node, "this node's old member may still run, and may have the newest data: "+r.DescribeDataDir(p))
 		} else if content == cluster.Unreadable || content == cluster.NotMounted {
-			demand(p.Node, "it may have the newest data: "+r.DescribeDataDir(p))
+			demand(p.Node, "this node may have the newest data: "+r.DescribeDataDir(p))
 		}
 	}
 	for _, x := range r.Members {
 		switch unseen := x.DataDir == nil || r.Content(x.DataDir) == cluster.Unknown; {
 		case unseen && x.Alive:
 			r.Block(world.FenceBroken, x.Node, fmt.Sprintf("member %s still answers, and Quorate cannot reach its host to stop it", x.ID),
-				"Stop it by hand or power its host off, or mend the way to that host.")
+				fmt.Sprintf("Stop the etcd of %s by hand, power its host off, or restore Quorate's access to that host.", x.Node))
 		case x.DataDir == nil:
 			demand(x.Node, fmt.Sprintf("member %s (%s) may still run, and its host is not known", x.ID, cluster.URLs(x.PeerURLs)))
 		}
 	}
 	for _, p := range problems {
-		p.Remedy = fmt.Sprintf("Make it available. Or make sure that its etcd is down or cut off from all clients, and run %s.", r.again(unfenced, nil))
+		p.Remedy = fmt.Sprintf("Make the host and the data dir of %s available to Quorate. Or make sure that the etcd of %s is down or cut off from all clients, and run %s.", p.Node, p.Node, r.again(unfenced, nil))
 		r.Report(p)
 	}
 	if r.Identity != nil && len(r.Blocked) == 0 {
@@ -139,7 +139,7 @@ func (r *recovery) explainDataInMemory(source *draft.Candidate) bool {
 		return false
 	}
 	problem := r.Rescue(x)
-	problem.Remedy += " To give those writes up, stop it yourself, or name an older snapshot."
+	problem.Remedy += " To give those writes up, stop this member's etcd yourself, or name an older snapshot."
 	r.Report(problem)
 	return true
 }
@@ -159,6 +159,6 @@ func (r *recovery) explainFresher(source *draft.Candidate) {
 	}
 	r.Block(world.SourceOutdone, fresher.Node,
 		fmt.Sprintf("the new cluster was made from %s, and this node has later writes: %s", source.Path, lead(*fresher, source)),
-		fmt.Sprintf("To keep those writes, and give up any that the new cluster has taken, run %s, then apply or, if that finds no quorum, recover. To go on without them, first %sstop its etcd and run `%s`.",
-			r.AcceptCommand(r.record.From), fresher.DataDir.There(), fresher.DataDir.MoveAside()))
+		fmt.Sprintf("To keep those writes, and give up any that the new cluster has taken, run %s. Then run %s or, if that finds no quorum, %s. To go on without those writes, first %sstop the etcd of %s and run `%s`.",
+			r.AcceptCommand(r.record.From), r.Command("apply"), r.Command("recover"), fresher.DataDir.There(), fresher.Node, fresher.DataDir.MoveAside()))
 }

@@ -33,8 +33,8 @@ func (r *recovery) explainUnfit(source *draft.Candidate) {
 	}
 	// etcd also takes the common name of a client certificate as a user's.
 	if source.Snapshot && read.RefusesLogin && (r.OwnCertificate == nil || !slices.Contains(read.Users, r.OwnCertificate.Subject)) {
-		r.Block(world.LoginRefused, "", fmt.Sprintf("authentication is enabled in %s, and a cluster made from it would not let Quorate in", source.Path),
-			"Set etcd.auth to a user and a password as the recovered data has them, which may be older ones. Or name another snapshot.")
+		r.Block(world.LoginRefused, "", fmt.Sprintf("authentication is enabled in %s, and a cluster made from that snapshot would not let Quorate in", source.Path),
+			"Set etcd.auth to a user and a password as the recovered data has them, which may be older than the latest ones. Or name another snapshot.")
 	}
 }
 
@@ -68,10 +68,10 @@ func (r *recovery) explainWorkFolder(source *draft.Candidate) {
 	}
 	stops := slices.ContainsFunc(r.DataDirs, r.runsOldMember)
 	if r.req.WorkFault != "" && stops && !r.resumed {
-		r.Block(world.WorkFolderFull, "", fmt.Sprintf("%s cannot be written to: %s", folder, r.req.WorkFault), "Make it a folder that Quorate can write to, or a link to one.")
+		r.Block(world.WorkFolderFull, "", fmt.Sprintf("%s cannot be written to: %s", folder, r.req.WorkFault), fmt.Sprintf("Make %s a folder that Quorate can write to, or a link to such a folder.", folder))
 	} else if free := r.req.Free; free > 0 && free < need {
 		r.Block(world.WorkFolderFull, "", fmt.Sprintf("%s has %s free, and the recovery needs about %s", folder, world.Bytes(free), world.Bytes(need)),
-			"Make room there, or make that folder a link to a larger volume.")
+			fmt.Sprintf("Make room in %s, or make that folder a link to a larger volume.", folder))
 	}
 }
 
@@ -123,9 +123,9 @@ func (r *recovery) quarantineProblem(s *cluster.Spec) *world.Problem {
 		return nil
 	}
 	return world.NewProblem(world.DataDirFull, s.Node,
-		fmt.Sprintf("%s is on a volume of its own, so its old data must be copied to the quarantine folder beside it; that takes about %s, and the disk there can spare %s",
+		fmt.Sprintf("%s is on a volume of its own, so its old data must be copied to the quarantine folder beside it; the copy takes about %s, and the disk of the quarantine folder can spare %s",
 			s.HostSpec.Path(s.HostSpec.DataDir), world.Bytes(need), world.Bytes(capacity.QuarantineRoom)),
-		"Make room on that disk, or mount a larger volume at the quarantine folder. Its name is that of the data dir's volume, with .quarantine added.")
+		"Make room on that disk, or mount a larger volume at the quarantine folder. The quarantine folder has the path of the data dir's volume, with .quarantine added.")
 }
 
 // roomProblem reports a volume that is too small for the new member, or returns nil. The old data counts as staying, since it is only
@@ -151,7 +151,7 @@ func (r *recovery) roomProblem(s *cluster.Spec, size int64, earlier []*cluster.S
 			return &world.Problem{
 				Code: world.DataDirFull, Node: s.Node,
 				Message: fmt.Sprintf("the volume of %s has %s free, and the new cluster needs about %s there", s.HostSpec.Path(volume.path), world.Bytes(volume.free), world.Bytes(need)),
-				Remedy:  fmt.Sprintf("Make room there; the old member's data stays until it is purged. %s deletes data that was quarantined earlier.", r.Command("purge")),
+				Remedy:  fmt.Sprintf("Make room on that volume. The old member's data stays until it is purged. %s deletes data that was quarantined earlier.", r.Command("purge")),
 			}
 		}
 	}
@@ -189,8 +189,8 @@ func (r *recovery) portProblem(s *cluster.Spec) *world.Problem {
 		for _, taken := range r.Observed.Capacities[s.HostSpec.Key()].Listening {
 			if taken.Port() == want.Port() && (taken.Addr() == want.Addr() || taken.Addr().IsUnspecified() || want.Addr().IsUnspecified()) {
 				return &world.Problem{
-					Code: world.AddressTaken, Node: s.Node, Message: fmt.Sprintf("its etcd is to listen at %s, and another program listens at %s on its host", listenURL, taken),
-					Remedy: "Stop that program, or give the node another port.",
+					Code: world.AddressTaken, Node: s.Node, Message: fmt.Sprintf("this node's etcd must listen at %s, but another program already listens at %s on the host", listenURL, taken),
+					Remedy: fmt.Sprintf("Stop that program, or give %s another port.", s.Node),
 				}
 			}
 		}
@@ -256,6 +256,6 @@ func (r *recovery) keepServing(source *draft.Candidate) {
 	if serving := len(r.ServingVoters()); len(regrown) < min(serving, len(r.Wanted())) {
 		r.Steps = nil
 		r.Block(world.RecoveryShrinks, "", fmt.Sprintf("%d members serve now, and the new cluster would get only %d, so no member is stopped", serving, len(regrown)),
-			`Clear what is reported for the other nodes, or give them state: "absent". Then run the command again.`)
+			`Fix the problems that are reported for the other nodes, or give them state: "absent". Then run the command again.`)
 	}
 }

@@ -44,7 +44,7 @@ func (r *recovery) found(memory world.Memory, source *draft.Candidate) *draft.Pl
 	if f := r.salvageFailure(source); f != nil && source.DataDir != nil {
 		r.Blocked = nil
 		r.Block(world.RecoveryUnusable, source.Node, fmt.Sprintf("the freshest data, which goes to entry %d, could not be salvaged: %s", source.Index, f.Cause),
-			fmt.Sprintf("Mend the cause, and run the command again. To give up what only this node has, run %s, which goes on to the next best source and says what that lacks. Or name a snapshot with --from-snapshot.",
+			fmt.Sprintf("Fix the cause, and run the command again. To give up the writes that only %s has, run %s, which goes on to the next best source and says what that source lacks. Or name a snapshot with --from-snapshot.", source.Node,
 				r.again(nil, []string{source.Node})))
 	}
 	if len(r.Blocked) > 0 {
@@ -75,7 +75,7 @@ func (r *recovery) found(memory world.Memory, source *draft.Candidate) *draft.Pl
 		}
 	}
 	r.Block(world.FounderMissing, "", "no declared node can run the first member of the new cluster",
-		"Clear what is reported for one of them, or declare a node whose host Quorate reaches and whose etcd it runs.")
+		"Fix the problems that are reported for one of the nodes, or declare a node whose host Quorate reaches and whose etcd it runs.")
 	for _, p := range refusals {
 		r.Report(p)
 	}
@@ -151,7 +151,7 @@ func (r *recovery) prepare(memory world.Memory, s *cluster.Spec, source *draft.C
 	}
 	return memory, world.Step{
 		Action: world.RecoveryPrepare, Node: s.Node,
-		Reason:  fmt.Sprintf("a new cluster of one from %s, with its revision %s and marked as compacted", from, revision),
+		Reason:  fmt.Sprintf("a new cluster of one member from %s, with its revision %s and marked as compacted", from, revision),
 		Payload: salvage,
 	}
 }
@@ -176,7 +176,7 @@ func (r *recovery) startFounder(memory world.Memory, prepare *world.Step) *draft
 	p := x.DataDir
 	if !plan.Holds(p, x) {
 		if plan.Content(p) != cluster.Empty {
-			cleanup.Quarantine(plan, p, "it makes way for the new cluster's first member, and is kept until purge")
+			cleanup.Quarantine(plan, p, "the old data makes way for the new cluster's first member, and is kept until a purge")
 		} else if p.Host.Config != nil || p.Host.Process.Running {
 			cleanup.ClearHost(plan, p, "the host is still set up for an old member")
 		}
@@ -209,7 +209,7 @@ func (r *recovery) startFounder(memory world.Memory, prepare *world.Step) *draft
 	if rollout.StartMember(plan, x, plan.DeclaredConfig(x)) {
 		plan.Steps[len(plan.Steps)-1].Reason = "as the only member of the new cluster, at " + cluster.URLs(x.ClientURLs)
 		if was, next := world.Minor(memory.Recovery.Source.Version), world.Minor(x.Version); was != 0 && next > was {
-			plan.Steps[len(plan.Steps)-1].Reason += fmt.Sprintf("; its data goes from etcd 3.%d to 3.%d", was, next)
+			plan.Steps[len(plan.Steps)-1].Reason += fmt.Sprintf("; the data goes from etcd 3.%d to 3.%d", was, next)
 		}
 	}
 	return plan
@@ -220,13 +220,13 @@ func explainFounder(plan *draft.Plan, x *cluster.Member) {
 	if x.Refusal != nil {
 		problem := plan.RefusalProblem(x.Node, x.RefusedAt, *x.Refusal, x.DataDir)
 		if problem.Code == world.LoginRefused {
-			problem.Remedy += " The users and passwords are as the recovered data has them, which may be older ones."
+			problem.Remedy += " The users and passwords are as the recovered data has them, which may be older than the latest ones."
 		}
 		plan.Report(problem)
 		return
 	}
 	plan.Block(world.MemberNotServing, x.Node, "the new cluster's first member is "+plan.DescribeState(x),
-		fmt.Sprintf("Read its etcd's log, and check the way from the management host to its client port. Then run %s again.", plan.Command("recover")))
+		fmt.Sprintf("Read the etcd log of %s, and check the connection from the management host to its client port. Then run %s again.", x.Node, plan.Command("recover")))
 }
 
 // foresee returns the observation with the hosts as the forecast predicts them.

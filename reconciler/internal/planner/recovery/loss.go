@@ -20,7 +20,7 @@ func (r *recovery) loss(source *draft.Candidate) []string {
 	revision, applied := r.reached()
 	if source.Snapshot {
 		if source.UID == "" && source.Cluster == 0 && r.Identity != nil {
-			loss = append(loss, "This snapshot has no marker of Quorate's. It is from before this cluster was adopted, or of another cluster, and then ALL of this one's data is lost.")
+			loss = append(loss, "This snapshot has no marker of Quorate's. Either the snapshot is from before this cluster was adopted, or it is of another cluster. If it is of another cluster, ALL of this cluster's data is lost.")
 		}
 		if i := slices.IndexFunc(r.sources.Candidates, isStillWritten); i >= 0 && r.record.Snapshot == "" {
 			loss = append(loss, fmt.Sprintf("The log of %s is read once its member has stopped. If that log goes further than this snapshot, the recovery uses the log, and loses less than is listed here.", r.sources.Candidates[i].Node))
@@ -30,7 +30,7 @@ func (r *recovery) loss(source *draft.Candidate) []string {
 		}
 		text := fmt.Sprintf("Every write after revision %d is lost", source.Revision)
 		if !source.TakenAt.IsZero() {
-			text += fmt.Sprintf(": those since %s, %s ago", source.TakenAt.UTC().Format(time.RFC3339), r.Observed.At.Sub(source.TakenAt).Round(time.Second))
+			text += fmt.Sprintf(": the writes since %s, %s ago", source.TakenAt.UTC().Format(time.RFC3339), r.Observed.At.Sub(source.TakenAt).Round(time.Second))
 		}
 		if loss = append(loss, text+"."); revision > source.Revision {
 			loss = append(loss, fmt.Sprintf("The cluster was seen at revision %d.", revision))
@@ -40,7 +40,7 @@ func (r *recovery) loss(source *draft.Candidate) []string {
 		if fresher := r.fresherThan(source); fresher != nil {
 			loss = append(loss, fmt.Sprintf("The later writes in the log of %s are lost.", fresher.Node))
 		} else if source.Cluster == r.Identity.ID && source.Term != 0 && source.Index < applied {
-			loss = append(loss, fmt.Sprintf("At least %d raft entries are lost: that log ends at %d, and the cluster was seen at %d.", applied-source.Index, source.Index, applied))
+			loss = append(loss, fmt.Sprintf("At least %d raft entries are lost: that log ends at entry %d, and the cluster was seen at entry %d.", applied-source.Index, source.Index, applied))
 		} else if source.Cluster == r.record.From {
 			loss = append(loss, r.lossElsewhere(source))
 		}
@@ -52,11 +52,11 @@ func (r *recovery) loss(source *draft.Candidate) []string {
 	case v2 == world.V2Present:
 		loss = append(loss, "All keys, users and roles in etcd's v2 store are lost.")
 	case v2 == world.V2Unknown:
-		loss = append(loss, "If the cluster had keys in etcd's v2 store, those are lost.")
+		loss = append(loss, "If the cluster had keys in etcd's v2 store, those keys are lost.")
 	case r.accepts(world.LossOfV2):
 		loss = append(loss, "The keys in etcd's v2 store are lost if they cannot be read.")
 	}
-	return append(loss, "Every client's watch is told to list again, and every lease starts afresh.")
+	return append(loss, "Every client that watches keys must list them again, and every lease starts again with its full time to live.")
 }
 
 func isStillWritten(c draft.Candidate) bool {
@@ -72,7 +72,7 @@ func (r *recovery) lossElsewhere(source *draft.Candidate) string {
 	case covered:
 		return "No acknowledged write is lost, since every quorum includes one of these logs."
 	case len(unseen) == 0:
-		return "The members are not remembered. A write that had reached only ones whose log is not here is lost."
+		return "The members are not remembered. A write that had reached only members whose log is not here is lost."
 	default:
 		return fmt.Sprintf("A write that had reached only %s is lost.", strings.Join(unseen, ", "))
 	}
@@ -143,15 +143,15 @@ func (r *recovery) unusableWithMore(source *draft.Candidate) []draft.Candidate {
 func lead(c draft.Candidate, source *draft.Candidate) string {
 	switch {
 	case c.Cluster != 0 && c.Cluster != source.Cluster:
-		return fmt.Sprintf("it has the writes since an earlier recovery, and %s is from before that", source.Path)
+		return fmt.Sprintf("its data has the writes since an earlier recovery, and %s is from before that recovery", source.Path)
 	case c.Index > source.Index && c.Term != 0:
 		return fmt.Sprintf("its log goes to entry %d, which is %s beyond %s", c.Index, entries(c.Index-source.Index), source.Path)
 	case c.Index > source.Index:
-		return fmt.Sprintf("it goes to entry %d or further, which is at least %s beyond %s", c.Index, entries(c.Index-source.Index), source.Path)
+		return fmt.Sprintf("its data goes to entry %d or further, which is at least %s beyond %s", c.Index, entries(c.Index-source.Index), source.Path)
 	case c.Term != 0:
-		return fmt.Sprintf("its log ends in term %d, and that of %s in term %d", c.Term, source.Path, source.Term)
+		return fmt.Sprintf("its log ends in term %d, and the log of %s ends in term %d", c.Term, source.Path, source.Term)
 	}
-	return fmt.Sprintf("how far it goes cannot be read, so it may have writes that %s lacks", source.Path)
+	return fmt.Sprintf("the last entry of its data cannot be read, so that data may have writes that %s lacks", source.Path)
 }
 
 func entries(n uint64) string {
@@ -231,7 +231,7 @@ func (r *recovery) backupsProblem(source *draft.Candidate) *world.Problem {
 	if c := r.unreadBackup(source); c != nil {
 		return &world.Problem{
 			Message: fmt.Sprintf("the backup of revision %d may have writes that %s lacks, and cannot be used: %s", c.Revision, source.Path, c.Detail),
-			Remedy:  fmt.Sprintf("Mend the cause, or name another moment with --at; %s shows them.", r.Command("backup list")),
+			Remedy:  fmt.Sprintf("Fix the cause, or name another moment with --at; %s shows the moments that can be restored.", r.Command("backup list")),
 		}
 	}
 	return nil
@@ -245,24 +245,24 @@ func (r *recovery) explainLoss(source *draft.Candidate) {
 		if r.accepts(c.Node) {
 			continue
 		}
-		remedy := "Mend that data dir."
+		remedy := fmt.Sprintf("Repair the data dir of %s.", c.Node)
 		if c.Term != 0 {
-			remedy = fmt.Sprintf("Bring back a data dir that reaches entry %d, or put such a snapshot of Quorate's into backup.dir.", c.DataDir.Host.Disk.Remains.LogAfter)
+			remedy = fmt.Sprintf("Bring back a data dir that reaches entry %d, or put a snapshot that Quorate took at or after that entry into backup.dir.", c.DataDir.Host.Disk.Remains.LogAfter)
 		} else if c.Index > source.Index || r.Content(c.DataDir) == cluster.Corrupt {
-			remedy = fmt.Sprintf("Mend that data dir. If its database is whole, %srun `%s`, and name that file with --from-snapshot.", c.DataDir.There(), sealDatabase(c.DataDir))
+			remedy = fmt.Sprintf("Repair the data dir of %s. If its database is whole, %srun `%s`, and name the resulting file, rescued.db, with --from-snapshot.", c.Node, c.DataDir.There(), sealDatabase(c.DataDir))
 		}
 		names, problems = append(names, c.Node), append(problems, world.Problem{
-			Node: c.Node, Message: fmt.Sprintf("its data cannot be recovered from (%s), and %s", c.Detail, lead(c, source)), Remedy: remedy,
+			Node: c.Node, Message: fmt.Sprintf("this node's data cannot be used for the recovery (%s), and %s", c.Detail, lead(c, source)), Remedy: remedy,
 		})
 	}
 	if !r.seedIsGood() && guard.Forbids("v2 data is dropped only by name", r.v2Lost(source) == world.V2Present) && !r.accepts(world.LossOfV2) {
 		problem := world.Problem{
-			Message: "the cluster uses etcd's v2 store, and no snapshot holds that, so all v2 keys, users and roles would be lost",
-			Remedy:  "Only a member's data dir has them. If a member still serves the v2 API, copy the keys out first.",
+			Message: "the cluster uses etcd's v2 store, and no snapshot holds the v2 store, so all v2 keys, users and roles would be lost",
+			Remedy:  "Only a member's data dir has the v2 store. If a member still serves the v2 API, copy the keys out first.",
 		}
 		if s := r.refusesV2(); s != nil && !source.Snapshot {
 			problem = world.Problem{
-				Node: s.Node, Message: fmt.Sprintf("the cluster has data in etcd's v2 store, with which etcd %s does not start", r.VersionOf(s)),
+				Node: s.Node, Message: fmt.Sprintf("the cluster has data in etcd's v2 store, and etcd %s does not start with such data", r.VersionOf(s)),
 				Remedy: "To keep that data, give every node the minor version of etcd that the cluster had.",
 			}
 		}

@@ -257,7 +257,7 @@ func (r *recovery) begin(memory world.Memory, source *draft.Candidate) world.Mem
 	if !r.resumed || was.Snapshot != record.Snapshot || was.Bump != record.Bump || !slices.Equal(was.Fenced, record.Fenced) || !slices.Equal(was.AcceptedLoss, record.AcceptedLoss) {
 		r.then(world.Step{
 			Action: world.ClusterRecover, Payload: &world.Decision{Memory: memory, Starts: r.startsToPrepare()},
-			Reason: fmt.Sprintf("give up cluster %s for a new one with its data; nothing else changes it until that serves", r.Identity.ID),
+			Reason: fmt.Sprintf("give up cluster %s for a new one with its data; nothing else changes the cluster until the new one serves", r.Identity.ID),
 		})
 	}
 	return memory

@@ -93,7 +93,7 @@ func (r *recovery) regrow() (draft.Result, error) {
 	if stored := obs.Memory.Recovery; stored != nil && r.req.Bump > stored.Bump {
 		res.Warnings = append(res.Warnings, world.Problem{
 			Code: world.RevisionUnknown, Message: fmt.Sprintf("--bump-revision has no effect: the new cluster has served, from revision %d on", stored.Floor+stored.Bump),
-			Remedy: fmt.Sprintf("To raise it further, stop the clients, run %s, and recover from that file with the flag.", r.Command("snapshot")),
+			Remedy: fmt.Sprintf("To raise the revision further, stop the clients, run %s, and then run %s with the new snapshot's file.", r.Command("snapshot"), r.Command("recover", "--from-snapshot", "FILE", "--bump-revision", "N")),
 		})
 	}
 	// The record of the recovery is kept until the run ends. The run would otherwise take the cluster for one that needs no recovery.
@@ -104,7 +104,7 @@ func (r *recovery) regrow() (draft.Result, error) {
 // dropStaleSubnets must come before any ordinary plan, which would adopt those records.
 func (r *recovery) dropStaleSubnets() {
 	if why := r.Observed.Subnets.Unknown; why != "" {
-		r.Block(world.SubnetsUnknown, "", "the recovered subnet records cannot be compared with those remembered: "+why,
+		r.Block(world.SubnetsUnknown, "", "the recovered subnet records cannot be compared with the remembered subnets: "+why,
 			fmt.Sprintf("Let Quorate read the keys under %s, then run %s again.", r.Config.Network.KeyPrefix, r.Command("recover")))
 		return
 	}

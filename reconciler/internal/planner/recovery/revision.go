@@ -24,11 +24,11 @@ func (r *recovery) warnOfRevision(source *draft.Candidate) {
 	switch seen, _ := r.reached(); {
 	case seen != 0 || r.resumed || !source.Snapshot:
 	case r.goesByClock():
-		r.Warn(world.RevisionUnknown, "", fmt.Sprintf("the revision that clients last saw is not remembered, so the new one is taken from the clock, and is above %d", r.floor()),
-			"Nothing, unless an earlier recovery or restore had raised the revision beyond that. Then raise --bump-revision.")
+		r.Warn(world.RevisionUnknown, "", fmt.Sprintf("the revision that clients last saw is not remembered, so the new cluster's revision is taken from the clock, and is above %d", r.floor()),
+			"You need to do nothing, unless an earlier recovery or restore had raised the revision above that number. In that case, raise --bump-revision.")
 	default:
-		r.Warn(world.RevisionUnknown, "", fmt.Sprintf("the revision that clients last saw is not remembered, so the new one is %d above that of the newest snapshot", r.record.Bump),
-			"If the cluster had got further than that, as it has if it was recovered after that snapshot, raise --bump-revision or leave it out.")
+		r.Warn(world.RevisionUnknown, "", fmt.Sprintf("the revision that clients last saw is not remembered, so the new cluster's revision is %d above the revision of the newest snapshot", r.record.Bump),
+			"If the cluster had reached a higher revision, raise --bump-revision or leave the flag out. That is the case if the cluster was recovered after that snapshot was taken.")
 	}
 }
 

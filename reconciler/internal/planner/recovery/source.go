@@ -48,7 +48,7 @@ func withBackedUpCluster(cfg *schema.Config, obs *world.Observed, opts cluster.O
 func (r *recovery) heedVerdict(c *draft.Candidate, s world.Snapshot) {
 	if c.Usable && guard.Forbids("a suspect snapshot is not chosen", s.Verdict == world.SnapshotSuspect) {
 		c.Doubt = "may have the wrong data, since " + s.Finding
-		if c.Usable, c.Detail = s.Path == r.record.Snapshot, "it "+c.Doubt; !c.Usable {
+		if c.Usable, c.Detail = s.Path == r.record.Snapshot, "the snapshot "+c.Doubt; !c.Usable {
 			c.Detail += "; it is used only if --from-snapshot names it"
 		}
 	}
@@ -60,7 +60,7 @@ func (r *recovery) choose() *draft.Candidate {
 	r.findBases(disks, snapshots)
 	for _, c := range disks {
 		if f := r.salvageFailure(c); f != nil && c.Usable && r.accepts(c.Node) {
-			c.Usable, c.Detail = false, "it could not be salvaged: "+f.Cause
+			c.Usable, c.Detail = false, "the data dir could not be salvaged: "+f.Cause
 		}
 	}
 	chosen := r.freshest(disks, snapshots)
@@ -231,10 +231,10 @@ func (r *recovery) locate(c *draft.Candidate) {
 		if c.Version == "" && host.Config != nil {
 			c.Version = host.Config.Version
 		}
-		notes = append(notes, "it runs, so its log may go further; it is ranked again once stopped")
+		notes = append(notes, "the member runs, so its log may go further; the log is ranked again once the member has stopped")
 	case host.Disk.Unscanned:
 		c.Term, c.Index = 0, r.Observed.Memory.Watermarks.Applied[c.Member]
-		notes = append(notes, "its log was not read to its end, so it may go further; it is ranked again once it is")
+		notes = append(notes, "its log was not read to its end, and may go further; the log is ranked again after a full read")
 	case c.Index == 0:
 		c.Usable, notes = false, append(notes, "its log has no entries")
 	}
@@ -267,10 +267,10 @@ func (r *recovery) snapshots() []*draft.Candidate {
 	if b := r.Observed.Backups; b != nil {
 		listed = b.Snapshots
 		for _, fault := range b.Unusable {
-			r.Warn(world.SnapshotUnusable, "", fault, "Nothing: it is not recovered from.")
+			r.Warn(world.SnapshotUnusable, "", fault, "You need to do nothing. The recovery does not use this snapshot.")
 		}
 		if unlisted, cause := b.Unlisted(); cause != "" {
-			r.Warn(world.SnapshotsUnknown, "", fmt.Sprintf("the snapshots in %s cannot be listed: %s", unlisted, cause), "Mend that, or name one with --from-snapshot.")
+			r.Warn(world.SnapshotsUnknown, "", fmt.Sprintf("the snapshots in %s cannot be listed: %s", unlisted, cause), fmt.Sprintf("Restore access to %s, or name a snapshot with --from-snapshot.", unlisted))
 		}
 	}
 	if named := r.record.Snapshot; named != "" && !slices.ContainsFunc(listed, func(s world.Snapshot) bool { return s.Path == named }) {
@@ -295,12 +295,12 @@ func (r *recovery) snapshots() []*draft.Candidate {
 		case read.Fault != "":
 			c.Detail = read.Fault
 		case s.UID == "" && s.Cluster == 0:
-			c.Usable, c.Detail = s.Path == r.record.Snapshot, "it does not say which cluster it is of"
+			c.Usable, c.Detail = s.Path == r.record.Snapshot, "the snapshot does not say which cluster it is from"
 		case r.Identity == nil:
-			c.Usable, c.Detail = true, fmt.Sprintf("it is of cluster %s, and none is remembered to compare that with", s.Cluster)
+			c.Usable, c.Detail = true, fmt.Sprintf("the snapshot is of cluster %s, and no cluster is remembered to compare it with", s.Cluster)
 		case !r.isOurs(s):
-			if c.Detail = fmt.Sprintf("it is of another cluster, %s", s.Cluster); !s.TakenAt.IsZero() && r.isDismissed(s) {
-				c.Detail += ", which `quorate destroy` has marked as destroyed"
+			if c.Detail = fmt.Sprintf("the snapshot is of another cluster, %s", s.Cluster); !s.TakenAt.IsZero() && r.isDismissed(s) {
+				c.Detail += ", which has been marked as destroyed"
 			}
 		case !verified:
 			c.Usable, c.Detail = true, "not verified"
@@ -311,7 +311,7 @@ func (r *recovery) snapshots() []*draft.Candidate {
 		all = append(all, c)
 	}
 	if i := slices.IndexFunc(listed, func(s world.Snapshot) bool { return r.Identity != nil && !r.isOurs(s) && r.isDismissed(s) }); i >= 0 && r.guessed {
-		r.Warn(world.BackupsExist, "", fmt.Sprintf("the backups are of two clusters with this name: cluster %s is recovered, since `quorate destroy` has marked the snapshots of cluster %s as those of a destroyed cluster", r.Identity.ID, listed[i].Cluster),
+		r.Warn(world.BackupsExist, "", fmt.Sprintf("the backups are of two clusters with this name: cluster %s is recovered, since a destroy has marked the snapshots of cluster %s as those of a destroyed cluster", r.Identity.ID, listed[i].Cluster),
 			fmt.Sprintf("If you want the destroyed cluster, answer no, and run %s.", r.Command("recover", "--from-snapshot", world.ShellWord(listed[i].Path))))
 	}
 	return all
@@ -338,20 +338,20 @@ func (r *recovery) explainNoSource() {
 	switch unread := r.unreadBackup(nil); {
 	case named >= 0:
 		r.Block(world.RecoveryUnusable, "", fmt.Sprintf("the snapshot %s is refused: %s", r.record.Snapshot, r.sources.Candidates[named].Detail),
-			fmt.Sprintf("Mend the cause and run the command again, or name a whole snapshot of this cluster, as in %s.", another))
+			fmt.Sprintf("Fix the cause and run the command again, or name a whole snapshot of this cluster, as in %s.", another))
 	case r.sourceIsGone:
 		taken := r.record.Source
-		r.Block(world.RecoveryUnusable, taken.Node, fmt.Sprintf("the copy of %s is gone, and no data dir that is left is as fresh", taken.Path),
-			fmt.Sprintf("Move member %s's data back there from the quarantine folder beside it, and run the command again. Or name a snapshot, as in %s. To choose afresh from what is left, first run %s.",
-				taken.Member, another, r.AcceptCommand(r.record.From)))
+		r.Block(world.RecoveryUnusable, taken.Node, fmt.Sprintf("the copy of %s is gone, and no remaining data dir has data as new as that copy", taken.Path),
+			fmt.Sprintf("Move the data of member %s back to %s from the quarantine folder beside it, and run the command again. Or name a snapshot, as in %s. To choose afresh from what is left, first run %s.",
+				taken.Member, taken.Path, another, r.AcceptCommand(r.record.From)))
 	case world.InBucket(unlisted):
-		r.Block(world.NothingToRecover, "", fmt.Sprintf("no data dir can be recovered from, and the backups in %s cannot be listed: %s", unlisted, cause), cluster.MendStore(unlisted))
+		r.Block(world.NothingToRecover, "", fmt.Sprintf("no data dir can be used for a recovery, and the backups in %s cannot be listed: %s", unlisted, cause), cluster.MendStore(unlisted))
 	case r.Identity == nil:
 		remedy := fmt.Sprintf("Name a snapshot, as in %s.", another)
 		if seen := r.ClustersSeen(); len(seen) > 0 {
 			remedy += fmt.Sprintf(" To recover from the data dirs, first say that they are this cluster's with %s.", r.AcceptCommand(seen[0]))
 		}
-		message := "no cluster is remembered, and no host is marked as that of one"
+		message := "no cluster is remembered, and no host has a cluster's marker"
 		switch b, standing := r.Observed.Backups, r.StandingSnapshots(); {
 		case b == nil:
 		case len(b.Snapshots) == 0 && b.Bucket != "":
@@ -362,10 +362,10 @@ func (r *recovery) explainNoSource() {
 		}
 		r.Block(world.NothingToRecover, "", message, remedy)
 	case unread != nil:
-		r.Block(world.RecoveryUnusable, "", "no data dir and no backup can be recovered from: "+unread.Detail,
-			fmt.Sprintf("Mend the cause, and run the command again. %s shows the other moments that can be named with --at.", r.Command("backup list")))
+		r.Block(world.RecoveryUnusable, "", "no data dir and no backup can be used for a recovery: "+unread.Detail,
+			fmt.Sprintf("Fix the cause, and run the command again. %s shows the other moments that can be named with --at.", r.Command("backup list")))
 	default:
-		r.Block(world.NothingToRecover, "", "no data dir and no snapshot can be recovered from",
-			fmt.Sprintf("Put a data dir back, or name a snapshot, as in %s. To give up the data and start over, run %s, then apply.", another, r.Command("destroy")))
+		r.Block(world.NothingToRecover, "", "no data dir and no snapshot can be used for a recovery",
+			fmt.Sprintf("Put a data dir back, or name a snapshot, as in %s. To give up the data and start over, run %s, and then run %s.", another, r.Command("destroy"), r.Command("apply")))
 	}
 }

@@ -36,8 +36,8 @@ func (rm *Machines) candidates() (ready []firstSteps) {
 	if len(waiting) > 0 && rm.overBudget() {
 		ailing := world.Filter(rm.machines, (*machine).ailing)
 		rm.hold(world.RemediationBudget, "",
-			fmt.Sprintf("no remediation starts while more than %s unhealthy (remediation.maxUnhealthy); unhealthy are %s", isOrAre(rm.maxUnhealthy()), named(ailing)),
-			fmt.Sprintf(`Look for what they share, such as a switch or a power feed. Set the state of those that are known to be down to "maintenance", or raise the limit to %d.`, len(ailing)))
+			fmt.Sprintf("no remediation starts while more than %s unhealthy (remediation.maxUnhealthy); the unhealthy machines are %s", isOrAre(rm.maxUnhealthy()), named(ailing)),
+			fmt.Sprintf(`Look for what those machines share, such as a switch or a power feed. Set the state of the nodes that are known to be down to "maintenance", or raise remediation.maxUnhealthy to %d.`, len(ailing)))
 		return nil
 	}
 	for _, x := range waiting {
@@ -71,19 +71,19 @@ func named(machines []*machine) string {
 func (rm *Machines) warnOfUnknownMachines() {
 	const untouched = " Until then, no power is cut."
 	if why := rm.nodesUnknown(); why != "" {
-		rm.Warn(world.MachineUnknown, "", "the machines' health is unknown: "+why, "Mend the way to the API server, or kubernetes.kubeconfig."+untouched)
+		rm.Warn(world.MachineUnknown, "", "the machines' health is unknown: "+why, "Fix the connection to the API server, or correct kubernetes.kubeconfig."+untouched)
 		return
 	}
 	unknown := world.Filter(rm.machines, func(x *machine) bool { return x.health == cluster.HealthUnknown && x.State == schema.StatePresent })
-	remedy := "Mend the management host's network, or the node's address."
+	remedy := "Fix the management host's network, or correct the node's address."
 	if rm.Config.Kubernetes != nil {
-		remedy = "Check that its kubelet has registered, under the name that the files give it."
+		remedy = "Check that the node's kubelet has registered under the name that the files give to the node."
 	}
 	for _, x := range unknown[:min(len(unknown), maxNamed)] {
-		rm.Warn(world.MachineUnknown, x.Name, "its health is unknown: "+x.detail, remedy+untouched)
+		rm.Warn(world.MachineUnknown, x.Name, "the machine's health is unknown: "+x.detail, remedy+untouched)
 	}
 	if len(unknown) > maxNamed {
-		rm.Warn(world.MachineUnknown, "", "the health of these is unknown too: "+named(unknown[maxNamed:]), remedy+untouched)
+		rm.Warn(world.MachineUnknown, "", "the health of these machines is unknown too: "+named(unknown[maxNamed:]), remedy+untouched)
 	}
 }
 
@@ -93,8 +93,8 @@ func (rm *Machines) warnOfTaints() {
 		return x.health == cluster.Healthy && x.kube != nil && x.kube.OutOfService && !Unfinished(x.record)
 	})
 	for _, x := range tainted[:min(len(tainted), maxNamed)] {
-		rm.Warn(world.MachineOff, x.Name, "its Node is Ready, but tainted as out of service, so it runs no pods",
-			fmt.Sprintf("Take the taint off with `kubectl taint node %s node.kubernetes.io/out-of-service-`, or set its state to \"maintenance\".", world.ShellWord(x.Name)))
+		rm.Warn(world.MachineOff, x.Name, "the machine's Node is Ready, but is tainted as out of service, so the machine runs no pods",
+			fmt.Sprintf("Take the taint off with `kubectl taint node %s node.kubernetes.io/out-of-service-`, or set the state of %s to \"maintenance\".", world.ShellWord(x.Name), x.Name))
 	}
 }
 
@@ -106,8 +106,8 @@ func (rm *Machines) warnOfUnfitBMCs() {
 	unfit := world.Filter(rm.machines, func(x *machine) bool { return rm.Observed.Machines.Unfit[x.Name] != "" })
 	if len(unfit) > 0 {
 		first := unfit[0].Name
-		rm.Warn(world.BMCUnusable, "", fmt.Sprintf("%s could not be power-cycled from here. For %s: %s", named(unfit), first, rm.Observed.Machines.Unfit[first]),
-			"Mend that on the management host, or correct the node's `bmc`.")
+		rm.Warn(world.BMCUnusable, "", fmt.Sprintf("%s could not be power-cycled from this management host. For %s: %s", named(unfit), first, rm.Observed.Machines.Unfit[first]),
+			"Fix that fault on the management host, or correct the node's `bmc`.")
 	}
 }
 
@@ -136,20 +136,20 @@ func (rm *Machines) machineHold(x *machine) *world.Problem {
 	due := since.Add(limits.UnhealthyFor)
 	switch cool := r.Since.Add(limits.Cooldown); {
 	case x.BMC == nil:
-		return problem(world.MachineUnhealthy, "it has no bmc, so it is not power-cycled", "See to the machine, or give it a `bmc`. "+leaveAlone)
+		return problem(world.MachineUnhealthy, "the node has no `bmc`, so Quorate cannot power-cycle the machine", fmt.Sprintf("Repair %s yourself, or give the node a `bmc`. ", x.Name)+leaveAlone)
 	case rm.isOwn(x.Name):
-		return problem(world.RemediationHeld, "it is the management host, which could not switch itself on again", "See to the machine, or run Quorate from another. "+leaveAlone)
+		return problem(world.RemediationHeld, "this machine is the management host, which could not switch itself on again", fmt.Sprintf("Repair %s yourself, or run Quorate from another machine. ", x.Name)+leaveAlone)
 	case !queued && x.power.Power == world.PowerOff && !r.OwesPower:
-		return problem(world.MachineOff, "it is switched off, and not by Quorate, so it is left alone", `Switch it on, or set its state to "maintenance" or "absent".`)
+		return problem(world.MachineOff, "the machine is switched off, and Quorate did not switch it off, so Quorate leaves it alone", fmt.Sprintf(`Switch %s on, or set its state to "maintenance" or "absent".`, x.Name))
 	case !queued && x.kube != nil && x.kube.OutOfService:
-		return problem(world.MachineOff, "someone else has tainted it as out of service, so it is left alone", `Take the taint off, or set its state to "maintenance" or "absent".`)
+		return problem(world.MachineOff, "someone else has tainted the Node as out of service, so Quorate leaves the machine alone", fmt.Sprintf(`Take the taint off, or set the state of %s to "maintenance" or "absent".`, x.Name))
 	case seen.Before(due):
 		rm.WakeAt(later(due, rm.Observed.At.Add(world.Pace(limits.UnhealthyFor))))
-		return problem(world.MachineUnhealthy, fmt.Sprintf("if that lasts until %s (remediation.unhealthyFor), watch or the next apply power-cycles it", cluster.Clock(due)), "Wait, or see to the machine. "+leaveAlone)
+		return problem(world.MachineUnhealthy, fmt.Sprintf("if the machine is still unhealthy at %s (remediation.unhealthyFor), a watcher or the next apply power-cycles it", cluster.Clock(due)), fmt.Sprintf("Wait, or repair %s yourself. ", x.Name)+leaveAlone)
 	case r.Phase == world.PhaseEnded && rm.Observed.At.Before(cool):
 		rm.WakeAt(cool)
-		return problem(world.RemediationHeld, fmt.Sprintf("its last remediation ended at %s, and the next may start at %s (remediation.cooldown)", r.Since.Format(time.RFC3339), cluster.Clock(cool)),
-			fmt.Sprintf("Find why it keeps failing. To power-cycle it sooner, run %s.", retryCommand(rm.Cluster, x.Name)))
+		return problem(world.RemediationHeld, fmt.Sprintf("the machine's last remediation ended at %s, and the next may start at %s (remediation.cooldown)", r.Since.Format(time.RFC3339), cluster.Clock(cool)),
+			fmt.Sprintf("Find out why %s keeps failing. To power-cycle the machine sooner, run %s.", x.Name, retryCommand(rm.Cluster, x.Name)))
 	}
 	return nil
 }
@@ -164,11 +164,11 @@ func later(a, b time.Time) time.Time {
 // clearPowerOff returns the gate's consent to cutting the machine's power, or else why that is not done now.
 func (rm *Machines) clearPowerOff(x *machine) (draft.Clearance, *world.Problem) {
 	held := func(message string) (draft.Clearance, *world.Problem) {
-		return draft.Clearance{}, &world.Problem{Code: world.RemediationHeld, Message: message, Remedy: "Clear that; it is power-cycled afterwards."}
+		return draft.Clearance{}, &world.Problem{Code: world.RemediationHeld, Message: message, Remedy: fmt.Sprintf("Fix the problems that are reported for the cluster. Quorate then power-cycles %s.", x.Name)}
 	}
 	switch {
 	case rm.Identity == nil || !rm.Writable():
-		return held("no power is cut while etcd accepts no writes, since that could not be recorded")
+		return held("no power is cut while etcd accepts no writes, since Quorate could not record the remediation")
 	case rm.Observed.Control.Stop.On || rm.Operation != nil && !rm.Operation.Is(world.Joining):
 		return held("no power is cut while the cluster is being founded, stopped or recovered")
 	}
@@ -179,7 +179,7 @@ func (rm *Machines) clearPowerOff(x *machine) (draft.Clearance, *world.Problem) 
 	c, refusal := rm.Ask(d)
 	switch {
 	case refusal != nil:
-		refusal.Remedy += " Or see to the machine yourself."
+		refusal.Remedy += " Or repair the machine yourself."
 		return c, &refusal.Problem
 	case c.Waiting != "":
 		return held(c.Waiting)
@@ -215,7 +215,7 @@ func (rm *Machines) startRemediations(ready []firstSteps) {
 		case f != nil:
 			rm.Report(rm.FailureProblem(f))
 		case first.member && busy != "":
-			rm.Block(world.RemediationHeld, x.Name, fmt.Sprintf("%s; it runs an etcd member, and %s comes first", x.detail, busy), "Nothing: it is power-cycled afterwards, by watch or apply.")
+			rm.Block(world.RemediationHeld, x.Name, fmt.Sprintf("%s; the machine runs an etcd member, and %s comes first", x.detail, busy), fmt.Sprintf("You need to do nothing. A watcher or the next apply power-cycles %s afterwards.", x.Name))
 		default:
 			if rm.Steps = append(rm.Steps, first.steps...); first.member {
 				rm.disrupted = x

@@ -58,7 +58,7 @@ func (rm *Machines) judgeMachines() {
 			rm.noteRest(x)
 			continue
 		case n.State != schema.StatePresent:
-			x.detail = "its state is " + string(n.State)
+			x.detail = "the node's state is " + string(n.State)
 		case rm.Config.Kubernetes != nil:
 			x.judgeByNode(rm.nodesUnknown())
 		default:
@@ -120,22 +120,22 @@ func (x *machine) judgeByNode(unknown string) {
 	case unknown != "":
 		x.detail = unknown
 	case node == nil && ours:
-		x.health, x.detail, x.since = cluster.Unhealthy, "its Node has not registered again", x.record.Since
+		x.health, x.detail, x.since = cluster.Unhealthy, "the Node has not registered again", x.record.Since
 	case node == nil:
-		x.detail = "Kubernetes has no Node of that name"
+		x.detail = "Kubernetes has no Node with this node's name"
 	case node.Terminating && ours:
 		x.health, x.detail, x.since = cluster.Unhealthy, node.Termination(), x.record.Since
 	case node.Terminating:
 		x.detail = node.Termination()
 	case node.Ready == world.ConditionTrue:
-		x.health, x.detail = cluster.Healthy, "its Node is Ready"
+		x.health, x.detail = cluster.Healthy, "the Node is Ready"
 	case node.Ready == "" && ours:
-		x.health, x.detail, x.since = cluster.Unhealthy, "its Node has yet to report", x.record.Since
+		x.health, x.detail, x.since = cluster.Unhealthy, "the Node has yet to report", x.record.Since
 	case node.Ready == "" || node.Since.IsZero():
-		x.detail = "its Node has yet to report"
+		x.detail = "the Node has yet to report"
 	default:
 		x.health, x.since = cluster.Unhealthy, node.Since
-		x.detail = strings.TrimSuffix(fmt.Sprintf("its Node's Ready condition is %s (%s)", node.Ready, node.Reason), " ()")
+		x.detail = strings.TrimSuffix(fmt.Sprintf("the Node's Ready condition is %s (%s)", node.Ready, node.Reason), " ()")
 	}
 }
 
@@ -155,15 +155,15 @@ func (rm *Machines) judgeByPort(x *machine, seen *world.Machines, witnessed bool
 	x.checked = answer.At
 	switch {
 	case !tried:
-		x.detail = "its port has not been tried yet"
+		x.detail = "the machine's port has not been tried yet"
 	case answer.Accepted():
 		x.health, x.detail = cluster.Healthy, fmt.Sprintf("port %d accepts connections", rm.Config.Remediation.ProbePort)
 	case answer.Unknown != "":
 		x.detail = answer.Unknown
 	case !witnessed && !etcdurl.IsLoopback(x.Address):
-		x.detail = "no other machine answers the management host either, so it may be the one that is cut off"
+		x.detail = "no other machine answers the management host either, so the management host itself may be cut off"
 	case slices.ContainsFunc(rm.aboard(x), func(o *cluster.Member) bool { return o.Heard }):
-		x.detail = answer.Silent + ", but the leader hears from its etcd, so the way from the management host may be at fault"
+		x.detail = answer.Silent + ", but the leader hears from the machine's etcd, so the connection from the management host may be at fault"
 	default:
 		silence, known := rm.Observed.Memory.Watermarks.Silent[x.Name]
 		if !known || answer.At.Sub(silence.Seen).Abs() > 2*rm.Config.Remediation.UnhealthyFor+silenceGap {
@@ -242,7 +242,7 @@ func (rm *Machines) viewMachines() *cluster.MachinesView {
 func (rm *Machines) nodesUnknown() string {
 	switch {
 	case rm.Observed.Machines == nil:
-		return "the observation was made without them"
+		return "the observation was made without the machines"
 	case rm.Config.Kubernetes == nil:
 		return ""
 	}

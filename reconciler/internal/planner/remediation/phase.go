@@ -46,7 +46,7 @@ func (rm *Machines) deadline(x *machine) time.Time {
 func (rm *Machines) orphaned(x *machine) string {
 	switch {
 	case x.BMC == nil:
-		return "its bmc"
+		return "the node's bmc"
 	case x.record.Release != "" && rm.Config.Kubernetes == nil:
 		return "`kubernetes`"
 	}
@@ -238,7 +238,7 @@ func (rm *Machines) followRunning(x *machine) {
 		rm.confirmOff(x)
 	case r.OwesPower:
 	case x.powerIs(world.PowerOff) && (r.Released || r.Attempt > 1):
-		rm.giveUp(x, "someone else has switched it off")
+		rm.giveUp(x, "someone else has switched the machine off")
 	case !r.Released && r.Attempt == 1 && (x.powerIs(world.PowerOff) || rm.overBudget() || !rm.mayCutPower(x)):
 		// Nothing has been touched, so the machine goes back to waiting for its turn.
 		*r = world.Remediation{}
@@ -249,7 +249,7 @@ func (rm *Machines) followRunning(x *machine) {
 
 func (rm *Machines) expire(x *machine, try *cluster.Try) {
 	r, limits := &x.record, rm.Config.Remediation
-	cause := fmt.Sprintf("%s did not finish within %s (remediation.phaseTimeout): %s", try.Step.Action, limits.PhaseTimeout, cmp.Or(try.Cause, "it was not carried out"))
+	cause := fmt.Sprintf("%s did not finish within %s (remediation.phaseTimeout): %s", try.Step.Action, limits.PhaseTimeout, cmp.Or(try.Cause, "the step was not carried out"))
 	rm.expired = append(rm.expired, cluster.Failure{Step: try.Step, Cause: fmt.Sprintf("attempt %d of %d: %s", r.Attempt, limits.MaxAttempts, cause)})
 	if r.Attempt >= limits.MaxAttempts {
 		rm.giveUp(x, cause)

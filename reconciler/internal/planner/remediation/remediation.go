@@ -14,7 +14,7 @@ import (
 	"github.com/quorate/quorate/schema"
 )
 
-const leaveAlone = `To have it left alone, set its state to "maintenance".`
+const leaveAlone = `To have Quorate leave the machine alone, set the node's state to "maintenance".`
 
 // Machines is the planning of all machines in one plan.
 type Machines struct {
@@ -55,7 +55,7 @@ func (rm *Machines) Finish() {
 // new ones that only the membership lane may still hold up. It must run before any prediction.
 func (rm *Machines) followRemediations(res *draft.Result) []firstSteps {
 	if rm.Options.Recovering {
-		rm.Warnings = append(rm.Warnings, UnfinishedRemediations(rm.Observed.Memory, "waits for the recovery", "Nothing: watch, or the next apply, goes on with it.")...)
+		rm.Warnings = append(rm.Warnings, UnfinishedRemediations(rm.Observed.Memory, "waits for the recovery", "You need to do nothing. A watcher, or the next apply, continues the remediation.")...)
 		return nil
 	}
 	records := maps.Clone(rm.Observed.Memory.Machines)
@@ -77,7 +77,7 @@ func (rm *Machines) followRemediations(res *draft.Result) []firstSteps {
 		case rm.Config.Remediation == nil:
 			rm.reportOrphan(node, records[node], "`remediation`")
 		default:
-			rm.reportOrphan(node, records[node], "its node")
+			rm.reportOrphan(node, records[node], "this node")
 		}
 	}
 	for _, x := range rm.machines {
@@ -113,9 +113,9 @@ func (rm *Machines) followRecord(x *machine) {
 		}
 	case x.State == schema.StateMaintenance:
 		if r.Held {
-			rm.hold(world.NodeMaintenance, x.Name, "its remediation is held, since the node is in maintenance"+Leftovers(r), rm.EndMaintenance(x.Name))
+			rm.hold(world.NodeMaintenance, x.Name, "the machine's remediation is held, since the node is in maintenance"+Leftovers(r), rm.EndMaintenance(x.Name))
 		} else if Unfinished(r) {
-			rm.Warn(world.NodeMaintenance, x.Name, "what its remediation has left stays as it is, since the node is in maintenance"+Leftovers(r), rm.EndMaintenance(x.Name))
+			rm.Warn(world.NodeMaintenance, x.Name, "the machine stays as its remediation has left it, since the node is in maintenance"+Leftovers(r), rm.EndMaintenance(x.Name))
 		}
 	case r.Phase.UnderWay():
 		rm.goOn(x)
@@ -136,9 +136,9 @@ func Leftovers(r world.Remediation) string {
 	}
 	switch {
 	case r.Released && r.Release == schema.ReleaseTaint:
-		left = append(left, "its Node may have the out-of-service taint")
+		left = append(left, "the Node may have the out-of-service taint")
 	case r.Released:
-		left = append(left, "its Node may have been deleted, with its labels")
+		left = append(left, "the Node may have been deleted, with its labels")
 	}
 	if len(left) == 0 {
 		return ""
@@ -152,15 +152,15 @@ func (rm *Machines) hold(code world.Code, node, message, remedy string) {
 }
 
 func (rm *Machines) reportOrphan(node string, r world.Remediation, lack string) {
-	rm.hold(world.RemediationOrphaned, node, fmt.Sprintf("its remediation cannot go on, since the files no longer have %s%s", lack, Leftovers(r)),
-		fmt.Sprintf("Put that back until it has ended. Or see to the machine yourself, and run %s.", rm.ForgetCommand(node)))
+	rm.hold(world.RemediationOrphaned, node, fmt.Sprintf("the machine's remediation cannot go on, since the files no longer have %s%s", lack, Leftovers(r)),
+		fmt.Sprintf("Put %s back in the files until the remediation has ended. Or repair the machine yourself, and run %s.", lack, rm.ForgetCommand(node)))
 }
 
 // UnfinishedRemediations reports each unfinished remediation, for a goal that takes none of them further. why completes "its remediation ...".
 func UnfinishedRemediations(memory world.Memory, why, remedy string) (problems []world.Problem) {
 	for _, node := range slices.Sorted(maps.Keys(memory.Machines)) {
 		if r := memory.Machines[node]; Unfinished(r) {
-			problems = append(problems, world.Problem{Code: world.RemediationHeld, Node: node, Message: "its remediation " + why + Leftovers(r), Remedy: remedy})
+			problems = append(problems, world.Problem{Code: world.RemediationHeld, Node: node, Message: "the machine's remediation " + why + Leftovers(r), Remedy: remedy})
 		}
 	}
 	return problems
@@ -175,14 +175,14 @@ func (rm *Machines) reportFailure(x *machine) {
 	if r.Phase != world.PhaseFailed {
 		return
 	}
-	power := "its power is unknown"
+	power := "the power is unknown"
 	if x.power.Power != "" {
-		power = "its power is " + string(x.power.Power)
+		power = "the power is " + string(x.power.Power)
 	}
 	if r.OwesPower = false; x.power.Power == "" && x.record.OwesPower {
 		power += ", and may be off"
 	}
 	rm.hold(world.RemediationFailed, x.Name,
-		fmt.Sprintf("its remediation failed at %s, after %s: %s; %s%s", r.Since.Format(time.RFC3339), world.Count(r.Attempt, "attempt"), r.Cause, power, Leftovers(r)),
-		fmt.Sprintf("Mend the cause, then run %s. %s", retryCommand(rm.Cluster, x.Name), leaveAlone))
+		fmt.Sprintf("the machine's remediation failed at %s, after %s: %s; %s%s", r.Since.Format(time.RFC3339), world.Count(r.Attempt, "attempt"), r.Cause, power, Leftovers(r)),
+		fmt.Sprintf("Fix the cause, then run %s. %s", retryCommand(rm.Cluster, x.Name), leaveAlone))
 }

@@ -54,19 +54,19 @@ func (rm *Machines) phaseStep(x *machine, phase world.Phase, release schema.Rele
 	case phase == world.PhaseOff:
 		return rm.powerOffStep(x)
 	case phase == world.PhaseRelease:
-		s := rm.machineStep(x, world.NodeTaint, "as out of service, once it is off, so that its pods and volumes move")
+		s := rm.machineStep(x, world.NodeTaint, "as out of service, once the machine is off, so that its pods and volumes move")
 		if release == schema.ReleaseDeleteNode {
-			s.Action, s.Reason = world.NodeDelete, "once it is off, so that its pods and volumes move"
+			s.Action, s.Reason = world.NodeDelete, "once the machine is off, so that its pods and volumes move"
 		}
 		return s
 	case phase == world.PhaseOn:
-		return rm.machineStep(x, world.MachinePowerOn, "through its BMC")
+		return rm.machineStep(x, world.MachinePowerOn, "through the BMC")
 	case phase == world.PhaseAwait && rm.Config.Kubernetes == nil:
 		return rm.machineStep(x, world.MachineAwait, fmt.Sprintf("until port %d accepts connections", rm.Config.Remediation.ProbePort))
 	case phase == world.PhaseAwait:
-		return rm.machineStep(x, world.MachineAwait, "until its Node is Ready")
+		return rm.machineStep(x, world.MachineAwait, "until the Node is Ready")
 	case phase == world.PhaseRestore:
-		return rm.machineStep(x, world.NodeRestore, "the labels, annotations and taints that its new Node lacks")
+		return rm.machineStep(x, world.NodeRestore, "the labels, annotations and taints that the new Node lacks")
 	}
 	s := rm.machineStep(x, world.MachineClear, "end the remediation")
 	tainted := release == schema.ReleaseTaint && (x.record.Released || x.record.Phase != world.PhaseClear)
@@ -80,7 +80,7 @@ func (rm *Machines) phaseStep(x *machine, phase world.Phase, release schema.Rele
 }
 
 func (rm *Machines) powerOffStep(x *machine) world.Step {
-	s := rm.machineStep(x, world.MachinePowerOff, "through its BMC, and confirm it")
+	s := rm.machineStep(x, world.MachinePowerOff, "through the BMC, and confirm that the power is off")
 	// Where the gate refuses, the step has no grant, and waits.
 	c, _ := rm.clearPowerOff(x)
 	s.Grant, s.Proof = c.Grant, rm.Proof(nil, 1)
@@ -91,7 +91,7 @@ func (rm *Machines) powerOffStep(x *machine) world.Step {
 	target := cmp.Or(world.Find(aboard, rm.Leads), aboard[0])
 	s.Member, s.Proof = target.ID, rm.Proof(target, 1)
 	s.Proof.Witnesses = slices.DeleteFunc(s.Proof.Witnesses, func(w world.Witness) bool { return slices.Contains(aboard, rm.MemberByID(w.ID)) })
-	s.Reason += fmt.Sprintf("; without its member, %d of %s serve", len(s.Proof.Witnesses), world.Count(len(rm.Voters()), "voter"))
+	s.Reason += fmt.Sprintf("; without this machine's member, %d of %s serve", len(s.Proof.Witnesses), world.Count(len(rm.Voters()), "voter"))
 	return s
 }
 
@@ -122,7 +122,7 @@ func (rm *Machines) phaseWait(x *machine, s world.Step) string {
 	case r.Phase == world.PhaseAwait && x.returned():
 		return ""
 	case r.Phase == world.PhaseAwait && x.health == cluster.Healthy:
-		return "for a sign of life from after its boot"
+		return "for the machine to show that it has booted again"
 	case r.Phase == world.PhaseAwait:
 		return x.detail
 	case r.Phase == world.PhaseClear && !r.Released:
@@ -142,11 +142,11 @@ func (rm *Machines) phaseWait(x *machine, s world.Step) string {
 func (rm *Machines) powerOffWait(x *machine) string {
 	switch _, hold := rm.clearPowerOff(x); {
 	case !x.record.OwesPower:
-		return cmp.Or(x.power.Unknown, "for its BMC to say whether it is on")
+		return cmp.Or(x.power.Unknown, "for the BMC to say whether the machine is on")
 	case hold != nil:
 		return hold.Message
 	case x.health == cluster.HealthUnknown:
-		return "its health is unknown: " + x.detail
+		return "the machine's health is unknown: " + x.detail
 	}
 	return ""
 }
@@ -160,7 +160,7 @@ func (rm *Machines) restorePower(x *machine) {
 	if x.record.Phase == world.PhaseQueued && x.ailing() && !rm.overBudget() && rm.startHold(x) == nil {
 		return
 	}
-	s := rm.machineStep(x, world.MachinePowerOn, "its remediation is over, and may have left it off")
+	s := rm.machineStep(x, world.MachinePowerOn, "the remediation is over, and may have left the machine off")
 	if f := rm.Failure(func(f world.Step) bool { return f.Key() == s.Key() }); f != nil {
 		problem := rm.FailureProblem(f)
 		problem.Remedy += fmt.Sprintf(" If the machine is gone for good, run %s.", rm.ForgetCommand(x.Name))
@@ -189,7 +189,7 @@ func (rm *Machines) newRemediation(x *machine) []world.Step {
 func (rm *Machines) awaitSubnets() {
 	for i, s := range rm.Steps {
 		if s.Action == world.MachineClear && s.Due && slices.ContainsFunc(rm.Steps, func(o world.Step) bool { return o.Lane() == world.LaneSubnets && o.Node == s.Node }) {
-			rm.Steps[i].Waiting = "for its subnet"
+			rm.Steps[i].Waiting = "for the node's subnet"
 		}
 	}
 }

@@ -20,13 +20,13 @@ func explainNoQuorum(plan *draft.Plan) {
 		return
 	}
 	if plan.Operation.Is(world.Bootstrapping) && !plan.FoundersAsDeclared() {
-		plan.Block(world.BootstrapChanged, "", "the members in the files are no longer those of the bootstrap that was begun, and too few of those can start",
+		plan.Block(world.BootstrapChanged, "", "the members in the files have changed since the bootstrap was begun, and too few of the original members can start",
 			fmt.Sprintf("Put the nodes back as they were until the cluster has formed, or start over with %s.", plan.Command("destroy")))
 		return
 	}
-	startOver := fmt.Sprintf("To give up its data and start over, run %s, then apply.", plan.Command("destroy"))
+	startOver := fmt.Sprintf("To give up the cluster's data and start over, run %s, and then run %s.", plan.Command("destroy"), plan.Command("apply"))
 	if len(voters) == 0 {
-		plan.Block(world.QuorumLost, "", fmt.Sprintf("the hosts are marked as cluster %s, but none has its data", plan.Identity.ID),
+		plan.Block(world.QuorumLost, "", fmt.Sprintf("the hosts have the marker of cluster %s, but no host has that cluster's data", plan.Identity.ID),
 			fmt.Sprintf("Put the data dirs back, or go back to a snapshot with %s. %s", plan.Command("recover"), startOver))
 		return
 	}
@@ -34,15 +34,15 @@ func explainNoQuorum(plan *draft.Plan) {
 	for i, x := range voters {
 		states[i] = fmt.Sprintf("%s is %s", x.Node, plan.DescribeState(x))
 	}
-	remedy := fmt.Sprintf("Clear what keeps those members down or apart; apply then starts the rest. If they will not return, or all have new addresses, run %s.", plan.Command("recover"))
+	remedy := fmt.Sprintf("Fix whatever keeps those members down or keeps them from reaching each other. Then run %s, which starts the members that are stopped. If the members will not return, or all have new addresses, run %s.", plan.Command("apply"), plan.Command("recover"))
 	if gone := world.Filter(voters, func(x *cluster.Member) bool { return x.Condition == cluster.Lost }); len(voters)-len(gone) < world.Quorum(len(voters)) {
-		remedy = fmt.Sprintf("Put back the data dirs of %s as they last were. Failing that, run %s, which rebuilds the cluster from the freshest data dir or snapshot, and keeps the writes that --force-new-cluster would drop. %s",
+		remedy = fmt.Sprintf("Put back the data dirs of %s as they last were. If you cannot, run %s, which rebuilds the cluster from the freshest data dir or snapshot, and keeps the writes that --force-new-cluster would drop. %s",
 			cluster.Nodes(gone), plan.Command("recover"), startOver)
 		// The old copies can be accepted only if every data dir was rolled back. Otherwise those members would forget what they have told the others.
 		if len(world.Filter(gone, func(x *cluster.Member) bool {
 			return plan.Holds(x.DataDir, x) && x.DataDir.Host.Disk.State == world.DiskIntact
 		})) == len(voters) {
-			remedy = fmt.Sprintf("If all the data dirs were put back to one older copy on purpose, run %s, then apply, and restart the clients. If not: %s", plan.AcceptCommand(plan.Identity.ID), remedy)
+			remedy = fmt.Sprintf("If all the data dirs were put back to one older copy on purpose, run %s, then run %s, and restart the clients. If they were not, do the following. %s", plan.AcceptCommand(plan.Identity.ID), plan.Command("apply"), remedy)
 		}
 	}
 	plan.Block(world.QuorumLost, "", fmt.Sprintf("there is no quorum, which takes %d of %s: %s",
@@ -151,21 +151,21 @@ func checkUnreadHosts(plan *draft.Plan) bool {
 	unread := unreadHosts(plan.Cluster)
 	doubt := fmt.Sprintf("the host of %s cannot be read, so the cluster may have been recovered there, and the old members would then take writes beside the new ones", strings.Join(unread, ", "))
 	if guard.Forbids("a watcher starts no cluster that may have a successor", plan.Options.Unattended != nil) {
-		plan.Block(world.QuorumLost, "", cluster.TooFewRun(plan.Observed.Control.Stop)+", and watch does not start them: "+doubt,
-			fmt.Sprintf("Bring that host back. Or make sure that nobody has run recover from another management host, and run %s.", plan.Command("apply")))
+		plan.Block(world.QuorumLost, "", cluster.TooFewRun(plan.Observed.Control.Stop)+", and a watcher does not start them: "+doubt,
+			fmt.Sprintf("Bring that host back. Or make sure that nobody has recovered the cluster from another management host, and run %s.", plan.Command("apply")))
 		return false
 	}
 	named := plan.Options.NoSuccessor
 	if recovery := plan.Observed.Memory.Recovery; recovery != nil {
 		named = slices.Concat(named, recovery.Fenced)
 	}
-	const otherwise = "If somebody has, use that state folder, and leave these members down."
+	const otherwise = "If somebody has, use the state folder of that recovery, and leave these members down."
 	if plan.Options.Unasked && slices.ContainsFunc(unread, func(node string) bool { return !slices.Contains(named, node) }) {
-		plan.Block(world.SuccessorUnknown, "", "no member is started: "+doubt, fmt.Sprintf("Make sure that nobody has run recover from another management host, and run %s. %s",
+		plan.Block(world.SuccessorUnknown, "", "no member is started: "+doubt, fmt.Sprintf("Make sure that nobody has recovered the cluster from another management host, and run %s. %s",
 			plan.Command("apply", "--yes", "--no-successor", world.ShellWord(strings.Join(unread, ","))), otherwise))
 		return false
 	}
-	plan.Warn(world.SuccessorUnknown, "", doubt, "Go on only if nobody has run recover from another management host. "+otherwise)
+	plan.Warn(world.SuccessorUnknown, "", doubt, "Go on only if nobody has recovered the cluster from another management host. "+otherwise)
 	return true
 }
 
@@ -190,9 +190,9 @@ func checkColdStart(plan *draft.Plan) bool {
 	}
 	until := plan.WaitFor(cluster.Concern{Kind: cluster.AllStopped}, coldStartIntervals*plan.Config.Policy.Interval)
 	if !until.IsZero() {
-		message, remedy := cluster.TooFewRun(plan.Observed.Control.Stop), fmt.Sprintf("To start them now, run %s.", plan.Command("apply"))
+		message, remedy := cluster.TooFewRun(plan.Observed.Control.Stop), fmt.Sprintf("To start the members now, run %s.", plan.Command("apply"))
 		if plan.Observed.Control.Held() == nil {
-			message += "; an active watcher starts them at " + cluster.Clock(until)
+			message += "; an active watcher starts the members at " + cluster.Clock(until)
 			remedy += fmt.Sprintf(" If they were stopped on purpose, run %s.", plan.Command("pause"))
 		}
 		plan.Block(world.QuorumLost, "", message, remedy)

@@ -21,8 +21,8 @@ func Install(plan *draft.Plan) {
 		}
 		if from := s.Binary.Archive; from != "" && !slices.Contains(slices.Collect(maps.Values(release.SHA256)), from) {
 			folder := s.HostSpec.Path(s.ReleaseFolder())
-			plan.Warn(world.ReleaseUnverified, s.Node, fmt.Sprintf("%s came from an archive with the SHA-256 %s, which etcd.release.sha256 does not have", folder, from),
-				"Put that checksum back in the files. To install another archive of the same version, give it another etcd.release.dir.")
+			plan.Warn(world.ReleaseUnverified, s.Node, fmt.Sprintf("%s came from an archive with the SHA-256 %s, which etcd.release.sha256 does not list", folder, from),
+				"Put that checksum back in the files. To install another archive of the same version, set etcd.release.dir to another folder.")
 		}
 		if !s.Uninstalled || !plan.Check(preflight.VersionProblem(plan.Cluster, s)) {
 			continue
@@ -34,7 +34,7 @@ func Install(plan *draft.Plan) {
 			continue
 		}
 		if s.PredictInstalled(); len(release.SHA256) == 0 {
-			plan.Warn(world.ReleaseUnverified, "", fmt.Sprintf("the files have no checksum for etcd %s, so apply will install nothing, and will show the checksum that it sees", release.Version),
+			plan.Warn(world.ReleaseUnverified, "", fmt.Sprintf("the files have no checksum for etcd %s, so an apply will install nothing, and will show the checksum of the archive that it finds", release.Version),
 				"Copy the archive's checksum from the release's file SHA256SUMS to etcd.release.sha256.")
 		}
 	}

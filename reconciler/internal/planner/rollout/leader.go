@@ -31,7 +31,7 @@ func MoveLeader(plan *draft.Plan) bool {
 	proof.Witnesses = world.Filter(proof.Witnesses, func(w world.Witness) bool { return w.ID == heir.ID })
 	if !plan.Add(world.Step{
 		Action: world.LeaderMove, Node: heir.Node, Member: leader.ID, Proof: proof,
-		Reason: fmt.Sprintf("it takes the leadership from %s, which is in maintenance", leader.Node),
+		Reason: fmt.Sprintf("this member takes the leadership from %s, which is in maintenance", leader.Node),
 	}) {
 		return false
 	}

@@ -21,10 +21,10 @@ func restartLockedOut(plan *draft.Plan) bool {
 	if len(locked) == 0 {
 		return false
 	}
-	const cause = "no new connection works with the authorities that it has read"
+	const cause = "no new connection works with the authorities that etcd has loaded"
 	if plan.Options.Unattended != nil {
-		plan.Block(world.NeedsPerson, "", fmt.Sprintf("%s must be restarted together to read the new authority, and watch leaves that downtime to a person", cluster.Nodes(locked)),
-			fmt.Sprintf("Run %s. Until then, only the connections that are open go on working.", plan.Command("apply")))
+		plan.Block(world.NeedsPerson, "", fmt.Sprintf("%s must be restarted together to read the new authority, and a watcher leaves that downtime to a person", cluster.Nodes(locked)),
+			fmt.Sprintf("Run %s. Until then, only the connections that are already open go on working.", plan.Command("apply")))
 		return true
 	}
 	// Unless every one of them can be restarted, the connections that are still open are worth more.
@@ -38,7 +38,7 @@ func restartLockedOut(plan *draft.Plan) bool {
 		}
 		steps[i] = draft.Cleared(plan.Cluster, world.Step{
 			Action: world.EtcdRestart, Node: x.Node, Member: x.ID, Payload: plan.LaunchAt(x, &world.Launch{Config: *LastGood(plan.Cluster, x)}),
-			Reason: "for the new content of its CA file; " + cause + ", so the members are restarted together, and the cluster is down meanwhile",
+			Reason: "for the new content of the CA file; " + cause + ", so the members are restarted together, and the cluster is down meanwhile",
 		}, c)
 	}
 	plan.Predicted = plan.Predicted || len(plan.Steps) > 0

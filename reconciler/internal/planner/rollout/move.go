@@ -36,13 +36,13 @@ func move(plan *draft.Plan, x *cluster.Member) bool {
 // newURLProblem reports another member or cluster at the member's new peer URL, or returns nil.
 func newURLProblem(plan *draft.Plan, x *cluster.Member) *world.Problem {
 	if other := otherMemberAt(plan.Cluster, x, x.Spec.Etcd.PeerURLs); other != nil {
-		return world.NewProblem(world.AddressTaken, x.Node, fmt.Sprintf("its new peer URL is that of member %s (%s)", other.ID, other.Node),
-			"Give it a peer URL that no member has. To swap two, move one of them to a third first.")
+		return world.NewProblem(world.AddressTaken, x.Node, fmt.Sprintf("this member's new peer URL is already used by member %s (%s)", other.ID, other.Node),
+			fmt.Sprintf("Give %s a peer URL that no member has. To swap two members' peer URLs, first move one of the members to a third URL.", x.Node))
 	}
 	for _, s := range plan.ClusterAnswers() {
 		if s.Cluster != plan.Identity.ID && slices.Contains(x.Spec.Etcd.PeerURLs, s.URL) && !foreseesStopOf(plan, s) {
-			return world.NewProblem(world.AddressTaken, x.Node, fmt.Sprintf("a member of cluster %s answers at its new peer URL, %s", s.Cluster, s.URL),
-				"Stop that etcd, or give the node a peer URL that no etcd uses.")
+			return world.NewProblem(world.AddressTaken, x.Node, fmt.Sprintf("a member of cluster %s answers at this member's new peer URL, %s", s.Cluster, s.URL),
+				fmt.Sprintf("Stop that etcd, or give %s a peer URL that no etcd uses.", x.Node))
 		}
 	}
 	return nil
@@ -58,8 +58,8 @@ func checkDeclaredAddresses(plan *draft.Plan, x *cluster.Member) bool {
 func moveProblem(cl *cluster.Cluster, x *cluster.Member) *world.Problem {
 	want := x.Spec.Etcd.PeerURLs
 	if x.DataDir.RunExternally() && !cl.PeerAnswers(want) {
-		return world.NewProblem(world.ExternallyRun, x.Node, fmt.Sprintf("the files give it the peer URL %s, where it does not answer, and Quorate does not configure its etcd", cluster.URLs(want)),
-			"Have it listen there first; apply then tells the other members.")
+		return world.NewProblem(world.ExternallyRun, x.Node, fmt.Sprintf("the files give this member the peer URL %s, but the member does not answer there, and Quorate does not configure its etcd", cluster.URLs(want)),
+			fmt.Sprintf("First make the etcd of %s listen at that URL. Then run %s, which tells the other members.", x.Node, cl.Command("apply")))
 	}
 	return preflight.CertificateProblem(cl, x.Spec)
 }
@@ -77,10 +77,10 @@ func updatePeerURLs(plan *draft.Plan, x *cluster.Member, peerURLs []string, roll
 	c, allowed := plan.ClearFor(d)
 	step := world.Step{
 		Action: world.MemberUpdate, Node: x.Node, Member: x.ID, Payload: &world.MemberChange{PeerURLs: peerURLs}, Rollback: rollback,
-		Reason: fmt.Sprintf("its peer URL becomes %s (was %s)", cluster.URLs(peerURLs), cluster.URLs(x.PeerURLs)), Proof: plan.Proof(nil, 1),
+		Reason: fmt.Sprintf("the peer URL becomes %s (was %s)", cluster.URLs(peerURLs), cluster.URLs(x.PeerURLs)), Proof: plan.Proof(nil, 1),
 	}
 	if rollback {
-		step.Reason = fmt.Sprintf("its peer URL is %s again, where it listens since its rollback (was %s)", cluster.URLs(peerURLs), cluster.URLs(x.PeerURLs))
+		step.Reason = fmt.Sprintf("the peer URL is %s again, where the member has listened since its rollback (was %s)", cluster.URLs(peerURLs), cluster.URLs(x.PeerURLs))
 	}
 	if !allowed || !plan.Add(draft.Cleared(plan.Cluster, step, c)) {
 		return false
@@ -124,12 +124,12 @@ func RestartMember(plan *draft.Plan, x *cluster.Member, changes []string) bool {
 		step.Waiting = fmt.Sprintf("%s is %s", x.Node, plan.DescribeState(x))
 	}
 	if x.Suspended() {
-		step.Reason += fmt.Sprintf("; its etcd is suspended (process %d), and the restart ends that", x.DataDir.Host.Process.PID)
+		step.Reason += fmt.Sprintf("; etcd is suspended (process %d), and the restart ends that process", x.DataDir.Host.Process.PID)
 	}
 	if c.Downtime() {
 		step.Reason += draft.DowntimeNote(plan.Cluster)
 	} else if plan.Leads(x) && len(plan.Retuning(x)) > 0 {
-		step.Reason += "; it leads, and hands that over first"
+		step.Reason += "; the member hands over the leadership first"
 	}
 	if !plan.Add(draft.Cleared(plan.Cluster, step, c)) {
 		return false

@@ -136,7 +136,7 @@ func rolloutProblem(cl *cluster.Cluster) *world.Problem {
 	if f := cl.Failure(stops); f != nil {
 		problem := cl.FailureProblem(f)
 		if x := cl.MemberByID(f.Step.Member); x != nil && x.Serving && cl.RollbackOf(x) != nil && !x.Foreseen {
-			problem.Remedy = "It serves as it ran before, and no other member is restarted. " + problem.Remedy
+			problem.Remedy = x.Node + " serves as it ran before, and no other member is restarted. " + problem.Remedy
 		}
 		return &problem
 	}
@@ -150,24 +150,24 @@ func rolloutProblem(cl *cluster.Cluster) *world.Problem {
 
 func memberStopsRollout(cl *cluster.Cluster, x *cluster.Member) *world.Problem {
 	rolledBack := func(outlook string) *world.Problem {
-		failed := "it did not come back as the files say, so it was set back, and no other member is restarted"
+		failed := "the member did not come back with the configuration in the files, so it was rolled back, and no other member is restarted"
 		if x.Foreseen {
-			failed = "it did not come back as the files say, so it is to be set back, and no other member is restarted"
+			failed = "the member did not come back with the configuration in the files, so it will be rolled back, and no other member is restarted"
 		}
 		return world.NewProblem(world.RollStopped, x.Node, failed+outlook,
-			fmt.Sprintf("Find the cause in its log (%s), and correct the files or the host. To try again, run %s.", x.Log(), cl.Command("apply")))
+			fmt.Sprintf("Find the cause in the log of %s (%s), and correct the files or the host. To try again, run %s.", x.Node, x.Log(), cl.Command("apply")))
 	}
 	switch rolloutStateOf(cl, x) {
 	case unproven:
 		if slices.ContainsFunc(cl.Members, func(o *cluster.Member) bool { return o != x && len(cl.Retuning(o)) > 0 }) {
-			return world.NewProblem(world.RollStopped, x.Node, "it has not proved its new configuration, so no other member is restarted", "Clear what is reported for "+x.Node+".")
+			return world.NewProblem(world.RollStopped, x.Node, "this member has not proved its new configuration, so no other member is restarted", "Fix the problems that are reported for "+x.Node+".")
 		}
 	case upgradeRolledBack:
-		return rolledBack("; watch does not try a change of version again")
+		return rolledBack("; a watcher does not try a change of version again")
 	case coolingOff:
 		retry := cl.RollbackOf(x).At.Add(retryAfter)
 		cl.WakeAt(retry)
-		return rolledBack("; watch tries again at " + cluster.Clock(retry))
+		return rolledBack("; the watcher tries again at " + cluster.Clock(retry))
 	case justRolledBack:
 		return rolledBack("")
 	case unhindered, retried:

@@ -188,13 +188,13 @@ func isDeclared(cl *cluster.Cluster, x *cluster.Member, config world.MemberConfi
 func whyAsBefore(cl *cluster.Cluster, x *cluster.Member) string {
 	switch words := x.DataDir.Host.Process.LastWords; {
 	case failedConfig(cl, x) != "" && cl.UnprovenConfig(x) != nil && words != "":
-		return fmt.Sprintf("it failed with its new configuration (%s)", words)
+		return fmt.Sprintf("the member failed with its new configuration (%s)", words)
 	case failedConfig(cl, x) != "":
-		return "it failed with its new configuration"
+		return "the member failed with its new configuration"
 	case preflight.LaunchProblem(cl, x.Spec) != nil:
-		return "it is stopped, and cannot run as the files say"
+		return "the member is stopped, and cannot run as the files say"
 	}
-	return "it is stopped, and what the files change can wait"
+	return "the member is stopped, and the change in the files can wait"
 }
 
 func reportFailedStarts(plan *draft.Plan, x *cluster.Member) {
@@ -236,7 +236,7 @@ func rollBack(plan *draft.Plan, x *cluster.Member) bool {
 	}
 	step := world.Step{
 		Action: world.EtcdRestart, Node: x.Node, Member: x.ID, Rollback: true,
-		Reason:  "it does not serve with its new configuration, so it is restarted as it ran before",
+		Reason:  "the member does not serve with its new configuration, so it is restarted as it ran before",
 		Payload: plan.LaunchAt(x, &world.Launch{Config: config}),
 	}
 	if x.Pending.State != cluster.PendingUnproven {
@@ -248,7 +248,7 @@ func rollBack(plan *draft.Plan, x *cluster.Member) bool {
 			plan.WakeAt(deadline)
 			return false
 		}
-		step.Waiting = fmt.Sprintf("until %s (policy.joinTimeout), in case it serves after all; it is %s", cluster.Clock(deadline), plan.DescribeState(x))
+		step.Waiting = fmt.Sprintf("until %s (policy.joinTimeout), in case the member serves after all; it is now %s", cluster.Clock(deadline), plan.DescribeState(x))
 		step.Progress = uint64(plan.Observed.At.Sub(pending.Began)) //nolint:gosec // It is positive.
 	}
 	// The gate is asked although the member may serve no client, since it may still vote.

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -14,11 +15,11 @@ import (
 )
 
 func blockExternalStart(plan *draft.Plan, x *cluster.Member) {
-	message := "its etcd is not running, and another program's job to start"
+	message := "the member's etcd is not running, and another program runs it, so Quorate does not start it"
 	if words := x.DataDir.Host.Process.LastWords; words != "" {
-		message += "; it last said: " + words
+		message += "; etcd last logged: " + words
 	}
-	plan.Block(world.ExternallyRun, x.Node, message, "Start it with the agent or unit that runs it. Its data is intact.")
+	plan.Block(world.ExternallyRun, x.Node, message, fmt.Sprintf("Start the etcd of %s with the agent or unit that runs it. The member's data is intact.", x.Node))
 }
 
 // StartStopped starts every wanted voter that is down and can simply be started.
@@ -69,13 +70,13 @@ func StartMember(plan *draft.Plan, x *cluster.Member, config world.MemberConfig)
 		return false
 	}
 	launch := &world.Launch{}
-	reason := "it is stopped, and its data is intact"
+	reason := "the member is stopped, and its data is intact"
 	if x.DataDir.Host.Process.InCrashLoop() {
-		reason = "it is " + plan.DescribeState(x)
+		reason = "the member is " + plan.DescribeState(x)
 	}
 	switch {
 	case x.Fate != cluster.Kept:
-		reason = "it is not wanted, but there is no quorum without it"
+		reason = "the files do not keep this member, but there is no quorum without it"
 	case x.Condition == cluster.Stopped && !isDeclared(plan.Cluster, x, config):
 		reason = whyAsBefore(plan.Cluster, x) + ", so it is started as it ran before"
 	case x.Condition == cluster.Stopped:

@@ -30,14 +30,14 @@ func versionWait(cl *cluster.Cluster, x *cluster.Member) string {
 func sideEffects(cl *cluster.Cluster, x *cluster.Member) string {
 	var text string
 	if cl.ChangesVersion(x) {
-		text = fmt.Sprintf("; it goes from etcd %s to %s", x.LastVersion(), cl.VersionOf(x.Spec))
+		text = fmt.Sprintf("; the member goes from etcd %s to %s", x.LastVersion(), cl.VersionOf(x.Spec))
 	}
 	if cl.ChangesMinor(x) && world.Minor(cl.VersionOf(x.Spec)) > preflight.ClusterMinor(cl) {
-		text += ", which takes a downgrade to undo once every member has"
+		text += ", which only a downgrade can undo once every member is upgraded"
 	}
 	text += unitFilesNote(x)
 	if !x.DataDir.ConfiguredFor(x) && x.DataDir.HostSpec.Runner != schema.RunnerStaticPod && !x.EditsUnitFiles() {
-		text += "; from then on it has only the settings in the files"
+		text += "; from then on the member has only the settings in the files"
 		if extras := cl.ExtraSettings(x); len(extras) > 0 {
 			text += ", and loses " + strings.Join(extras, ", ")
 		}
@@ -51,8 +51,8 @@ func unitFilesNote(x *cluster.Member) string {
 	case own == nil || len(own.Paths) == 0:
 		return ""
 	case x.EditsUnitFiles():
-		return "; its settings stay in " + strings.Join(own.Paths, " and ")
+		return "; the settings stay in " + strings.Join(own.Paths, " and ")
 	default:
-		return fmt.Sprintf("; its settings move to %s, and %s will say that etcd no longer reads it", x.DataDir.HostSpec.EnvFile, strings.Join(own.Paths, " and "))
+		return fmt.Sprintf("; the settings move to %s, and %s will say that etcd no longer reads it", x.DataDir.HostSpec.EnvFile, strings.Join(own.Paths, " and "))
 	}
 }

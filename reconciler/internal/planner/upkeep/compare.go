@@ -36,9 +36,9 @@ func Compare(v cluster.View, hashes []world.MemberHash, target string) Compariso
 		case m.Learner:
 			x.Detail = "not compared: a learner gives no hash"
 		case i < 0:
-			c.leaveOut(x, "it is "+m.State, "Bring it back", target)
+			c.leaveOut(x, "the member is "+m.State, fmt.Sprintf("Bring %s back", m.Node), target)
 		case hashes[i].Unknown != "":
-			c.leaveOut(x, "it gave no hash: "+hashes[i].Unknown, "Check its log; with etcd's authentication on, the user needs the root role. Mend that", target)
+			c.leaveOut(x, "the member gave no hash: "+hashes[i].Unknown, fmt.Sprintf("Check the log of %s. If etcd's authentication is on, Quorate's user needs the root role. Fix the cause", m.Node), target)
 		default:
 			x.Hash, hashed = &hashes[i], append(hashed, x)
 		}
@@ -51,8 +51,8 @@ func Compare(v cluster.View, hashes []world.MemberHash, target string) Compariso
 	alike := stretches[0]
 	c.Revision = alike[0].Hash.Revision
 	for _, x := range slices.Concat(stretches[1:]...) {
-		c.leaveOut(x, fmt.Sprintf("it hashed revisions %d to %d, and %s %d to %d", x.Hash.Compacted, x.Hash.Revision, alike[0].Node, alike[0].Hash.Compacted, c.Revision),
-			"If that lasts without a compaction at work, its data differs. Otherwise let the compaction end", target)
+		c.leaveOut(x, fmt.Sprintf("the member hashed revisions %d to %d, and %s hashed revisions %d to %d", x.Hash.Compacted, x.Hash.Revision, alike[0].Node, alike[0].Hash.Compacted, c.Revision),
+			fmt.Sprintf("If this lasts while no compaction is running, the data of %s differs. Otherwise, let the compaction end", x.Node), target)
 	}
 	c.judge(alike, v, target)
 	c.Agree = len(c.Problems) == 0
@@ -62,7 +62,7 @@ func Compare(v cluster.View, hashes []world.MemberHash, target string) Compariso
 func (c *Comparison) leaveOut(x *Compared, why, remedy, target string) {
 	x.Detail = "not compared: " + why
 	c.Problems = append(c.Problems, world.Problem{
-		Code: world.DataNotCompared, Node: x.Node, Message: "its data was not compared, since " + why,
+		Code: world.DataNotCompared, Node: x.Node, Message: "this member's data was not compared, since " + why,
 		Remedy: fmt.Sprintf("%s, then run %s again.", remedy, world.Command("status", target, "--deep")),
 	})
 }
@@ -78,25 +78,25 @@ func (c *Comparison) judge(alike []*Compared, v cluster.View, target string) {
 		names = append(names, nodesOf(side))
 		for _, x := range side {
 			if x.Detail = "agrees with " + nodesOf(world.Filter(side, func(o *Compared) bool { return o != x })); len(side) == 1 {
-				x.Detail = "agrees with no other"
+				x.Detail = "agrees with no other member"
 			}
 		}
 	}
 	switch {
 	case len(alike) == 1:
-		alike[0].Detail = "there is no other to compare it with"
+		alike[0].Detail = "there is no other member to compare with"
 	case len(sides) == 1:
 	case followVersions(sides):
 		c.Problems = append(c.Problems, world.Problem{
-			Code: world.DataNotCompared, Message: "the hashes differ just where the etcd versions do, which can hash the same data differently: " + strings.Join(names, " against "),
+			Code: world.DataNotCompared, Message: "the hashes differ only between members with different etcd versions, and two versions can hash the same data differently: " + strings.Join(names, " against "),
 			Remedy: fmt.Sprintf("Bring the members to one version, then run %s again.", world.Command("status", target, "--deep")),
 		})
 	case len(sides[0]) >= world.Quorum(v.Voters):
 		for _, x := range slices.Concat(sides[1:]...) {
 			x.Detail = "differs from " + names[0]
 			c.Problems = append(c.Problems, world.Problem{
-				Code: world.DataDiverged, Node: x.Node, Message: fmt.Sprintf("its data differs from that of %s, which agree, at revision %d", names[0], c.Revision),
-				Remedy: fmt.Sprintf(`Check that the others have the data that you expect. Then give the node state: "absent" and run %s, which keeps its data in quarantine; declare it again, and apply.`,
+				Code: world.DataDiverged, Node: x.Node, Message: fmt.Sprintf("this member's data differs from that of %s, which agree with each other, at revision %d", names[0], c.Revision),
+				Remedy: fmt.Sprintf(`Check that the other members have the data that you expect. Then give %s state: "absent" and run %s, which keeps the member's data in quarantine. Then declare the node as present again, and run the same command once more.`, x.Node,
 					world.Command("apply", target)),
 			})
 		}
@@ -107,8 +107,8 @@ func (c *Comparison) judge(alike []*Compared, v cluster.View, target string) {
 		}
 		c.Problems = append(c.Problems, world.Problem{
 			Code: world.DataDiverged, Message: fmt.Sprintf("the members' data differs at revision %d, and no quorum agrees: %s", c.Revision, strings.Join(names, " against ")),
-			Remedy: fmt.Sprintf("Read the keys with %s, and decide whose are right. ", strings.Join(reads, " and ")) +
-				fmt.Sprintf(`Give the other nodes state: "absent" and run %s, which keeps their data in quarantine; declare them again, and apply.`, world.Command("apply", target)),
+			Remedy: fmt.Sprintf("Read the keys with %s, and decide which members have the right data. ", strings.Join(reads, " and ")) +
+				fmt.Sprintf(`Give the other nodes state: "absent" and run %s, which keeps their data in quarantine. Then declare those nodes as present again, and run the same command once more.`, world.Command("apply", target)),
 		})
 	}
 }

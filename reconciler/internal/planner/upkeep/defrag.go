@@ -63,20 +63,20 @@ func Defragment(plan *draft.Plan) bool {
 func describeWaste(cl *cluster.Cluster, x *cluster.Member) string {
 	a := x.Answer
 	if wasteIsHidden(cl, x) {
-		return fmt.Sprintf("under NOSPACE, to give back what a compaction has freed of its %s", world.Bytes(a.DBSize))
+		return fmt.Sprintf("under NOSPACE, to give back the space that a compaction has freed in the database of %s", world.Bytes(a.DBSize))
 	}
-	return fmt.Sprintf("%d%% of its database of %s is not in use", (a.DBSize-a.DBInUse)*100/a.DBSize, world.Bytes(a.DBSize))
+	return fmt.Sprintf("%d%% of the database of %s is not in use", (a.DBSize-a.DBInUse)*100/a.DBSize, world.Bytes(a.DBSize))
 }
 
 // defragTurn returns the gate's consent to the member's defragmentation, or else why this is not the time for it.
 func defragTurn(plan *draft.Plan, x *cluster.Member) (draft.Clearance, *world.Problem) {
-	const afterwards = "Clear that; it is defragmented afterwards."
+	const afterwards = "Fix that problem first. Quorate then defragments the member."
 	backups, watcher := plan.Observed.Backups, plan.Options.Unattended != nil
 	c, refusal := plan.Ask(draft.Disruption(budget.Defragment, x))
 	var why, remedy string
 	switch failure, began := plan.Failure(func(s world.Step) bool { return s.Lane() == world.LaneMembership }), plan.LastDefrag(x).Began; {
 	case plan.Alarmed(cluster.AlarmCorrupt):
-		why, remedy = "a CORRUPT alarm stands", afterwards
+		why, remedy = "etcd has a CORRUPT alarm", afterwards
 	case refusal != nil:
 		why, remedy = refusal.Message, refusal.Remedy
 	case failure != nil:
@@ -85,9 +85,9 @@ func defragTurn(plan *draft.Plan, x *cluster.Member) (draft.Clearance, *world.Pr
 		why, remedy = backups.DefragsUnknown, "Delete that file, unless a newer Quorate is in use here."
 	case backups != nil && backups.Writing || plan.SnapshotRound == plan.Round || watcher && plan.SnapshotRound != 0:
 		// etcd would wait for the snapshot to end, and serve nothing meanwhile.
-		why, remedy = "a snapshot is being taken", "Nothing: watch, or the next apply, does it afterwards."
+		why, remedy = "a snapshot is being taken", fmt.Sprintf("You need to do nothing. A watcher, or the next apply, defragments %s afterwards.", x.Node)
 	case watcher && plan.Observed.At.Sub(began).Abs() < cluster.DefragRest:
-		why, remedy = "that was last begun at "+began.Format(time.RFC3339)+", and watch does it once an hour at most", fmt.Sprintf("To do it now, run %s.", plan.Command("apply"))
+		why, remedy = "its last defragmentation began at "+began.Format(time.RFC3339)+", and a watcher defragments a member once an hour at most", fmt.Sprintf("To defragment %s now, run %s.", x.Node, plan.Command("apply"))
 	default:
 		return c, nil
 	}
@@ -104,7 +104,7 @@ func ExplainDefrags(plan *draft.Plan) {
 			continue
 		}
 		if _, held := defragTurn(plan, x); held != nil {
-			plan.Warn(world.DefragHeld, x.Node, "it is due to be defragmented, but "+held.Message, held.Remedy)
+			plan.Warn(world.DefragHeld, x.Node, "this member is due to be defragmented, but "+held.Message, held.Remedy)
 		}
 	}
 }

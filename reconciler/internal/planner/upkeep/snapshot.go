@@ -25,11 +25,11 @@ const (
 func SnapshotRemedy(cause string) string {
 	switch {
 	case strings.HasPrefix(cause, "cannot write to "):
-		return "Make room in that folder or mend its permissions, or name another as backup.dir."
+		return "Make room in the backup folder or fix its permissions, or set backup.dir to another folder."
 	case strings.Contains(cause, "permission denied"):
-		return "Give the user in etcd.auth, or that of the client certificate, etcd's root role."
+		return "Give etcd's root role to the user in etcd.auth, or to the user that the client certificate names."
 	}
-	return "Check the members' logs, the way to their client ports, and the folder's mount."
+	return "Check the members' logs, the connections to their client ports, and the backup folder's mount."
 }
 
 // SnapshotFirst reports whether a change that must follow a snapshot can be added now. If this run has taken no snapshot, it adds that step,
@@ -48,7 +48,7 @@ func SnapshotFirst(plan *draft.Plan, doing, node string) bool {
 	switch f := snapshotFailure(plan.Cluster); {
 	case !plan.Check(changeProblem(plan.Cluster, node)):
 	case f != nil:
-		plan.Block(world.SnapshotFailed, node, fmt.Sprintf("a snapshot must be taken before %s, and that failed: %s", doing, f.Cause), snapshotRetry(plan.Cluster, f))
+		plan.Block(world.SnapshotFailed, node, fmt.Sprintf("a snapshot must be taken before %s, and the snapshot failed: %s", doing, f.Cause), snapshotRetry(plan.Cluster, f))
 	case backups.Unknown != "":
 		plan.Block(world.SnapshotFailed, node, fmt.Sprintf("a snapshot must be taken before %s, and %s cannot be listed: %s", doing, backups.Dir, backups.Unknown), cluster.MendBackupDir)
 	default:
@@ -134,7 +134,7 @@ func snapshotRetry(cl *cluster.Cluster, f *cluster.Failure) string {
 		return SnapshotRemedy(f.Cause) + " Then run the command again."
 	}
 	cl.WakeAt(f.Retry)
-	return SnapshotRemedy(f.Cause) + " watch tries again by itself."
+	return SnapshotRemedy(f.Cause) + " The watcher tries again by itself."
 }
 
 // KeepSchedule has a watcher take the snapshot that is due, and says what is amiss with the folder. It must run before any prediction.
@@ -148,7 +148,7 @@ func KeepSchedule(plan *draft.Plan) {
 		return
 	}
 	for _, fault := range backups.Unusable {
-		plan.Warn(world.SnapshotUnusable, "", "a snapshot is neither counted nor ever deleted, since "+fault, "Move it and its description out of the folder, or delete both.")
+		plan.Warn(world.SnapshotUnusable, "", "a snapshot is neither counted nor ever deleted, since "+fault, fmt.Sprintf("Move the snapshot and its description out of %s, or delete both.", backups.Dir))
 	}
 	warnOfVerdicts(plan)
 	if every == 0 {
@@ -164,7 +164,7 @@ func KeepSchedule(plan *draft.Plan) {
 	case f != nil:
 		plan.Warn(world.SnapshotFailed, "", "the scheduled snapshot failed: "+f.Cause, snapshotRetry(plan.Cluster, f))
 	default:
-		AddSnapshot(plan, fmt.Sprintf("one is due every %s (backup.every)", every), false)
+		AddSnapshot(plan, fmt.Sprintf("a snapshot is due every %s (backup.every)", every), false)
 	}
 }
 
@@ -183,16 +183,16 @@ func warnIfOverdue(plan *draft.Plan, newest *world.Snapshot) {
 	case newest == nil && plan.Options.Unattended != nil && plan.Quorum && !plan.Observed.Control.Pause.On:
 		return
 	case newest == nil:
-		state = plan.Observed.Backups.Dir + " has none of this cluster"
+		state = plan.Observed.Backups.Dir + " has no snapshot of this cluster"
 	case postdated(plan.Cluster, newest):
-		state = fmt.Sprintf("the newest is dated %s, ahead of the clock, so its age is not known", newest.TakenAt.Format(time.RFC3339))
+		state = fmt.Sprintf("the newest snapshot is dated %s, ahead of the clock, so its age is not known", newest.TakenAt.Format(time.RFC3339))
 	case plan.Observed.At.Sub(newest.TakenAt) > SnapshotOverdueAfter(plan.Config.Backup):
-		state = "the newest is from " + newest.TakenAt.Format(time.RFC3339)
+		state = "the newest snapshot is from " + newest.TakenAt.Format(time.RFC3339)
 	default:
 		return
 	}
 	plan.Warn(world.SnapshotOverdue, "", fmt.Sprintf("a snapshot is due every %s, and %s", plan.Config.Backup.Every, state),
-		fmt.Sprintf("Only the active watcher keeps the schedule: check that one runs, is not paused, and writes to this folder. To take one now, run %s.", plan.Command("snapshot")))
+		fmt.Sprintf("Only the active watcher takes scheduled snapshots. Check that a watcher runs, is not paused, and writes to %s. To take a snapshot now, run %s.", plan.Observed.Backups.Dir, plan.Command("snapshot")))
 }
 
 // SaveOpenData reports the members whose files were deleted, and takes one snapshot for their sake. It must run before any prediction.
@@ -225,7 +225,7 @@ func SaveOpenData(plan *draft.Plan) {
 // WarnOfUnsavedV2 tells whoever relies on snapshots that they lack the v2 store.
 func WarnOfUnsavedV2(plan *draft.Plan) {
 	if plan.V2Data() == world.V2Present {
-		plan.Warn(world.V2NotSaved, "", "the cluster has data in etcd's v2 store, which no snapshot holds, so its snapshots are not whole backups",
+		plan.Warn(world.V2NotSaved, "", "the cluster has data in etcd's v2 store, which no snapshot holds, so the snapshots are not whole backups",
 			"Move the clients and their keys to the v3 API. Until then only the members' data dirs have those keys, so export them through the v2 API as well.")
 	}
 }

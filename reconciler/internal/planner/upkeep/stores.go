@@ -19,14 +19,14 @@ func StoreWarnings(s world.StoreState, quorum bool, now time.Time, target string
 	if s.Stalled != "" && quorum {
 		warnings = append(warnings, world.Problem{
 			Code: world.ChangeLogStalled, Message: fmt.Sprintf("the change log in %s does not have the latest writes: %s", s.Location, s.Stalled),
-			Remedy: fmt.Sprintf("Keep %s running, and mend what its log reports. The change log then catches up by itself. To save the data now, run %s.",
+			Remedy: fmt.Sprintf("Keep %s running, and fix what its log reports. The change log then catches up by itself. To save the data now, run %s.",
 				world.Command("watch", target), world.Command("snapshot", target)),
 		})
 	}
 	if s.Gap != "" && now.Sub(s.GapEnd) < gapNews {
 		warnings = append(warnings, world.Problem{
 			Code: world.ChangeLogGap, Message: fmt.Sprintf("the change log in %s has a gap that ends at %s: %s", s.Location, world.When(s.GapEnd), s.Gap),
-			Remedy: fmt.Sprintf("The moments in the gap cannot be restored, and %s shows which they are. To prevent gaps, run a second watcher, or have etcd compact its history later. This warning ends a day after the gap.",
+			Remedy: fmt.Sprintf("The moments in the gap cannot be restored, and %s shows which moments those are. To prevent gaps, run a second watcher, or have etcd compact its history later. This warning ends a day after the gap.",
 				world.Command("backup list", target)),
 		})
 	}
@@ -43,9 +43,9 @@ func Unreachable(location, cause string) world.Problem {
 
 // DrillProblem reports a drill that has not passed.
 func DrillProblem(location string, d world.Drill, target string) world.Problem {
-	remedy := "Mend the cause. If the backups were taken with other recipients than the files have now, run " + world.Command("snapshot", target)
+	remedy := "Fix the cause. If the backups were taken for recipients other than those in the files, run " + world.Command("snapshot", target)
 	if d.Damaged {
-		remedy = fmt.Sprintf("Run %s, so that the latest backup no longer rests on the damaged one", world.Command("snapshot", target))
+		remedy = fmt.Sprintf("Run %s, so that the latest backup no longer rests on the damaged backup", world.Command("snapshot", target))
 	}
 	return world.Problem{
 		Code: world.DrillFailed, Message: fmt.Sprintf("the backups in %s could not be restored on trial at %s: %s", location, world.When(d.At), d.Detail),

@@ -13,7 +13,7 @@ import (
 func doubtOf(cl *cluster.Cluster, x *cluster.Member) string {
 	switch {
 	case cl.IsSuspect(x):
-		return "a CORRUPT alarm stood, and no majority confirmed the data of " + x.Node
+		return "etcd had a CORRUPT alarm, and no majority confirmed the data of " + x.Node
 	case cl.DivergedAt(x.ID) != nil:
 		return fmt.Sprintf("the data of %s had differed from the majority's before, and no majority confirmed it", x.Node)
 	}
@@ -49,8 +49,8 @@ func warnOfVerdicts(plan *draft.Plan) {
 func divergedWarning(node, target string) world.Problem {
 	return world.Problem{
 		Code: world.DataDiverged, Node: node,
-		Message: "its data differed from the majority's when the members were compared for a snapshot, so the snapshot was taken from another member",
-		Remedy: fmt.Sprintf("Run %s, and follow its remedy. If that finds no difference, run %s, which compares the member again.",
+		Message: "this member's data differed from the majority's when the members were compared for a snapshot, so the snapshot was taken from another member",
+		Remedy: fmt.Sprintf("Run %s, and follow its remedy. If that command finds no difference, run %s, which compares the member again.",
 			world.Command("status", target, "--deep"), world.Command("snapshot", target)),
 	}
 }
@@ -58,7 +58,7 @@ func divergedWarning(node, target string) world.Problem {
 func suspectWarning(s world.Snapshot, target string) world.Problem {
 	return world.Problem{
 		Code:    world.SnapshotInDoubt,
-		Message: fmt.Sprintf("the newest snapshot may have the wrong data, since %s; it replaces no better snapshot, and recover does not choose it", s.Finding),
+		Message: fmt.Sprintf("the newest snapshot may have the wrong data, since %s; that snapshot replaces no better snapshot, and a recovery does not choose it", s.Finding),
 		Remedy:  fmt.Sprintf("Run %s, and follow its remedy. Then run %s.", world.Command("status", target, "--deep"), world.Command("snapshot", target)),
 	}
 }

@@ -62,8 +62,8 @@ func (c *checkup) run() []finding {
 	for _, f := range c.figures {
 		c.quota(f)
 		c.volumes(f)
-		c.disk(f, world.SlowFsync, "fsync", "syncs of its log", f.Fsync, c.limits.Fsync)
-		c.disk(f, world.SlowCommit, "commit", "commits of its database", f.Commit, c.limits.Commit)
+		c.disk(f, world.SlowFsync, "fsync", "syncs of the member's log", f.Fsync, c.limits.Fsync)
+		c.disk(f, world.SlowCommit, "commit", "commits of the member's database", f.Commit, c.limits.Commit)
 		c.links(f)
 		c.lag(f)
 		c.clock(f)
@@ -97,11 +97,11 @@ func (c *checkup) disk(f *Figures, code world.Code, field, operations string, h 
 	}
 	message := fmt.Sprintf("the %s take %s on average and about %s at the 99th percentile, over the last %s; the limit is %s (warnings.%s)",
 		operations, world.Rounded(h.Mean()), world.Rounded(h.P99()), world.Rounded(f.Span), limit, field)
-	remedy := fmt.Sprintf("On the host of %s, find what else uses the disk of %s with `iostat -x 1`, and stop that, or give etcd a fast disk of its own.", f.Node, folder)
+	remedy := fmt.Sprintf("On the host of %s, find what else uses the disk of %s with `iostat -x 1`, and stop that program, or give etcd a fast disk of its own.", f.Node, folder)
 	if c.Leads(f.Member) && len(c.Voters()) > 1 {
 		remedy += " This member leads, so every write waits for its disk."
 		if heir := rollout.Heir(c.Cluster, f.Member); heir != nil && f.Answer != nil {
-			remedy += fmt.Sprintf(" Until the disk is mended, pass the leadership to %s with %s.", heir.Node, c.Etcdctl().At(f.Answer.URL).Command("move-leader", heir.ID.String()))
+			remedy += fmt.Sprintf(" Until the disk is fixed, pass the leadership to %s with %s.", heir.Node, c.Etcdctl().At(f.Answer.URL).Command("move-leader", heir.ID.String()))
 		}
 	}
 	found := about(f, code, message, remedy)
@@ -129,9 +129,9 @@ func (c *checkup) links(f *Figures) {
 		}
 	}
 	found := about(f, world.SlowLink,
-		fmt.Sprintf("its round trip %s; the limit is %s, which is %d%% of its election timeout of %s (warnings.roundTripPercent)",
+		fmt.Sprintf("the member's round trip %s; the limit is %s, which is %d%% of its election timeout of %s (warnings.roundTripPercent)",
 			strings.Join(slow, ", and "), limit, c.limits.RoundTripPercent, electionTimeout(f.Member)),
-		fmt.Sprintf("Look for loss or congestion between those hosts, and for a host that is short of CPU. If the distance is meant, "+
+		fmt.Sprintf("Look for loss or congestion between those hosts, and for a host that is short of CPU. If the hosts are meant to be this far apart, "+
 			"set election-timeout in etcd.settings to at least %d, and heartbeat-interval to a tenth of that.", min((worst.Milliseconds()*100/int64(c.limits.RoundTripPercent)/1000+1)*1000, 50000)))
 	found.wavers = true
 	c.note(found, worst.Seconds(), limit.Seconds(), nearLimit)
@@ -139,8 +139,8 @@ func (c *checkup) links(f *Figures) {
 
 func (c *checkup) lag(f *Figures) {
 	found := about(f, world.MemberLagging,
-		fmt.Sprintf("it has yet to apply %d entries that the cluster has committed; the limit is %d (warnings.lagEntries)", f.Lag, c.limits.LagEntries),
-		fmt.Sprintf("Run %s, which says whether its disk or its link is slow. Also look for large reads, and for a lack of CPU or memory on its host.", c.Command("status", "--deep")))
+		fmt.Sprintf("the member has yet to apply %d entries that the cluster has committed; the limit is %d (warnings.lagEntries)", f.Lag, c.limits.LagEntries),
+		fmt.Sprintf("Run %s, which says whether the disk or the link of %s is slow. Also look for large reads, and for a lack of CPU or memory on its host.", c.Command("status", "--deep"), f.Node))
 	found.wavers = true
 	c.note(found, float64(f.Lag), float64(c.limits.LagEntries), 0.5)
 }
@@ -151,7 +151,7 @@ func (c *checkup) clock(f *Figures) {
 		direction = "behind"
 	}
 	c.note(about(f, world.ClockSkew,
-		fmt.Sprintf("its clock is at least %s %s that of %s; the limit is %s (warnings.clockSkew)", world.Rounded(f.Skew.Abs()), direction, f.SkewFrom, c.limits.ClockSkew),
+		fmt.Sprintf("the member's clock is at least %s %s the clock of %s; the limit is %s (warnings.clockSkew)", world.Rounded(f.Skew.Abs()), direction, f.SkewFrom, c.limits.ClockSkew),
 		fmt.Sprintf("Run `timedatectl` on the hosts of %s and %s, and have both follow the same time servers.", f.Node, f.SkewFrom),
 	), f.Skew.Abs().Seconds(), c.limits.ClockSkew.Seconds(), 0.5)
 }

@@ -97,9 +97,9 @@ func (g Glance) WhySlow() (sentences []string) {
 		if !found.over || f == nil {
 			continue
 		}
-		effect := "Its own clients wait for that, and so does every write while the quorum needs this member."
+		effect := fmt.Sprintf("The clients of %s wait for each sync, and so does every write while the quorum needs this member.", f.Node)
 		if c.Leads(f.Member) {
-			effect = "It leads, so every write waits for that."
+			effect = f.Node + " leads, so every write waits for each sync."
 		}
 		switch found.Code {
 		case world.SlowFsync:

@@ -30,7 +30,7 @@ func (c *checkup) versions() {
 		}
 		c.state(world.Problem{
 			Code: world.VersionBuggy, Node: x.Node,
-			Message: fmt.Sprintf("it runs etcd %s, %s; the oldest release that etcd recommends for production is 3.%d.%d", version, harm, minor, oldestSound[minor]),
+			Message: fmt.Sprintf("the member runs etcd %s, %s; the oldest release that etcd recommends for production is 3.%d.%d", version, harm, minor, oldestSound[minor]),
 			Remedy:  fmt.Sprintf("Run %s to check that the members' data agrees. Then upgrade to the newest 3.%d release.", c.Command("status", "--deep"), minor),
 		})
 	}
@@ -43,7 +43,7 @@ func (c *checkup) versions() {
 	}
 	c.state(world.Problem{
 		Code: world.VersionsDiffer, Message: "the members run different versions of etcd: " + strings.Join(groups, "; "),
-		Remedy: fmt.Sprintf("etcd supports that only during an upgrade. Give every node the same etcd, and run %s.", c.Command("apply")),
+		Remedy: fmt.Sprintf("etcd supports mixed versions only during an upgrade. Give every node the same etcd version, and run %s.", c.Command("apply")),
 	})
 }
 
@@ -90,7 +90,7 @@ func (c *checkup) restarts(f *Figures) {
 	if process.Running && process.Restarts >= fewest && uptime < young {
 		c.state(world.Problem{
 			Code: world.CrashLoop, Node: f.Node, Remedy: crashRemedy(f.Member),
-			Message: fmt.Sprintf("its etcd has been restarted %d times, and has now run for only %s", process.Restarts, world.Rounded(uptime)),
+			Message: fmt.Sprintf("the member's etcd has been restarted %d times, and has now run for only %s", process.Restarts, world.Rounded(uptime)),
 		})
 	}
 }
@@ -112,7 +112,7 @@ func CrashLoops(cl *cluster.Cluster) (problems []world.Problem) {
 		process := x.DataDir.Host.Process
 		problems = append(problems, world.Problem{
 			Code: world.CrashLoop, Node: x.Node, Remedy: crashRemedy(x),
-			Message: fmt.Sprintf("its etcd is in a crash loop: it has been restarted %d times, and last ended with: %s", process.Restarts, process.LastWords),
+			Message: fmt.Sprintf("the member's etcd is in a crash loop: it has been restarted %d times, and last ended with: %s", process.Restarts, process.LastWords),
 		})
 	}
 	return problems
@@ -126,7 +126,7 @@ func crashRemedy(x *cluster.Member) string {
 				v.Path, world.Bytes(v.Free), v.FreeInodes)
 		}
 	}
-	remedy := "Mend the cause of the crash. Until then, no start will last."
+	remedy := "Fix the cause of the crash. Until then, no start will last."
 	if log := host.Process.Log; log != "" {
 		remedy += fmt.Sprintf(" etcd's log has more (%s%s).", x.DataDir.There(), log)
 	}

@@ -14,7 +14,7 @@ func (c *checkup) quota(f *Figures) {
 	if f.Limit == 0 {
 		return
 	}
-	size := fmt.Sprintf("its database has %s, which is %d%% of its quota of %s", world.Bytes(f.Size), f.Size*100/f.Limit, world.Bytes(f.Limit))
+	size := fmt.Sprintf("the member's database has %s, which is %d%% of its quota of %s", world.Bytes(f.Size), f.Size*100/f.Limit, world.Bytes(f.Limit))
 	growth := ""
 	if left := f.FullIn(); left > 0 {
 		growth = fmt.Sprintf("; at the growth of the last %s, etcd refuses writes in %s", world.Rounded(f.LongSpan), world.Rounded(left))
@@ -24,14 +24,14 @@ func (c *checkup) quota(f *Figures) {
 			c.note(found, c.limits.QuotaWithin.Seconds(), left.Seconds(), 0.5)
 		}
 	} else if !c.brief && f.LongSpan >= c.limits.Window && f.Size < f.Limit {
-		growth = "; it hardly grows at present"
+		growth = "; the database hardly grows at present"
 	}
 	c.note(about(f, world.QuotaNear, fmt.Sprintf("%s%s; the limit is %d%% (warnings.quotaPercent)", size, growth, c.limits.QuotaPercent), c.roomRemedy(f)),
 		float64(f.Size)*100/float64(f.Limit), float64(c.limits.QuotaPercent), 0.95)
 }
 
 func (c *checkup) roomRemedy(f *Figures) string {
-	const raise = "If the data needs the room, raise quota-backend-bytes in etcd.settings, and apply."
+	raise := fmt.Sprintf("If the data needs the room, raise quota-backend-bytes in etcd.settings, and run %s.", c.Command("apply"))
 	if f.InUse == 0 || f.InUse > f.Size*3/4 {
 		return fmt.Sprintf("Run %s to see what fills the database. Delete the keys or compact the history that you do not need, and then defragment. %s", c.Command("status", "--deep"), raise)
 	}
@@ -49,11 +49,11 @@ const logSegment = 64_000_000
 func (c *checkup) volumes(f *Figures) {
 	var space, inodes []finding
 	for _, v := range f.Space() {
-		volume := "the volume of its data dir " + v.Path
+		volume := "the volume of the data dir " + v.Path
 		// A defragmentation, or a snapshot from the leader, puts a second database beside the first.
-		need, purpose := logSegment+f.InUse, "the next file of its log and a copy of its database"
+		need, purpose := logSegment+f.InUse, "the next file of the log and a copy of the database"
 		if v.Log {
-			volume, need, purpose = "the volume of its log "+v.Path, logSegment, "the next file of its log"
+			volume, need, purpose = "the volume of the log "+v.Path, logSegment, "the next file of the log"
 		}
 		limit, why := v.Size/100*int64(c.limits.FreePercent), fmt.Sprintf("which is %d%% (warnings.freePercent)", c.limits.FreePercent)
 		if need > limit {
@@ -70,7 +70,7 @@ func (c *checkup) volumes(f *Figures) {
 		if space, each.found = append(space, each.found...), nil; v.Inodes > 0 {
 			each.note(about(f, world.VolumeLowInodes,
 				fmt.Sprintf("%s has %d free inodes out of %d; the limit is %d%% (warnings.freePercent)", volume, v.FreeInodes, v.Inodes, c.limits.FreePercent),
-				fmt.Sprintf("etcd ends when it cannot create a file. On the host of %s, find the folder with the most files on that volume with `du --inodes -x`, and delete those that you do not need.", f.Node),
+				fmt.Sprintf("etcd exits when it cannot create a file. On the host of %s, find the folder with the most files on that volume with `du --inodes -x`, and delete the files that you do not need.", f.Node),
 			), float64(v.Inodes)*float64(c.limits.FreePercent)/100, float64(v.FreeInodes), nearLimit)
 			inodes = append(inodes, each.found...)
 		}
@@ -83,7 +83,7 @@ func (c *checkup) volumes(f *Figures) {
 }
 
 func (c *checkup) spaceRemedy(f *Figures, v world.Space) string {
-	remedy := fmt.Sprintf("etcd ends when it cannot write. On the host of %s, make room on the volume of %s, or enlarge it. Never delete a file in etcd's folder \"member\".", f.Node, v.Path)
+	remedy := fmt.Sprintf("etcd exits when it cannot write. On the host of %s, make room on the volume of %s, or enlarge it. Never delete a file in etcd's folder \"member\".", f.Node, v.Path)
 	if len(f.DataDir.Host.Quarantined) > 0 {
 		remedy += fmt.Sprintf(" %s deletes the data that is in quarantine.", c.Command("purge"))
 	}

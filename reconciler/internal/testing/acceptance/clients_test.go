@@ -47,7 +47,7 @@ func TestTheLastMemberThatAClientKnowsIsHeld(t *testing.T) {
 	t.Log("a review of an observation from before the edit shows the hold, and names the client")
 	review := l.plan("--observed", observed)
 	l.mentions(l.problem(review.Blocked, "last-endpoint", "cp3").Message, client)
-	l.mentions(review.Steps[slices.Index(planned(review), "member.remove cp1")].Reason, "connected to it: ", client)
+	l.mentions(review.Steps[slices.Index(planned(review), "member.remove cp1")].Reason, "connected to this member: ", client)
 	held := l.blocked("last-endpoint", "cp3", steps...)
 	l.mentions(held.Remedy, l.nodes["cp4"].clientURL())
 
@@ -104,7 +104,7 @@ func TestDeclaredClientsAreReloadedBeforeTheirMemberGoes(t *testing.T) {
 	l.same("steps", done, append(joins("cp2"), "client.update a"))
 	l.mentions(fmt.Sprint(events), "exited with status 7: the unit is masked", "client a has yet to be reloaded")
 	l.mentions(string(etcdtest.ReadFile(t, l.root+"/b/endpoints.env")), first)
-	l.mentions(fmt.Sprint(l.plan().Steps), "its last run has failed, with the output in "+l.root+"/a/.endpoints.env.reload-log")
+	l.mentions(fmt.Sprint(l.plan().Steps), "the command's last run has failed, with the output in "+l.root+"/a/.endpoints.env.reload-log")
 	must(t, os.Remove(l.root+"/a/broken"))
 	l.converge(slices.Concat([]string{"client.reload a"}, reloads("b"), []string{"client.update plain"}, leavesAlive("cp1"))...)
 	reloaded("a "+second, "b "+second)

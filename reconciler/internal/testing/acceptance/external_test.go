@@ -59,7 +59,7 @@ func TestAnEtcdThatSomethingElseRuns(t *testing.T) {
 	l.blocked("externally-run", "cp1")
 	pids, _ := l.byHand("vendor", "cp1", "cp2", "cp3")
 	l.converge()
-	l.mentions(l.run(3, "stop", "--yes").stdout, "another program's to stop")
+	l.mentions(l.run(3, "stop", "--yes").stdout, "another program runs this etcd, so Quorate does not stop it")
 
 	t.Log("a stopped member is not started")
 	l.outOfLead("cp3")

@@ -125,7 +125,7 @@ func TestHostsSetUpFromDebiansPackageAreImported(t *testing.T) {
 	l.lead("h1")
 	l.host("h4").Run("sed -i /HEARTBEAT/d /etc/default/etcd && systemctl restart etcd")
 	l.checkKeys()
-	l.mentions(l.plan().String(), "heartbeat-interval (edited on its host)")
+	l.mentions(l.plan().String(), "heartbeat-interval (edited on the host)")
 	l.roll("h2", "h4", "h1")
 	for _, name := range l.wanted() {
 		inForce(name, "ETCD_HEARTBEAT_INTERVAL=120")

@@ -56,5 +56,5 @@ func TestHostsOfKubesprayDoWhatItsGuideSays(t *testing.T) {
 		l.host("h1").WriteFile(path, l.fill("h1", text), 0o644)
 	}
 	l.host("h1").Run("systemctl daemon-reload")
-	l.prints(asUser+"quorate plan prod\n", "…etcd.binary (edited on its host) and etcd.settings.max-txn-ops (edited on its host)…/etc/etcd.env…")
+	l.prints(asUser+"quorate plan prod\n", "…etcd.binary (edited on the host) and etcd.settings.max-txn-ops (edited on the host)…/etc/etcd.env…")
 }

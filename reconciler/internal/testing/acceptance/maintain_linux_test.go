@@ -123,7 +123,7 @@ func TestMaintainLeavesAStoppedClusterStopped(t *testing.T) {
 	l.change(0, "stop")
 	l.hostCommand = []string{"true"}
 	l.mentions(l.run(3, "maintain", "--yes").stdout, "watch-held")
-	l.mentions(l.problem(l.status(report.Unavailable).Problems, "quorum-lost", "").Message, "quorate stop")
+	l.mentions(l.problem(l.status(report.Unavailable).Problems, "quorum-lost", "").Message, "stopped the cluster at")
 }
 
 func killOnce(result report.Result, step string) func(report.Event) (time.Duration, bool) {

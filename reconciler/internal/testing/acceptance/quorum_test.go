@@ -181,7 +181,7 @@ func TestAFailedJoinIsWithdrawn(t *testing.T) {
 	release := l.occupy(l.member("cp4").peer)
 	done, events := l.change(3, "apply")
 	l.same("steps", done, []string{"member.add cp4", "member.remove cp4", "etcd.clear cp4"})
-	l.mentions(fmt.Sprint(events), "address already in use", "it stays until cp4 has joined")
+	l.mentions(fmt.Sprint(events), "address already in use", "this member stays until cp4 has joined")
 	if status := l.status(report.Degraded); len(status.Members) != 3 || status.Serving != 3 {
 		t.Fatalf("want the cluster as it was:\n%s", status)
 	}

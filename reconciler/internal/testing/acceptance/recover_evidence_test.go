@@ -91,7 +91,7 @@ func TestAManagementHostThatMissedARecoveryStartsNoFencedMember(t *testing.T) {
 	w := l.watch(report.RoleActive, second...)
 	w.until("the watcher to leave the start to a person", func(status report.WatchStatus) bool {
 		return slices.ContainsFunc(status.Problems, func(p report.Problem) bool {
-			return p.Code == "quorum-lost" && strings.Contains(p.Message, "watch does not start them: the host of cp1 ")
+			return p.Code == "quorum-lost" && strings.Contains(p.Message, "a watcher does not start them: the host of cp1 ")
 		})
 	})
 	w.turns(4)

@@ -339,7 +339,7 @@ func TestRecoveryFromARetiredLearnerOfAnOlderVersion(t *testing.T) {
 	l.extra = ""
 	l.mentions(l.refusedRecovery("binary-unusable", "cp1").Message, "the data to recover from is that of etcd 3.5")
 	l.extra = fmt.Sprintf("etcd: binary: %q", etcdtest.Binary(t, "3.6"))
-	l.mentions(l.run(0, "recover", "--yes").stdout, "its data goes from etcd 3.5 to 3.6")
+	l.mentions(l.run(0, "recover", "--yes").stdout, "the data goes from etcd 3.5 to 3.6")
 	l.recovered(old)
 }
 

@@ -171,7 +171,7 @@ func failsOnAFinalizer(l *nodeLab) {
 	_, events := l.change(3, "apply")
 	l.failedOnTime(events, "node.delete "+w.name, 1, 5*time.Second)
 	failure := l.problem(l.status(report.Degraded).Problems, "remediation-failed", w.name)
-	l.mentions(failure.Message, finalizer, "its power is on")
+	l.mentions(failure.Message, finalizer, "the power is on")
 	l.same("the finalizers", l.node(w).Metadata.Finalizers, []string{finalizer})
 
 	// The Node goes now, and its kubelet registers again only when it boots.
@@ -188,7 +188,7 @@ func failsOnADeadMachine(l *nodeLab) {
 	_, events := l.change(3, "apply")
 	l.failedOnTime(events, "machine.await "+w.name, 2, 5*time.Second)
 	failure := l.blocked("remediation-failed", w.name)
-	l.mentions(failure.Message, "2 attempts", "Ready condition is Unknown", "its power is on", "out-of-service taint")
+	l.mentions(failure.Message, "2 attempts", "Ready condition is Unknown", "the power is on", "out-of-service taint")
 	l.asked(w, "off", "on", "off", "on")
 
 	// It heals by itself, and loses its mark with no retry.

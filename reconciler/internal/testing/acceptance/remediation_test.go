@@ -118,7 +118,7 @@ func TestAMachineThatIsSwitchedOffAsItBootsIsGivenUpForThatCause(t *testing.T) {
 	watcher := l.watch(report.RoleActive)
 	watcher.await(report.Waiting, "machine.await w1")
 	w.SetPower(false)
-	l.mentions(watcher.awaitProblem("remediation-failed", "w1").Message, "someone else has switched it off")
+	l.mentions(watcher.awaitProblem("remediation-failed", "w1").Message, "someone else has switched the machine off")
 	l.asked(w, "off", "on")
 }
 

@@ -402,7 +402,7 @@ func (s *soak) awaitConvergence(since time.Time) {
 		}
 		// A watcher that saw it happen also goes on when the files change.
 		i = slices.IndexFunc(status.Problems, func(p report.Problem) bool {
-			return p.Code == "step-failed" && strings.Contains(p.Remedy, "It serves as it ran before")
+			return p.Code == "step-failed" && strings.Contains(p.Remedy, " serves as it ran before")
 		})
 		if i >= 0 && s.struck {
 			s.Logf("a person follows the remedy of %s", status.Problems[i])

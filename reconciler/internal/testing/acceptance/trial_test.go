@@ -61,7 +61,7 @@ func TestAMemberThatEndsWithinMinReadyIsTheOnlyOneToGetTheChange(t *testing.T) {
 	l.mentions(l.problem(l.plan().Warnings, "step-pending", "cp1").Message, "policy.minReady")
 	apply = l.applyUntil(report.Waiting, "etcd.restart cp2")
 	l.kill("cp1")
-	if out := apply.wait(); out.exit != 3 || !strings.Contains(out.stdout, "set back") {
+	if out := apply.wait(); out.exit != 3 || !strings.Contains(out.stdout, "rolled back") {
 		t.Fatalf("want cp1 set back, got %+v", out)
 	}
 	l.same("the other processes", l.pids()[1:], others)

@@ -33,8 +33,8 @@ func TestVolumesThatFillAreWarnedOf(t *testing.T) {
 		for i := range 90 {
 			must(t, os.MkdirAll(fmt.Sprint(log, "/litter/", i), 0o700))
 		}
-		l.mentions(l.warned("volume-low-space", "cp1").Message, "its data dir "+data+"/etcd", "of free space out of 100 MiB")
-		l.mentions(w.awaitWarning("volume-low-inodes", "cp1").Message, "its log "+log+"/wal", "out of 100; the limit is 10%")
+		l.mentions(l.warned("volume-low-space", "cp1").Message, "the data dir "+data+"/etcd", "of free space out of 100 MiB")
+		l.mentions(w.awaitWarning("volume-low-inodes", "cp1").Message, "the log "+log+"/wal", "out of 100; the limit is 10%")
 		w.awaitWarning("volume-low-space", "cp1")
 		must(t, os.Remove(data+"/filler"))
 		must(t, os.RemoveAll(log+"/litter"))

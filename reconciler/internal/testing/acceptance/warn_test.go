@@ -133,7 +133,7 @@ func TestASlowLinkAndAWrongClockAreNamed(t *testing.T) {
 	w := l.watch(report.RoleActive)
 
 	proxy.skew.Store(int64(-time.Minute))
-	l.mentions(w.awaitWarning("clock-skew", "cp3").Message, "behind that of cp", "the limit is 1s")
+	l.mentions(w.awaitWarning("clock-skew", "cp3").Message, "behind the clock of cp", "the limit is 1s")
 	if status := w.status(); warns(status.Status, "clock-skew", "cp1") || warns(status.Status, "clock-skew", "cp2") {
 		t.Fatalf("a right clock is blamed:\n%s", status)
 	}

@@ -139,7 +139,7 @@ func TestStopHoldsTheWatchersUntilTheNextApply(t *testing.T) {
 	l.change(0, "stop")
 	far.awaitRole(report.RolePaused)
 	far.kill()
-	l.mentions(l.problem(l.status(report.Unavailable).Problems, "quorum-lost", "").Message, "ran `quorate stop` at")
+	l.mentions(l.problem(l.status(report.Unavailable).Problems, "quorum-lost", "").Message, "stopped the cluster at")
 
 	t.Log("a watcher that knows nothing of it finds it on the hosts")
 	must(t, os.Remove(l.root+"/second/control.json"))
@@ -168,7 +168,7 @@ func TestANodeInMaintenanceIsNeverTouched(t *testing.T) {
 	t.Log("its vote is not counted on")
 	l.retire("cp2")
 	l.nodes["cp2"].more = `subnets: []`
-	l.mentions(l.problem(l.plan().Blocked, "node-maintenance", "cp2").Message, "resting on cp3")
+	l.mentions(l.problem(l.plan().Blocked, "node-maintenance", "cp2").Message, "make the quorum depend on cp3")
 	l.nodes["cp2"].state, l.nodes["cp2"].more = "", ""
 	done, _ := l.change(3, "destroy")
 	l.same("steps", done, nil)
