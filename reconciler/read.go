@@ -79,6 +79,7 @@ func (r *Reconciler) Status(ctx context.Context) (report.Status, error) {
 		return report.Status{}, err
 	}
 	defer disconnect()
+	observer.Hurried = true
 	obs, res, glance, err := r.glance(ctx, observer)
 	if err != nil {
 		return report.Status{}, err

@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -19,6 +20,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/quorate/quorate/reconciler/internal/pki"
+	"github.com/quorate/quorate/reconciler/internal/timing"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
 	"github.com/quorate/quorate/schema/usertext"
@@ -33,6 +35,21 @@ type Client struct {
 	login  *login
 	routes atomic.Pointer[routes]
 	marked bool
+	// dialTimeout is zero if only the request's own deadline ends a dial.
+	dialTimeout time.Duration
+}
+
+func (c *Client) clone() *Client {
+	twin := &Client{Certificates: c.Certificates, Tunnel: c.Tunnel, login: c.login, marked: c.marked, dialTimeout: c.dialTimeout}
+	twin.routes.Store(c.routes.Load())
+	return twin
+}
+
+// Impatient returns a client that gives a host timing.Accept to accept a connection.
+func (c *Client) Impatient() *Client {
+	impatient := c.clone()
+	impatient.dialTimeout = timing.Accept
+	return impatient
 }
 
 // NewClient reads the certificates and the password.

@@ -72,6 +72,7 @@ func codeOf(err error) codes.Code {
 
 var (
 	transientText = regexp.MustCompile(`timed out|deadline exceeded|server stopped|leader changed|no leader|proposal dropped`)
+	dialTimedOut  = regexp.MustCompile(`dial tcp[^"]*: i/o timeout"?$`)
 	dialFailure   = regexp.MustCompile(`dial tcp[^"]*: ([^:"]+)"?$`)
 )
 
@@ -80,10 +81,10 @@ const Closed = "connection refused"
 
 // Explain says why a request failed, without gRPC's wrapping.
 func Explain(err error) string {
-	if codeOf(err) == codes.DeadlineExceeded {
+	text := err.Error()
+	if codeOf(err) == codes.DeadlineExceeded || dialTimedOut.MatchString(text) {
 		return "no answer in time"
 	}
-	text := err.Error()
 	if match := dialFailure.FindStringSubmatch(text); match != nil {
 		return match[1]
 	}

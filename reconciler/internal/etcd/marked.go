@@ -19,20 +19,21 @@ func IsMarkedPort(port uint16) bool {
 
 // Marked returns a client whose connections come from the marked ports.
 func (c *Client) Marked() *Client {
-	marked := &Client{Certificates: c.Certificates, Tunnel: c.Tunnel, login: c.login, marked: true}
-	marked.routes.Store(c.routes.Load())
+	marked := c.clone()
+	marked.marked = true
 	return marked
 }
 
 // dialMarked falls back on any port, since a watch matters more than its mark.
-func dialMarked(ctx context.Context, address string) (net.Conn, error) {
+func dialMarked(ctx context.Context, dialer net.Dialer, address string) (net.Conn, error) {
 	const tries = 10
 	for range tries {
-		dialer := net.Dialer{LocalAddr: &net.TCPAddr{Port: firstMarkedPort + rand.IntN(markedPorts)}}
+		dialer.LocalAddr = &net.TCPAddr{Port: firstMarkedPort + rand.IntN(markedPorts)}
 		conn, err := dialer.DialContext(ctx, "tcp", address)
 		if !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, syscall.EADDRNOTAVAIL) && !errors.Is(err, syscall.EACCES) {
 			return conn, err
 		}
 	}
-	return new(net.Dialer).DialContext(ctx, "tcp", address)
+	dialer.LocalAddr = nil
+	return dialer.DialContext(ctx, "tcp", address)
 }

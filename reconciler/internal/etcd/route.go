@@ -93,10 +93,11 @@ func onLoopback(rawURL string) string {
 // Route implements pki.Route.
 func (c *Client) Route(rawURL string) (serverName string, dial func(context.Context) (net.Conn, error)) {
 	direct := func(ctx context.Context) (net.Conn, error) {
+		dialer := net.Dialer{Timeout: c.dialTimeout}
 		if c.marked {
-			return dialMarked(ctx, hostPort(rawURL))
+			return dialMarked(ctx, dialer, hostPort(rawURL))
 		}
-		return new(net.Dialer).DialContext(ctx, "tcp", hostPort(rawURL))
+		return dialer.DialContext(ctx, "tcp", hostPort(rawURL))
 	}
 	var inside insideURL
 	if r := c.routes.Load(); r != nil && c.Tunnel != nil {

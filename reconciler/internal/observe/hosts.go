@@ -28,32 +28,59 @@ type hostReport struct {
 	binary *world.Binary
 }
 
-func (o Observer) inspectHosts(ctx context.Context, obs *world.Observed) {
-	obs.Hosts, obs.Binaries = map[world.DataDirKey]world.Host{}, map[world.DataDirKey]world.Binary{}
+func (o Observer) inspectHosts(ctx context.Context, obs *world.Observed) map[world.DataDirKey]hostReport {
 	memberSpecs := world.MemberSpecs(o.Config, obs.Memory, o.StateDir)
-	hostSpecs := world.HostSpecs(memberSpecs, obs)
-	programs := map[world.DataDirKey]*string{}
+	programs, wanted := map[world.DataDirKey]*string{}, map[world.DataDirKey]bool{}
 	for _, s := range memberSpecs {
-		if s.Wanted && s.HostSpec.Runner != schema.RunnerExternal {
+		if wanted[s.HostSpec.Key()] = wanted[s.HostSpec.Key()] || s.Wanted; s.Wanted && s.HostSpec.Runner != schema.RunnerExternal {
 			programs[s.HostSpec.Key()] = new(s.Program())
 		}
 	}
+	reports := map[world.DataDirKey]hostReport{}
 	var mu sync.Mutex
 	var looking sync.WaitGroup
-	for key, s := range hostSpecs {
+	for key, s := range world.HostSpecs(memberSpecs, obs) {
 		looking.Go(func() {
-			found, away := o.Away.host(key)
-			if !away {
+			found, known := o.Away.host(key)
+			// A recovery gives every host its full time, since any host may have the best data.
+			if !known && o.Away == nil && (o.Hurried || !wanted[key]) {
+				found, known = o.isOff(ctx, s)
+			}
+			if !known {
 				found = o.inspectUnlessSilent(ctx, s, programs[key])
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			if obs.Hosts[key] = found.host; found.binary != nil {
-				obs.Binaries[key] = *found.binary
-			}
+			reports[key] = found
 		})
 	}
 	looking.Wait()
+	return reports
+}
+
+// isOff returns the report on a host that accepts no connection. ssh would wait several seconds longer for such a host.
+func (o Observer) isOff(ctx context.Context, s world.HostSpec) (hostReport, bool) {
+	if s.Access != schema.AccessSSH {
+		return hostReport{}, false
+	}
+	// A login that hangs for another reason is left to the inspection.
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	if failure := o.Shell.Connect(ctx, s.SSH); failure != nil {
+		return hostReport{host: world.Host{Unreachable: failure.Cause, Remedy: failure.Remedy}}, true
+	}
+	return hostReport{}, false
+}
+
+func (o Observer) addHosts(obs *world.Observed, reports map[world.DataDirKey]hostReport) {
+	memberSpecs := world.MemberSpecs(o.Config, obs.Memory, o.StateDir)
+	hostSpecs := world.HostSpecs(memberSpecs, obs)
+	obs.Hosts, obs.Binaries = map[world.DataDirKey]world.Host{}, map[world.DataDirKey]world.Binary{}
+	for key, found := range reports {
+		if obs.Hosts[key] = found.host; found.binary != nil {
+			obs.Binaries[key] = *found.binary
+		}
+	}
 	if o.Away.note(memberSpecs, obs); o.SilentHosts != nil {
 		o.SilentHosts.calls.tidy()
 	}
@@ -111,7 +138,7 @@ func (o Observer) Connect(ctx context.Context, local world.Memory) {
 	}
 	for _, s := range world.HostSpecs(memberSpecs, &world.Observed{Memory: local}) {
 		if s.Access == schema.AccessSSH {
-			go func() { _, _ = o.Shell.Run(ctx, s.SSH, ":") }()
+			go func() { _ = o.Shell.Connect(ctx, s.SSH) }()
 		}
 	}
 }

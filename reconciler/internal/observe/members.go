@@ -44,7 +44,7 @@ type memberPoll struct {
 func (o Observer) askMembers(ctx context.Context, local world.Memory) ([]world.ClientAnswer, []world.PeerAnswer) {
 	cfg := o.Config
 	c := &memberPoll{
-		client: o.Etcd, recent: o.Recent, links: o.Links,
+		client: o.Etcd.Impatient(), recent: o.Recent, links: o.Links,
 		clients: map[string]world.ClientAnswer{}, peers: map[string]world.PeerAnswer{},
 		follows: func(id world.ClusterID) bool { return local.Cluster == nil || local.Cluster.ID == id },
 	}
@@ -128,9 +128,17 @@ func (c *memberPoll) ask(ctx context.Context, members ...world.Member) {
 					return refusePlain(ctx, url)
 				}
 				a := askClient(ctx, c.client, url)
-				if a.Serving {
-					a.Links = c.links.ask(ctx, c.client, a)
+				if !a.Serving {
+					return a
 				}
+				var version string
+				var asking sync.WaitGroup
+				if a.Leader == a.Member {
+					asking.Go(func() { version = c.client.ClusterVersion(ctx, url) })
+				}
+				a.Links = c.links.ask(ctx, c.client, a)
+				asking.Wait()
+				a.ClusterVersion = version
 				return a
 			})
 			return a, a.Cluster, a.Members

@@ -4,6 +4,7 @@ package observe
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -25,7 +26,7 @@ type Observer struct {
 	Config     *schema.Config
 	StateDir   string
 	Etcd       *etcd.Client
-	Shell      shell.Runner
+	Shell      *shell.Pool
 	Hosts      host.Driver
 	Link       *kube.Link
 	Background *Background
@@ -44,6 +45,8 @@ type Observer struct {
 	// AllConnections has the connections read although the files drop no endpoint, for a plan that is made from other files.
 	AllConnections bool
 
+	// Hurried gives up on every host that accepts no connection in time. Other observers do that only for a host that is to have no member.
+	Hurried bool
 	// Destroys has the bucket listed although a cluster is known.
 	Destroys bool
 	// repeated is true once Observe has started over because a member ended meanwhile, or has an authority that was not known. Observe starts over only once for those reasons.
@@ -102,17 +105,27 @@ func (o Observer) Observe(ctx context.Context, local world.Memory) (*Observation
 	obs.Clients, obs.Peers = o.askMembers(ctx, local)
 	obs.Cluster = o.targetCluster(&obs.Observed)
 	o.testWrites(ctx, obs)
+	// The hosts are read after the members, since a member that answered must be seen running.
+	// The memory says which hosts there are, so a reading that begins now counts only if etcd has no newer memory.
+	var hosts map[world.DataDirKey]hostReport
+	var inspecting sync.WaitGroup
+	defer inspecting.Wait()
+	if local.Cluster != nil {
+		early := world.Observed{Memory: local, Clients: slices.Clone(obs.Clients)}
+		inspecting.Go(func() { hosts = o.inspectHosts(ctx, &early) })
+	}
+	var heard []world.MemberID
+	serving, answers := obs.Serving(obs.Cluster), slices.Clone(obs.Clients)
+	aside.Go(func() { heard = o.heardByLeader(ctx, serving, answers) })
 	if err := o.readCluster(ctx, obs); err != nil {
 		return nil, err
 	}
 	// A recovery has replaced the remembered cluster. Only the old cluster's members were asked, so start again, or the new ones would look dead.
 	if was, is := local.Cluster, obs.Memory.Cluster; was != nil && is != nil && was.ID != is.ID {
 		aside.Wait()
+		inspecting.Wait()
 		return o.Observe(ctx, obs.Memory)
 	}
-	// Hosts come last: the memory says which there are, and a member that answered must be seen running.
-	var heard []world.MemberID
-	aside.Go(func() { heard = o.heardByLeader(ctx, obs.Serving(obs.Cluster), obs.Clients) })
 	remediations := obs.Memory.Machines
 	aside.Go(func() {
 		readHealth()
@@ -124,7 +137,10 @@ func (o Observer) Observe(ctx context.Context, local world.Memory) (*Observation
 	}
 	var clientFolders map[world.ClientDirKey]world.ClientFolder
 	aside.Go(func() { clientFolders = o.readClientFolders(ctx) })
-	o.inspectHosts(ctx, &obs.Observed)
+	if inspecting.Wait(); hosts == nil || !reflect.DeepEqual(obs.Memory, local) {
+		hosts = o.inspectHosts(ctx, &obs.Observed)
+	}
+	o.addHosts(&obs.Observed, hosts)
 	if learnt := o.learnAuthorities(&obs.Observed); !o.repeated && (learnt || o.endedMeanwhile(ctx, &obs.Observed)) {
 		aside.Wait()
 		o.repeated = true

@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -23,18 +26,27 @@ const readRetry = 50 * time.Millisecond
 func askClient(ctx context.Context, client *etcd.Client, url string) world.ClientAnswer {
 	answer := world.ClientAnswer{URL: url}
 	err := client.With(url, func(e etcd.Endpoint) error {
-		learner, err := describe(ctx, e, &answer)
+		status, err := e.Status(ctx)
 		if err != nil {
 			return err
 		}
-		if learner {
+		if describe(status, &answer); status.IsLearner {
 			answer.NotServing = "it is a learner"
 			return nil
 		}
+		// The read hangs without a quorum, and the list is then all that is known of the membership.
+		listed := listMembers(ctx, e)
 		read, err := readMarker(ctx, e)
+		if unlisted := listed(&answer); unlisted != nil {
+			return unlisted
+		}
 		if err == nil {
 			// Only what the member says after the read is known to be current.
-			_, err = describe(ctx, e, &answer)
+			listed = listMembers(ctx, e)
+			if status, err = e.Status(ctx); err == nil {
+				describe(status, &answer)
+			}
+			err = cmp.Or(err, listed(&answer))
 		}
 		if err != nil && !etcd.Transient(err) {
 			answer.Refusal = client.Refusal(ctx, url, err)
@@ -48,9 +60,6 @@ func askClient(ctx context.Context, client *etcd.Client, url string) world.Clien
 			answer.NotServing = etcd.Explain(err)
 		default:
 			answer.Serving, answer.Revision = true, read.GetHeader().GetRevision()
-			if answer.Leader == answer.Member {
-				answer.ClusterVersion = client.ClusterVersion(ctx, url)
-			}
 			if len(read.Kvs) > 0 {
 				answer.Marker = memory.Marker(read.Kvs[0].Value)
 			}
@@ -80,11 +89,22 @@ func refusePlain(ctx context.Context, url string) world.ClientAnswer {
 	return world.ClientAnswer{URL: url, Silent: refusal.Detail, Present: true, Refusal: refusal}
 }
 
-func describe(ctx context.Context, e etcd.Endpoint, answer *world.ClientAnswer) (learner bool, err error) {
-	status, err := e.Status(ctx)
-	if err != nil {
-		return false, err
+// listMembers asks for the member list beside the caller's next request, which saves a round trip. The function that it returns waits for the list.
+func listMembers(ctx context.Context, e etcd.Endpoint) func(*world.ClientAnswer) error {
+	var members []world.Member
+	var asking errgroup.Group
+	asking.Go(func() (err error) {
+		members, err = e.Members(ctx)
+		return err
+	})
+	return func(answer *world.ClientAnswer) error {
+		err := asking.Wait()
+		answer.Members = members
+		return err
 	}
+}
+
+func describe(status *pb.StatusResponse, answer *world.ClientAnswer) {
 	answer.Member, answer.Cluster = world.MemberID(status.GetHeader().GetMemberId()), world.ClusterID(status.GetHeader().GetClusterId())
 	answer.Leader, answer.Version, answer.Applied = world.MemberID(status.Leader), status.Version, status.RaftAppliedIndex
 	answer.DBSize, answer.DBInUse, answer.Quota = status.DbSize, status.DbSizeInUse, status.DbSizeQuota
@@ -93,10 +113,6 @@ func describe(ctx context.Context, e etcd.Endpoint, answer *world.ClientAnswer) 
 		answer.Downgrade = downgrade.GetTargetVersion()
 	}
 	answer.Alarms = alarms(status.Errors)
-	if !status.IsLearner {
-		answer.Members, err = e.Members(ctx)
-	}
-	return status.IsLearner, err
 }
 
 var alarmText = regexp.MustCompile(`(?:memberID:\s*(\d+)\s+)?alarm:\s*(\w+)`)

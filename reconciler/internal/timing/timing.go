@@ -1,10 +1,14 @@
-// Package timing has the pause that every retry and poll uses, and the signal that wakes a waiting loop.
+// Package timing has the pause that every retry and poll uses, the signal that wakes a waiting loop, and the wait for a host that may be off.
 package timing
 
 import (
 	"context"
 	"time"
 )
+
+// Accept is how long a host that is on takes at most to accept a TCP connection, if the first packet is lost and is sent again after a second.
+// The kernel accepts, so a busy or frozen program makes no difference.
+const Accept = 1500 * time.Millisecond
 
 // Sleep pauses for d, or until ctx ends. It reports whether ctx is still alive.
 func Sleep(ctx context.Context, d time.Duration) bool {

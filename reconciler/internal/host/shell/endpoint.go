@@ -2,6 +2,7 @@ package shell
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"time"
 
@@ -23,6 +24,8 @@ type endpoint struct {
 	// route and log belong to the latest attempt. They are nil until the first attempt has started ssh.
 	route route
 	log   *logTail
+	// started is when that ssh was started.
+	started time.Time
 	// dialing is not nil while attempts go on. It is closed when the first of them has ended.
 	dialing chan struct{}
 	// patience is when callers stop waiting for an attempt that follows a failure.
@@ -78,6 +81,33 @@ func (e *endpoint) connect(ctx context.Context) (*connection, *UnreachableError)
 	}
 }
 
+// Connect logs in to a host, so that no script has to wait for that. It returns as soon as the host has shown that it is on, or has failed.
+// The result is nil unless the host has not accepted a connection within timing.Accept, in which case the login goes on in the background.
+func (p *Pool) Connect(ctx context.Context, target world.SSH) *UnreachableError {
+	const poll = 20 * time.Millisecond
+	if !p.admit() {
+		return nil
+	}
+	defer p.work.Done()
+	target.Sudo = false
+	for e := p.endpoint(target); ctx.Err() == nil && p.life.Err() == nil; {
+		waiting, cancel := context.WithTimeout(ctx, poll)
+		conn, failure := e.connect(waiting)
+		cancel()
+		e.mu.Lock()
+		ended, log, started := conn != nil || e.failure != nil, e.log, e.started
+		e.mu.Unlock()
+		// With a ProxyCommand, ssh logs neither line, and nothing is known of the host until the login ends.
+		switch {
+		case ended || log != nil && strings.Contains(log.String(), "debug1: Connection established."):
+			return nil
+		case log != nil && time.Since(started) > timing.Accept && strings.Contains(log.String(), "debug1: Connecting to "):
+			return failure
+		}
+	}
+	return nil
+}
+
 // dial repeats attempts that fail slowly, so that no caller has to wait for a dead host. It stops
 // after an attempt that succeeds or fails quickly, since the next caller can afford to wait for another.
 func (e *endpoint) dial(attempt chan struct{}) {
@@ -115,7 +145,7 @@ func (e *endpoint) attempt() (*connection, *UnreachableError) {
 		return nil, failure
 	}
 	e.mu.Lock()
-	e.route, e.log = r, master.log
+	e.route, e.log, e.started = r, master.log, time.Now()
 	e.mu.Unlock()
 	return e.pool.attach(r, master)
 }

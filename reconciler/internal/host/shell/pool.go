@@ -59,13 +59,9 @@ func (p *Pool) run(ctx context.Context, target world.SSH, j job) ([]byte, error)
 	if strings.ContainsRune(j.script, 0) {
 		return nil, &UnreachableError{Cause: "a script cannot hold a NUL byte", Remedy: "Remove it from the name, path or setting that has it."}
 	}
-	p.mu.Lock()
-	if p.life.Err() != nil {
-		p.mu.Unlock()
+	if !p.admit() {
 		return nil, &UnreachableError{Cause: "Quorate is shutting down"}
 	}
-	p.work.Add(1)
-	p.mu.Unlock()
 	defer p.work.Done()
 
 	ctx, cancel := context.WithCancel(ctx)
@@ -82,6 +78,17 @@ func (p *Pool) run(ctx context.Context, target world.SSH, j job) ([]byte, error)
 	default:
 		return p.runLocal(ctx, sudo, j)
 	}
+}
+
+// admit counts a call in work, unless the pool is closed.
+func (p *Pool) admit() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.life.Err() != nil {
+		return false
+	}
+	p.work.Add(1)
+	return true
 }
 
 // Close ends every Run and every ssh process. A script that is still

@@ -169,18 +169,7 @@ func BenchmarkBackupRecoverTwoGigabytes(b *testing.B) {
 	// etcd keeps the entries since its last raft snapshot in memory.
 	l.hosts += "\n" + `etcd: settings: {"quota-backend-bytes": 8000000000, "snapshot-count": 100, "snapshot-catchup-entries": 10}`
 	l.run(0, "apply", "--yes")
-	for i := 0; l.statusOf("cp1").DbSize < 2e9; {
-		var txn pb.TxnRequest
-		for ; len(txn.Success) < 128; i++ {
-			put := &pb.PutRequest{Key: fmt.Appendf(nil, "/large/%07d", i), Value: make([]byte, 8000)}
-			_, _ = rand.Read(put.Value)
-			txn.Success = append(txn.Success, &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: put}})
-		}
-		l.call("cp1", func(ctx context.Context, e etcd.Endpoint) error {
-			_, err := e.KV.Txn(ctx, &txn)
-			return err
-		})
-	}
+	l.fill("cp1", 2e9)
 	saved, n := l.saveSnapshot(), l.nodes["cp1"]
 	var ours, theirs, peaks []float64
 	for b.Loop() {

@@ -62,15 +62,17 @@ type steadyWrites struct {
 	times  []time.Time
 	keys   []string
 	failed int
+	// slowest is the longest that an acknowledged write has taken.
+	slowest time.Duration
 }
 
-func (l *lab) writeSteadily(prefix string, names []string) *steadyWrites {
+func (l *lab) writeSteadily(prefix string, names []string, pause time.Duration) *steadyWrites {
 	sending, stop := context.WithCancel(l.Context())
 	w := &steadyWrites{stop: stop}
 	for i, name := range names {
-		url, every := l.nodes[name].clientURL(), writeEvery*time.Duration(len(names))
+		url, every := l.nodes[name].clientURL(), pause*time.Duration(len(names))
 		w.done.Go(func() {
-			time.Sleep(writeEvery * time.Duration(i))
+			time.Sleep(pause * time.Duration(i))
 			_ = l.client.With(url, func(e etcd.Endpoint) error {
 				var writes sync.WaitGroup
 				for n, ticks := 0, time.Tick(every); sending.Err() == nil; n++ {
@@ -88,6 +90,7 @@ func (l *lab) writeSteadily(prefix string, names []string) *steadyWrites {
 func (w *steadyWrites) put(ctx context.Context, e etcd.Endpoint, key string) {
 	ctx, cancel := context.WithTimeout(ctx, writeDeadline)
 	defer cancel()
+	sent := time.Now()
 	_, err := e.KV.Put(ctx, &pb.PutRequest{Key: []byte(key), Value: make([]byte, 256)})
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -96,6 +99,7 @@ func (w *steadyWrites) put(ctx context.Context, e etcd.Endpoint, key string) {
 		return
 	}
 	w.times, w.keys = append(w.times, time.Now()), append(w.keys, key)
+	w.slowest = max(w.slowest, time.Since(sent))
 }
 
 // end returns once a write has been acknowledged after the change, so that no stall is cut short.
@@ -160,7 +164,7 @@ func (c *contestant) play(s scenario) {
 		c.member(name)
 	}
 	if len(s.stay) > 0 {
-		c.loads[s.name] = c.writeSteadily("/load/"+s.name+"/", s.stay)
+		c.loads[s.name] = c.writeSteadily("/load/"+s.name+"/", s.stay, writeEvery)
 		time.Sleep(loadMargin)
 	}
 	began := time.Now()

@@ -23,6 +23,8 @@ type runbook struct {
 	// via are the members that it talks to, all of which stay.
 	via       []string
 	processes map[string]*exec.Cmd
+	// sshConfig is set if the members are on test hosts.
+	sshConfig string
 }
 
 func newRunbook(l *lab, etcd []string) *runbook {
@@ -45,7 +47,7 @@ func (r *runbook) ctl(names []string, already string, args ...string) string {
 		if out.exit == 0 || already != "" && strings.Contains(out.stderr, already) {
 			return out.stdout
 		}
-		if time.Since(began) > time.Minute {
+		if time.Since(began) > 5*time.Minute {
 			r.Fatalf("etcdctl %v: %s", args, out)
 		}
 	}
@@ -73,15 +75,24 @@ func (r *runbook) members(args ...string) (ids map[string]string, cluster []stri
 	return ids, cluster
 }
 
+func (r *runbook) ssh(name, script string) *exec.Cmd {
+	return r.process("ssh", "-F", r.sshConfig, "-o", "ConnectTimeout=5", name, "sudo sh -ec '"+script+"'")
+}
+
 func (r *runbook) start(name, state string, cluster []string) {
 	n := r.nodes[name]
+	command := slices.Concat(r.etcd, []string{"--name", name,
+		"--listen-client-urls", n.clientURL(), "--advertise-client-urls", n.clientURL(),
+		"--listen-peer-urls", n.peerURL(), "--initial-advertise-peer-urls", n.peerURL(),
+		"--initial-cluster", strings.Join(cluster, ","), "--initial-cluster-state", state, "--data-dir"})
+	if n.host != nil {
+		r.measure(r.ssh(name, "systemd-run --collect --unit by-hand "+strings.Join(command, " ")+" /var/lib/etcd"))
+		return
+	}
 	log, err := os.Create(filepath.Join(r.root, name+".log"))
 	must(r, err)
 	defer func() { _ = log.Close() }()
-	cmd := r.process(r.etcd[0], slices.Concat(r.etcd[1:], []string{"--name", name, "--data-dir", r.dataDir(name),
-		"--listen-client-urls", n.clientURL(), "--advertise-client-urls", n.clientURL(),
-		"--listen-peer-urls", n.peerURL(), "--initial-advertise-peer-urls", n.peerURL(),
-		"--initial-cluster", strings.Join(cluster, ","), "--initial-cluster-state", state})...)
+	cmd := r.process(command[0], append(command[1:], r.dataDir(name))...)
 	cmd.Stderr = log
 	must(r, cmd.Start())
 	r.processes[name] = cmd
@@ -107,7 +118,7 @@ func (r *runbook) join(name string) {
 }
 
 // leave also stops etcd and sets its data aside, without which the host could not be used again.
-func (r *runbook) leave(names []string) {
+func (r *runbook) leave(names []string, dead bool) {
 	if len(names) == 0 {
 		return
 	}
@@ -116,6 +127,12 @@ func (r *runbook) leave(names []string) {
 		r.ctl(r.via, "member not found", "member", "remove", ids[name])
 	}
 	for _, name := range names {
+		if r.nodes[name].host != nil {
+			if !dead {
+				r.measure(r.ssh(name, "systemctl stop etcd by-hand || true; mv /var/lib/etcd /var/lib/etcd.removed"))
+			}
+			continue
+		}
 		r.signal(name, syscall.SIGTERM)
 		must(r, os.Rename(r.dataDir(name), r.dataDir(name)+".removed"))
 	}
@@ -131,11 +148,11 @@ func (r *runbook) carryOut(s scenario) {
 			r.start(name, "new", cluster)
 		}
 	} else {
-		r.leave(s.dead)
+		r.leave(s.dead, true)
 		for _, name := range s.join {
 			r.join(name)
 		}
-		r.leave(s.leave)
+		r.leave(s.leave, false)
 	}
 	r.ctl(r.wanted(), "", "endpoint", "health")
 }
