@@ -191,7 +191,7 @@ func (b Budget) keepsData(g Grant) *Refusal {
 func (b Budget) oneAtATime(g Grant) *Refusal {
 	d := g.disruption
 	if learners := b.where(func(x Member) bool { return x.Learner && !d.hits(x) }); d.Kind == PowerOff && len(d.Members) > 0 && len(learners) > 0 {
-		return refuse(OneAtATime, world.RemediationHeld, fmt.Sprintf("the machine is not power-cycled yet, since it runs an etcd member and %s is still joining", nodes(learners)), fmt.Sprintf("Let the join finish, or fix what holds it up. Quorate then power-cycles %s.", d.Node))
+		return refuse(OneAtATime, world.RemediationHeld, fmt.Sprintf("the machine is not power-cycled yet, since it runs an etcd member and %s is joining", nodes(learners)), fmt.Sprintf("Let the join finish, or fix what holds it up. Quorate then power-cycles %s.", d.Node))
 	}
 	// A member that does not serve is not counted on, so taking it away adds no risk to an open change.
 	if d.Undoes || d.Expiring || d.Kind == Shutdown || len(b.where(d.hitsServing)) == 0 {
