@@ -81,7 +81,7 @@ func granted(t *testing.T, kind budget.Kind, target world.MemberID, members ...w
 	for _, id := range members {
 		cluster.Members = append(cluster.Members, budget.Member{ID: id, Node: id.String(), Serving: true})
 	}
-	grant, refusal := cluster.Allow(budget.Disruption{Kind: kind, Members: []world.MemberID{target}, WayBack: true})
+	grant, refusal := cluster.Allow(budget.Disruption{Kind: kind, Node: target.String(), Members: []world.MemberID{target}, WayBack: true})
 	if refusal != nil {
 		t.Fatal(refusal.Message)
 	}

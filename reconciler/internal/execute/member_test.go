@@ -136,7 +136,7 @@ func TestARemovalIsPutOffUnlessItsProofStillHolds(t *testing.T) {
 
 	step = removal()
 	etcdtest.Must(t, c.members[other].Process.Signal(syscall.SIGSTOP))
-	c.putOff(step, "removing it would leave 1 of 2 voters serving")
+	c.putOff(step, fmt.Sprintf("removing %s would leave 1 of 2 voters serving", step.Member))
 	if members := c.list(leader); len(members) != 3 {
 		t.Fatalf("the members are %v", members)
 	}
