@@ -81,7 +81,7 @@ func granted(t *testing.T, kind budget.Kind, target world.MemberID, members ...w
 	for _, id := range members {
 		cluster.Members = append(cluster.Members, budget.Member{ID: id, Node: id.String(), Serving: true})
 	}
-	grant, refusal := cluster.Allow(budget.Disruption{Kind: kind, Members: []world.MemberID{target}, WayBack: true})
+	grant, refusal := cluster.Allow(budget.Disruption{Kind: kind, Node: target.String(), Members: []world.MemberID{target}, WayBack: true})
 	if refusal != nil {
 		t.Fatal(refusal.Message)
 	}
@@ -127,7 +127,7 @@ func TestADisruptionNeedsItsOwnGrant(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			step, h := onRecordingHost(t, world.EtcdRestart)
 			step.Grant = grant
-			etcdtest.WantError(t, Executor{Hosts: h}.Do(t.Context(), step), "without the gate's consent")
+			etcdtest.WantError(t, Executor{Hosts: h}.Do(t.Context(), step), "without passing the safety checks")
 			h.wantCalls(t, "")
 		})
 	}
