@@ -193,7 +193,8 @@ func TestGuideToWarnings(t *testing.T) {
 	r := openGuide(newLab(t, 3), "docs/guides/warnings.md")
 	for _, block := range readerBlock.FindAllStringSubmatch(r.text, -1) {
 		if sample := block[3]; sample != "" {
-			r.use(sample, sampleFigure.ReplaceAllString(sample, "…"))
+			// The table of latencies ends in a column that is usually blank.
+			r.use(sample, sampleFigure.ReplaceAllString(strings.Replace(sample, "to leader", "to leader…", 1), "…"))
 		}
 	}
 	// The leader keeps its title with a slow disk, and the limits are far above what a busy machine does by itself.
