@@ -103,6 +103,9 @@ func (cl *Cluster) DescribeState(x *Member) string {
 	case stateAtUnaskedAddress:
 		return fmt.Sprintf("set up for %s, which the files do not name, so it may be serving where Quorate does not look", URLs(x.DataDir.Host.Config.ClientURLs))
 	case stateSilentToClients:
+		if p := x.DataDir; p != nil && p.Host.Incoming > 0 {
+			return fmt.Sprintf("receiving the leader's database, and has %s so far", world.Bytes(p.Host.Incoming))
+		}
 		return "running, but does not answer clients" + cl.silence(x)
 	case stateNeverStarted:
 		return "never started"
