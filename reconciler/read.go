@@ -97,7 +97,7 @@ func (r *Reconciler) Status(ctx context.Context) (report.Status, error) {
 	addCause(&status, obs, t)
 	for i, p := range status.Problems {
 		if p.Code == string(world.HostUnreachable) && strings.HasSuffix(p.Message, "timed out") {
-			status.Problems[i].Remedy = fmt.Sprintf("The host may only be slow. A status waits only %s for a host, and %s waits longer. %s", statusBudget, world.Command("plan", r.target), p.Remedy)
+			status.Problems[i].Remedy = fmt.Sprintf("The host may only be slow. A status waits at most %s for a host, and %s waits longer. %s", statusBudget, world.Command("plan", r.target), p.Remedy)
 		}
 	}
 	return status, nil

@@ -97,7 +97,7 @@ func Run(ctx context.Context, job Job, via observe.Observer) (End, error) {
 	if via.Accepting = job.Accepting; job.Recovers {
 		via.Away = &observe.Away{}
 	} else if job.Converges || job.Maintains {
-		via.SilentHosts = observe.NewSilentHosts(false)
+		via.SilentHosts = observe.NewSilentHosts(context.WithoutCancel(ctx), false)
 	}
 	l := newLive(via)
 	c, folder := newCommand(job, l.parts()), l.writer.folder

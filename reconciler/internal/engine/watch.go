@@ -99,7 +99,7 @@ func (job Watch) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	job.Observer.Recent, job.Observer.SilentHosts = observe.NewRecent(ctx), observe.NewSilentHosts(true)
+	job.Observer.Recent, job.Observer.SilentHosts = observe.NewRecent(ctx), observe.NewSilentHosts(ctx, true)
 	w := newWatcher(job)
 	err := w.open(ctx)
 	defer w.vacate()

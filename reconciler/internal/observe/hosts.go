@@ -88,11 +88,30 @@ func (o Observer) addHosts(obs *world.Observed, reports map[world.DataDirKey]hos
 }
 
 // SilentHosts remembers the hosts that have not answered, so that such a host delays one observation and not every later one.
-type SilentHosts struct{ calls slowCalls[hostReport] }
+type SilentHosts struct {
+	calls slowCalls[hostReport]
+	// leaving is to apply what Observer.Recent is to a watcher, but only for the members that the files do not keep.
+	// A dead member that is being replaced then delays one observation, while every member that is to stay is always waited for.
+	leaving *Recent
+}
+
+// recentFor returns what remembers whether those URLs were silent, or nil if they must be waited for in full.
+func (o Observer) recentFor(urls ...string) *Recent {
+	if o.Recent != nil || o.SilentHosts == nil {
+		return o.Recent
+	}
+	if slices.ContainsFunc(o.Config.Nodes, func(n schema.Node) bool {
+		return n.Role == schema.RoleEtcd && n.State != schema.StateAbsent && (world.Overlap(urls, n.Etcd.ClientURLs) || world.Overlap(urls, n.Etcd.PeerURLs))
+	}) {
+		return nil
+	}
+	return o.SilentHosts.leaving
+}
 
 // NewSilentHosts gives a host that has not been silent the whole hostTimeout. A watcher waits less, because it observes again soon.
-func NewSilentHosts(watcher bool) *SilentHosts {
-	s := &SilentHosts{}
+// The calls in the background end with life.
+func NewSilentHosts(life context.Context, watcher bool) *SilentHosts {
+	s := &SilentHosts{leaving: NewRecent(life)}
 	s.calls.patience, s.calls.failed = hostTimeout+time.Second, func(f hostReport) bool { return f.host.Unreachable != "" }
 	if watcher {
 		s.calls.patience = hostPatience
@@ -155,7 +174,11 @@ func (o Observer) heardByLeader(ctx context.Context, serving, answers []world.Cl
 			return a.Member == x.ID || slices.Contains(x.ClientURLs, a.URL) && a.Silent == etcd.Closed
 		})
 	})
-	return o.Recent.heardByLeader(ctx, world.IDs(silent), func(ctx context.Context) []world.MemberID {
+	var urls []string
+	for _, x := range silent {
+		urls = append(urls, x.PeerURLs...)
+	}
+	return o.recentFor(urls...).heardByLeader(ctx, world.IDs(silent), func(ctx context.Context) []world.MemberID {
 		return o.listen(ctx, leader.URL, world.IDs(silent))
 	})
 }

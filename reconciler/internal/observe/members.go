@@ -23,9 +23,9 @@ const (
 
 // memberPoll asks every URL at which a member may listen, in parallel and once each. The members that an answer lists are asked too.
 type memberPoll struct {
-	client *etcd.Client
-	recent *Recent
-	links  *SoundLinks
+	client    *etcd.Client
+	recentFor func(urls ...string) *Recent
+	links     *SoundLinks
 	// plain are the client URLs that may be used without TLS: those that the files have, or had before an edit that is still to be applied.
 	plain []string
 	// unasked are the URLs that are known to be silent.
@@ -44,7 +44,7 @@ type memberPoll struct {
 func (o Observer) askMembers(ctx context.Context, local world.Memory) ([]world.ClientAnswer, []world.PeerAnswer) {
 	cfg := o.Config
 	c := &memberPoll{
-		client: o.Etcd.Impatient(), recent: o.Recent, links: o.Links,
+		client: o.Etcd.Impatient(), recentFor: o.recentFor, links: o.Links,
 		clients: map[string]world.ClientAnswer{}, peers: map[string]world.PeerAnswer{},
 		follows: func(id world.ClusterID) bool { return local.Cluster == nil || local.Cluster.ID == id },
 	}
@@ -121,7 +121,7 @@ func (c *memberPoll) ask(ctx context.Context, members ...world.Member) {
 			return !isSpare
 		})
 		askNew(ctx, c, c.clients, clientURLs, func(url string) (world.ClientAnswer, world.ClusterID, []world.Member) {
-			a := c.recent.askClient(ctx, url, func(ctx context.Context) world.ClientAnswer {
+			a := c.recentFor(url).askClient(ctx, url, func(ctx context.Context) world.ClientAnswer {
 				ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 				defer cancel()
 				if c.client.Certificates != nil && strings.HasPrefix(url, "http://") && !slices.Contains(c.plain, url) {
@@ -144,7 +144,7 @@ func (c *memberPoll) ask(ctx context.Context, members ...world.Member) {
 			return a, a.Cluster, a.Members
 		})
 		askNew(ctx, c, c.peers, x.PeerURLs, func(url string) (world.PeerAnswer, world.ClusterID, []world.Member) {
-			a := c.recent.askPeer(ctx, url, func(ctx context.Context) world.PeerAnswer {
+			a := c.recentFor(url).askPeer(ctx, url, func(ctx context.Context) world.PeerAnswer {
 				ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 				defer cancel()
 				return askPeer(ctx, c.client, url)

@@ -211,7 +211,7 @@ func TestASilentHostDelaysOnlyTheFirstObservationOfApply(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		life, end := context.WithCancel(t.Context())
 		defer end()
-		calls := &NewSilentHosts(false).calls
+		calls := &NewSilentHosts(t.Context(), false).calls
 		for _, want := range []time.Duration{hostTimeout, shortWait, shortWait} {
 			began := time.Now()
 			found := calls.run(life, life, "cp1", func(ctx context.Context) hostReport {
@@ -225,4 +225,16 @@ func TestASilentHostDelaysOnlyTheFirstObservationOfApply(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestApplyRemembersTheSilenceOnlyOfAMemberThatIsToGo(t *testing.T) {
+	t.Parallel()
+	o := observerOf(t, etcdtest.Member{ClientPort: 1001, PeerPort: 1002, DataDir: "/a"}, etcdtest.Member{ClientPort: 2001, PeerPort: 2002, DataDir: "/b"})
+	o.SilentHosts, o.Config.Nodes[1].State = NewSilentHosts(t.Context(), false), schema.StateAbsent
+	const kept, keptPeer, retired, undeclared = "http://127.0.0.1:1001", "http://127.0.0.1:1002", "http://127.0.0.1:2001", "http://127.0.0.1:3001"
+	for urls, want := range map[string]bool{kept: false, keptPeer: false, retired: true, undeclared: true, retired + " " + keptPeer: false} {
+		if remembered := o.recentFor(strings.Fields(urls)...) != nil; remembered != want {
+			t.Errorf("%s: remembered is %t", urls, remembered)
+		}
+	}
 }
