@@ -33,8 +33,14 @@ func localLab(t *testing.T, members, _ int, version string) *lab {
 // labOverSSH puts the member cpN on the test host hN. The hosts come with etcd 3.4.
 func labOverSSH(t *testing.T, members, most int, version string) *lab {
 	t.Helper()
+	return hostsOverSSH(t, members, most, version).lab
+}
+
+// hostsOverSSH is labOverSSH for a test that also needs the group of hosts.
+func hostsOverSSH(t *testing.T, members, most int, version string) hostLab {
+	t.Helper()
 	group := testhosts.Up(t, most)
-	l := labOn(t, group).lab
+	l := labOn(t, group)
 	l.hosts += "\netcd: insecure: true"
 	l.testHosts = map[string]*testhosts.Host{}
 	for i, h := range group.Hosts {
