@@ -28,6 +28,8 @@ func (cl *Cluster) WhyRenew(c *world.Certificate) string {
 	case !c.NotAfter.Before(all.Issuer.NotAfter):
 	case renewAt.After(cl.Observed.At):
 		cl.WakeAt(renewAt)
+	case cl.Observed.At.After(c.NotAfter):
+		return fmt.Sprintf("%s expired at %s", c.Files.CertFile, c.NotAfter.Format(time.RFC3339))
 	default:
 		return fmt.Sprintf("%s is valid only until %s", c.Files.CertFile, c.NotAfter.Format(time.RFC3339))
 	}
