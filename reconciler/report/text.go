@@ -61,6 +61,9 @@ func (s Summary) headline() string {
 		return fmt.Sprintf("Cluster %s: none found; %s declared", s.Cluster, world.Count(s.Declared, "member"))
 	}
 	line := fmt.Sprintf("Cluster %s (%s): %d of %s serving", s.Cluster, s.ClusterID, s.Serving, world.Count(s.Voters, "voter"))
+	if s.RefusesWrites && s.Serving > 0 {
+		line += " reads"
+	}
 	if s.Declared != s.Voters {
 		line += fmt.Sprintf(" (%d declared)", s.Declared)
 	}
@@ -68,7 +71,7 @@ func (s Summary) headline() string {
 		return line + ", so no quorum is confirmed"
 	}
 	if s.RefusesWrites {
-		return line + " reads, but etcd refuses every write"
+		return line + ", but etcd refuses every write"
 	}
 	return line + ", tolerates " + world.Count(s.FaultTolerance, "more failure")
 }

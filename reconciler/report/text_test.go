@@ -32,6 +32,13 @@ Blocked
 	}
 }
 
+func TestTheHeadlineUnderAnAlarmWhileAMemberIsRetired(t *testing.T) {
+	got := Summary{Cluster: "prod", ClusterID: "7f", Declared: 2, Voters: 3, Serving: 3, RefusesWrites: true}.headline()
+	if want := "Cluster prod (7f): 3 of 3 voters serving reads (2 declared), but etcd refuses every write"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestTextFromOutsideStaysText(t *testing.T) {
 	const hostile, shown = "a\x1b[2J\nHealthy\tb\u202e", `a\x1b[2J\nHealthy\tb\u202e`
 	problem := Problem{Node: hostile, Message: hostile, Remedy: hostile}
