@@ -1,5 +1,6 @@
 # These alerts use the metrics of `quorate watch`, scraped as the job "quorate". docs/guides/monitoring.md has the metrics.
 # Check a change with `promtool test rules alerts_test.yml`.
+# The annotation `runbook` names a page in Quorate's repository. The Debian package has those pages under /usr/share/doc/quorate.
 groups:
   # If a watcher is dead or stale, the cluster's gauges vanish and the cluster's alerts cannot fire. This group fires instead.
   - name: quorate-watcher
@@ -9,6 +10,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
+          runbook: docs/runbooks/watcher-idle.md
           summary: The watcher at {{ $labels.instance }} does not answer.
           remedy: Run `systemctl status quorate-watch` on its host.
 
@@ -17,6 +19,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/monitoring.md
           summary: Prometheus scrapes no watcher.
           remedy: Add the watchers to a scrape job named "quorate".
 
@@ -25,6 +28,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
+          runbook: docs/runbooks/watcher-idle.md
           summary: The loop of the watcher at {{ $labels.instance }} has stopped turning.
           remedy: Read its /healthz and its log, and restart it.
 
@@ -33,6 +37,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
+          runbook: docs/runbooks/watcher-idle.md
           summary: The watcher at {{ $labels.instance }} has no current observation.
           remedy: Read its log, and run `quorate status` for a fresh look.
 
@@ -44,6 +49,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
+          runbook: docs/runbooks/watcher-idle.md
           summary: No watcher knows the state of {{ $labels.etcd_cluster }}, so no other alert on it can fire.
           remedy: Run `quorate status` for a fresh look, and bring a watcher back.
 
@@ -57,6 +63,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
+          runbook: docs/runbooks/watcher-idle.md
           summary: No watcher acts on {{ $labels.etcd_cluster }}.
           remedy: See on a watcher's page whether its files are too old, or a person's command is still at work.
 
@@ -64,6 +71,7 @@ groups:
         expr: time() - min by (etcd_cluster, command) (quorate_hold_timestamp_seconds) > 4 * 3600
         labels: {severity: warning}
         annotations:
+          runbook: docs/runbooks/watcher-idle.md
           summary: "`quorate {{ $labels.command }}` has held the watchers of {{ $labels.etcd_cluster }} for over 4 hours."
           remedy: See who and why on a watcher's page. `quorate resume` ends a pause, and `quorate apply` a stop.
 
@@ -72,6 +80,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
+          runbook: docs/runbooks/watcher-idle.md
           summary: The watcher at {{ $labels.instance }} cannot read its source, or refuses the newest files.
           remedy: Follow the remedy on its page. The last good files stay in force.
 
@@ -83,6 +92,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
+          runbook: docs/runbooks/writes-refused.md
           summary: "The database of {{ $labels.node }} of {{ $labels.etcd_cluster }} is near its quota, or will soon reach it: {{ $labels.code }}."
           remedy: Run `quorate status --deep`, which lists what fills it. At the quota, etcd refuses all writes.
 
@@ -91,6 +101,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/upkeep.md
           summary: "Nobody compacts the history of {{ $labels.etcd_cluster }}."
           remedy: Set auto-compaction-retention in etcd.settings.
 
@@ -99,6 +110,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/warnings.md
           summary: "A volume of {{ $labels.node }} of {{ $labels.etcd_cluster }} is running out of space or inodes: {{ $labels.code }}."
           remedy: Make room on the volume that `quorate status` names. etcd ends when it cannot write.
 
@@ -107,6 +119,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
+          runbook: docs/runbooks/writes-slow.md
           summary: "{{ $labels.node }} of {{ $labels.etcd_cluster }} is slow: {{ $labels.code }}."
           remedy: Run `quorate status --deep`, which names the slow disk or link.
 
@@ -115,6 +128,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
+          runbook: docs/runbooks/writes-slow.md
           summary: "{{ $labels.etcd_cluster }} keeps electing leaders."
           remedy: Run `quorate status --deep`, which names a slow disk or link.
 
@@ -123,6 +137,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/warnings.md
           summary: "The clock of {{ $labels.node }} of {{ $labels.etcd_cluster }} differs from those of its peers."
           remedy: Have all members follow the same time servers.
 
@@ -130,6 +145,7 @@ groups:
         expr: max by (etcd_cluster) (quorate_warnings{code="data-diverged"}) > 0
         labels: {severity: critical}
         annotations:
+          runbook: docs/runbooks/data-differs.md
           summary: "The members of {{ $labels.etcd_cluster }} hold different data."
           remedy: Run `quorate status --deep`, and follow its remedy.
 
@@ -141,6 +157,7 @@ groups:
           ) > 0
         labels: {severity: critical}
         annotations:
+          runbook: docs/runbooks/member-down.md
           summary: "A member of {{ $labels.etcd_cluster }} is in a crash loop."
           remedy: Run `quorate status`, which quotes etcd's fatal line.
 
@@ -149,6 +166,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/warnings.md
           summary: "The versions or the layout of {{ $labels.etcd_cluster }} put it at risk: {{ $labels.code }}."
           remedy: Run `quorate status`, which gives the figure, the limit and the remedy.
 
@@ -160,6 +178,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
+          runbook: docs/runbooks/quorum-lost.md
           summary: No member of {{ $labels.etcd_cluster }} serves a linearizable read.
           remedy: Run `quorate status`, and follow its remedies.
 
@@ -168,6 +187,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
+          runbook: docs/runbooks/start-here.md
           summary: "{{ $labels.etcd_cluster }} has a quorum, and a problem that has not been mended."
           remedy: Run `quorate status`, and follow its remedies.
 
@@ -182,6 +202,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
+          runbook: docs/runbooks/member-down.md
           summary: One more failure costs {{ $labels.etcd_cluster }} its quorum.
           remedy: Stop any maintenance on its hosts. Run `quorate status`, and follow its remedies.
 
@@ -189,6 +210,7 @@ groups:
         expr: sum by (etcd_cluster, action) (increase(quorate_step_events_total{result="failed"}[30m])) >= 3
         labels: {severity: warning}
         annotations:
+          runbook: docs/runbooks/apply-blocked.md
           summary: "{{ $labels.action }} keeps failing on {{ $labels.etcd_cluster }}."
           remedy: Run `quorate history` for the cause.
 
@@ -198,6 +220,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/backups.md
           summary: "{{ $labels.etcd_cluster }} has no snapshot from the last two periods of backup.every."
           remedy: Run `quorate snapshot`, which takes one or says why it cannot.
 
@@ -206,6 +229,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
+          runbook: docs/runbooks/start-here.md
           summary: "{{ $labels.etcd_cluster }} has a NOSPACE or CORRUPT alarm, and refuses writes."
           remedy: Run `quorate status`, and follow its remedy. No restart clears an alarm.
 
@@ -213,6 +237,7 @@ groups:
         expr: max by (etcd_cluster) (quorate_warnings{code="fenced-writes"}) > 0
         labels: {severity: warning}
         annotations:
+          runbook: docs/reference/recovery.md
           summary: "A fenced member of {{ $labels.etcd_cluster }} holds writes that the recovery did not keep."
           remedy: Run `quorate status`, which says how many there are and where the data is.
 
@@ -221,6 +246,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/remediation.md
           summary: "Unhealthy machines of {{ $labels.etcd_cluster }} need a person: {{ $labels.code }}."
           remedy: Run `quorate status`, and follow its remedy.
 
@@ -229,6 +255,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/subnets.md
           summary: Nodes of {{ $labels.etcd_cluster }} have no subnet.
           remedy: Run `quorate status`, and follow its remedies.
 
@@ -237,6 +264,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/subnets.md
           summary: "{{ $value | humanizePercentage }} of the subnets of {{ $labels.etcd_cluster }} are in use."
           remedy: Retire or prune departed nodes, or add a range to the network.
 
@@ -245,6 +273,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/backups.md
           summary: "The change log of {{ $labels.etcd_cluster }} in {{ $labels.store }} lacks the latest writes."
           remedy: Read the watcher's status or log for the cause. Run `quorate snapshot` to save the data meanwhile.
 
@@ -253,6 +282,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/backups.md
           summary: "The backups of {{ $labels.etcd_cluster }} do not reach {{ $labels.store }}."
           remedy: Read the watcher's status or log for the cause. Check the store, its credentials and its free space.
 
@@ -260,5 +290,6 @@ groups:
         expr: max by (etcd_cluster, store) (quorate_backup_drill_failed) > 0
         labels: {severity: critical}
         annotations:
+          runbook: docs/guides/backups.md
           summary: "The backups of {{ $labels.etcd_cluster }} in {{ $labels.store }} could not be restored on trial."
           remedy: Run `quorate status`, follow its remedy, and then run `quorate backup verify`.

@@ -204,6 +204,7 @@ tests:
         exp_alerts:
           - exp_labels: {etcd_cluster: prod, severity: warning}
             exp_annotations:
+              runbook: docs/guides/subnets.md
               summary: 95% of the subnets of prod are in use.
               remedy: Retire or prune departed nodes, or add a range to the network.
 

@@ -98,6 +98,25 @@ func TestEveryAlertIsTestedAndAllIsInTheManual(t *testing.T) {
 	}
 }
 
+func TestEveryAlertNamesItsRunbookOrGuide(t *testing.T) {
+	t.Parallel()
+	rules, index := read(t, alertRules), read(t, root+"docs/runbooks/start-here.md")
+	for _, rule := range strings.Split(rules, "- alert: ")[1:] {
+		name, _, _ := strings.Cut(rule, "\n")
+		t.Run(name, func(t *testing.T) {
+			page := matches(t, `(?m)^ +runbook: (docs/\S+)$`, rule)[0][1]
+			has(t, read(t, root+page), "# ")
+			// The first page of the runbooks must send the reader where the alert does.
+			if runbook, found := strings.CutPrefix(page, "docs/runbooks/"); found && runbook != "start-here.md" {
+				matches(t, "`"+name+"`.*\\]\\("+regexp.QuoteMeta(runbook), index)
+			}
+		})
+	}
+	for _, alert := range matches(t, "`(Quorate\\w+)`", index) {
+		has(t, rules, "- alert: "+alert[1]+"\n")
+	}
+}
+
 func TestSystemdAcceptsTheUnit(t *testing.T) {
 	t.Parallel()
 	// The check wants the program to exist.
