@@ -67,7 +67,7 @@ test-acceptance: build older-etcds .bin/etcdctl
 
 # Every variant and crash point on every etcd version, the takeover from an earlier Quorate, and databases of 2 GB, which need 20 GB of disk.
 # With HOSTS=1 it is the whole of test-hosts instead, with every crash point over SSH.
-test-long: build older-etcds .bin/etcdctl .bin/quorate-$(EARLIER)
+test-long: build older-etcds .bin/etcdctl .bin/etcdutl .bin/quorate-$(EARLIER)
 ifdef HOSTS
 	QUORATE_TEST_LONG=1 $(MAKE) test-hosts HOSTS_TIMEOUT=3h
 else
