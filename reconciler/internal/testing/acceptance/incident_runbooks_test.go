@@ -134,6 +134,7 @@ func TestRunbookForRefusedWrites(t *testing.T) {
 	o.runs(3, "apply")
 	o.runs(0, "disarm")
 	o.runs(0, "apply")
+	o.runs(0, "status")
 	o.settled()
 }
 
@@ -250,8 +251,8 @@ func TestRunbookForDeletedKeys(t *testing.T) {
 	for key, value := range secrets {
 		o.put(key, value)
 	}
-	// The watcher is stopped first, so that no write of its own comes between that revision and the deletion.
 	w.awaitShipped()
+	// The watcher is stopped, so that no write of its own comes between that revision and the deletion.
 	w.stop()
 	o.substitute("9040", fmt.Sprint(o.revision()))
 	o.deletePrefix(prefix + "lost/")
