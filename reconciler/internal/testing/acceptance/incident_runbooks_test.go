@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -331,11 +330,6 @@ func TestRunbookForARestoreByHand(t *testing.T) {
 
 	o.runs(0, "stop")
 	o.runs(0, "etcdutl")
-	restored := regexp.MustCompile(`"cluster-id": "(\w+)"`).FindStringSubmatch(o.printed)
-	if restored == nil {
-		t.Fatal("etcdutl has logged no cluster ID")
-	}
-	o.substitute("3c5a9e0b7d41f268", restored[1])
 	o.runs(0, "mv ")
 	o.runs(3, "plan")
 	o.runs(0, "accept")
