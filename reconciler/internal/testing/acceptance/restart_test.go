@@ -129,7 +129,7 @@ func TestOneAcceptIsEnoughForAStoppedClusterOfWhichNothingIsKnown(t *testing.T) 
 	l.converge("etcd.start cp1")
 }
 
-// This follows "Recover from a lost quorum" in docs/guides/how-to.md.
+// This is the case of --force-new-cluster in docs/runbooks/restore-by-hand.md.
 func TestRecoveryByHand(t *testing.T) {
 	etcdtest.VariantOf(t, "TestAClusterThatWasReplacedByHandMustBeAccepted")
 	t.Parallel()
