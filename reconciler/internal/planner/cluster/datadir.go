@@ -205,6 +205,8 @@ func (cl *Cluster) Obstacle(p *DataDir) *world.Problem {
 		problem.Remedy = fmt.Sprintf("To move that data to quarantine, add `etcd: quarantineCluster: %q` to node %s.", p.Owner(), p.Node)
 		if cl.Identity == nil {
 			problem.Remedy += fmt.Sprintf(" To manage that cluster with these files, run %s.", cl.AcceptCommand(p.Owner()))
+		} else if !cl.Quorum {
+			problem.Remedy += fmt.Sprintf(" If you have restored that data by hand to replace the cluster, run %s instead.", cl.AcceptCommand(p.Owner()))
 		}
 	case Empty, Current, Removed, HalfInitialised:
 		return nil
