@@ -32,7 +32,7 @@ func TestTheDebianPackageWorksOutsideTheCheckout(t *testing.T) {
 	l.mentions(run("cat", usr+"/lib/systemd/system/quorate-watch.service"), "ExecStart=/usr/bin/quorate watch")
 	l.mentions(run("zcat", usr+"/share/man/man1/quorate.1.gz", usr+"/share/man/man1/quorate-recover.1.gz"), ".SH COMMANDS", `\-\-from\-snapshot`)
 	l.mentions(run("bash", "-c", `. "$0" && complete -p quorate`, usr+"/share/bash-completion/completions/quorate"), "quorate")
-	l.mentions(run("cat", usr+"/share/doc/quorate/docs/runbooks/recovery.md"), "quorate recover")
+	l.mentions(run("cat", usr+"/share/doc/quorate/docs/reference/recovery.md"), "quorate recover")
 
 	quorate := usr + "/bin/quorate"
 	run(quorate, "init", "--local", "lab")
