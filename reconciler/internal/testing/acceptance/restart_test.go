@@ -129,6 +129,7 @@ func TestOneAcceptIsEnoughForAStoppedClusterOfWhichNothingIsKnown(t *testing.T) 
 	l.converge("etcd.start cp1")
 }
 
+// This is the case of --force-new-cluster in docs/runbooks/restore-by-hand.md.
 func TestRecoveryByHand(t *testing.T) {
 	etcdtest.VariantOf(t, "TestAClusterThatWasReplacedByHandMustBeAccepted")
 	t.Parallel()
