@@ -80,33 +80,36 @@ func conflicts(t *testing.T, conn *grpc.ClientConn) {
 
 func TestConflictLeavesEarlierTransactionsStanding(t *testing.T) {
 	eachStore(t, startEtcd(t), func(t *testing.T, r *rig) {
-		r.declareMany(300)
+		r.declareMany(4200)
 		steps := r.plan().Steps
 		r.spy.beforeTxn = func(sent int) {
 			if sent == 1 {
-				r.putRecord("x", "192.0.2.9", steps[299].Subnet().CIDRs[0].String())
+				r.putRecord("x", "192.0.2.9", steps[4199].Subnet().CIDRs[0].String())
 			}
 		}
-		if err := r.write(steps); !errors.Is(err, subnet.ErrConflict) || !slices.Equal(r.done, names(steps[:126])) {
-			t.Fatalf("got %v after %d steps, want a conflict after 126", err, len(r.done))
+		err := r.write(steps)
+		first := putsOf(r.spy.txns[0])
+		if !errors.Is(err, subnet.ErrConflict) || !slices.Equal(r.done, names(steps[:first])) {
+			t.Fatalf("got %v after %d steps, want a conflict after %d", err, len(r.done), first)
 		}
 		r.spy.beforeTxn = nil
 		r.declare("x", "192.0.2.9")
-		r.expect(names(steps[126:])...)
+		r.expect(names(steps[first:])...)
 	})
 }
 
 func TestGuardsAreInEveryTransaction(t *testing.T) {
 	r := newRig(t, startEtcd(t), os4)
 	r.guardOn("/lock")
-	r.declareMany(300)
+	r.declareMany(4200)
 	r.spy.beforeTxn = func(sent int) {
-		if sent == 2 {
+		if sent == 1 {
 			r.del("/lock")
 		}
 	}
-	if err := r.write(r.plan().Steps); !errors.Is(err, subnet.ErrConflict) || len(r.read().Records) != 250 {
-		t.Errorf("got %v with %d records, want a conflict with 250", err, len(r.read().Records))
+	err := r.write(r.plan().Steps)
+	if got, want := len(r.read().Records), putsOf(r.spy.txns[0]); !errors.Is(err, subnet.ErrConflict) || got != want {
+		t.Errorf("got %v with %d records, want a conflict with %d", err, got, want)
 	}
 
 	r.guards = slices.Repeat(r.guards, 126)
@@ -154,6 +157,9 @@ func harmlessRewrites(t *testing.T, r *rig) {
 	}
 	if r.apply(); len(r.done) != 200 || len(want) != 2 {
 		t.Errorf("%d steps done beside %d rewrites, want 200 beside 2", len(r.done), len(want))
+	}
+	if puts := putsOf(r.spy.txns[1]); puts > 128 {
+		t.Errorf("after a rewrite by the owner, a transaction has %d puts", puts)
 	}
 	for key, value := range want {
 		r.expectValue(key, value)

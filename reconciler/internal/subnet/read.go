@@ -1,9 +1,11 @@
 package subnet
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -22,14 +24,15 @@ const (
 )
 
 // Read returns the store at one revision, linearizably. A value that cannot be
-// decoded is reported in the result, and is not an error.
-func Read(ctx context.Context, kv etcdserverpb.KVClient, network schema.Network) (world.SubnetStore, error) {
+// decoded is reported in the result, and is not an error. known are
+// the records of an earlier read of the same store. Those that have not changed are not decoded again.
+func Read(ctx context.Context, kv etcdserverpb.KVClient, network schema.Network, known ...world.SubnetRecord) (world.SubnetStore, error) {
 	l, err := layoutOf(network)
 	if err != nil {
 		return world.SubnetStore{}, err
 	}
 	for attempt := 1; ; attempt++ {
-		store, err := l.read(ctx, etcd.Keys(kv))
+		store, err := l.read(ctx, etcd.Keys(kv), known)
 		if err == nil {
 			return store, nil
 		}
@@ -39,7 +42,7 @@ func Read(ctx context.Context, kv etcdserverpb.KVClient, network schema.Network)
 	}
 }
 
-func (l layout) read(ctx context.Context, kv clientv3.KV) (world.SubnetStore, error) {
+func (l layout) read(ctx context.Context, kv clientv3.KV, known []world.SubnetRecord) (world.SubnetStore, error) {
 	config, err := kv.Get(ctx, l.configKey)
 	if err != nil {
 		return world.SubnetStore{}, err
@@ -53,14 +56,25 @@ func (l layout) read(ctx context.Context, kv clientv3.KV) (world.SubnetStore, er
 		if err != nil {
 			return world.SubnetStore{}, err
 		}
+		// Count includes the keys of the pages to come.
+		store.Records = slices.Grow(store.Records, int(page.Count))
 		for _, pair := range page.Kvs {
-			store.Records = append(store.Records, l.recordOf(pair))
+			if old := find(known, string(pair.Key)); old != nil && unchanged(old, pair) {
+				store.Records = append(store.Records, *old)
+			} else {
+				store.Records = append(store.Records, l.recordOf(pair))
+			}
 		}
 		if !page.More || len(page.Kvs) == 0 {
 			return store, nil
 		}
 		from = store.Records[len(store.Records)-1].Key + "\x00"
 	}
+}
+
+// unchanged compares the values too, because a restore of the cluster can reuse a revision.
+func unchanged(old *world.SubnetRecord, pair *mvccpb.KeyValue) bool {
+	return old.ModRevision == pair.ModRevision && old.CreateRevision == pair.CreateRevision && bytes.Equal(old.Value, pair.Value)
 }
 
 func (l layout) recordOf(pair *mvccpb.KeyValue) world.SubnetRecord {

@@ -73,6 +73,26 @@ func TestReadStartsOverAfterACompaction(t *testing.T) {
 	}
 }
 
+func TestKnownRecordsDoNotChangeWhatIsRead(t *testing.T) {
+	eachStore(t, startEtcd(t), func(t *testing.T, r *rig) {
+		r.declareMany(4)
+		r.apply()
+		known := r.Store.Records
+		r.del(known[0].Key)
+		r.rewrite(known[1].Key)
+		// After a restore of the cluster, the same revisions can have another value.
+		known[2].Value, known[2].CIDRs = []byte("{}"), nil
+		r.putRecord("x", "192.0.2.9", "10.9.0.0/24")
+		got, err := subnet.Read(t.Context(), r.kv, r.Network, known...)
+		if want := r.read(); err != nil || !reflect.DeepEqual(got, want) {
+			t.Fatalf("got %+v and %v, want %+v", got, err, want)
+		}
+		if &got.Records[2].CIDRs[0] != &known[3].CIDRs[0] {
+			t.Error("a record that has not changed was decoded again")
+		}
+	})
+}
+
 func TestLargeValues(t *testing.T) {
 	r := newRig(t, startEtcd(t), os4)
 	r.declareMany(12)

@@ -165,13 +165,18 @@ func (r *rig) put(key, value string) int64 {
 	return response.Header.Revision
 }
 
-// putRecord writes the least that the store takes for a valid record, and returns its key.
+// recordFor returns the least that the store takes for a valid record.
+func (r *rig) recordFor(node, address, cidr string) (key, value string) {
+	if r.Network.Store == schema.StoreFlannel {
+		return r.records + strings.Replace(cidr, "/", "-", 1), fmt.Sprintf(`{"PublicIP":%q}`, address)
+	}
+	return r.records + node, fmt.Sprintf(`{"host":%q,"hostIP":%q,"subnet":%q}`, node, address, cidr)
+}
+
+// putRecord writes a recordFor, and returns its key.
 func (r *rig) putRecord(node, address, cidr string) string {
 	r.tb.Helper()
-	key, value := r.records+node, fmt.Sprintf(`{"host":%q,"hostIP":%q,"subnet":%q}`, node, address, cidr)
-	if r.Network.Store == schema.StoreFlannel {
-		key, value = r.records+strings.Replace(cidr, "/", "-", 1), fmt.Sprintf(`{"PublicIP":%q}`, address)
-	}
+	key, value := r.recordFor(node, address, cidr)
 	r.put(key, value)
 	return key
 }

@@ -36,6 +36,9 @@ type Change struct {
 // Loses reports whether the change leaves a node without a subnet: its record was deleted, or its Node has no podCIDRs.
 func (c Change) Loses() bool { return c.record == nil || vacant(*c.record) }
 
+// Record is what the key has now, or nil if the key was deleted.
+func (c Change) Record() *world.SubnetRecord { return c.record }
+
 // Replicate starts from a store that was read. That value is never changed.
 func Replicate(network schema.Network, store world.SubnetStore) (r *Replica, err error) {
 	r = &Replica{Store: store}
@@ -52,17 +55,23 @@ func (r *Replica) Watch() etcd.Watch {
 	return etcd.Watch{Key: r.source.prefix, Options: []clientv3.OpOption{clientv3.WithPrefix(), clientv3.WithRev(r.Store.Revision + 1)}}
 }
 
-// Changes decodes the events of Watch.
-func (r *Replica) Changes(events []*mvccpb.Event) []Change {
-	changes := make([]Change, len(events))
-	for i, event := range events {
-		changes[i] = Change{Key: string(event.Kv.Key), revision: event.Kv.ModRevision}
-		if event.Type == mvccpb.PUT {
-			changes[i].record = new(r.source.layout.recordOf(event.Kv))
+// Changes decodes the events of Watch. It leaves out the events that the replica has already, so several watches may feed one replica.
+func (r *Replica) Changes(events []*mvccpb.Event) (changes []Change) {
+	for _, event := range events {
+		change := Change{Key: string(event.Kv.Key), revision: event.Kv.ModRevision}
+		if !r.Lacks(change) {
+			continue
 		}
+		if event.Type == mvccpb.PUT {
+			change.record = new(r.source.layout.recordOf(event.Kv))
+		}
+		changes = append(changes, change)
 	}
 	return changes
 }
+
+// Lacks reports whether the change is later than the replica. One revision can have many changes, so ask about all of them before any Apply.
+func (r *Replica) Lacks(c Change) bool { return c.revision > r.Store.Revision }
 
 // Follow asks the API server for the changes that the replica lacks. It calls take with each, until take returns false or
 // the watch ends. take must Apply the change. begun is false if the server did not accept the watch.

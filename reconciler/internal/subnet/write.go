@@ -25,7 +25,7 @@ var ErrConflict = errors.New("the subnet records or the lock changed since they 
 const (
 	// maxCompares is etcd's default --max-txn-ops. Each operation has a compare, so it bounds both.
 	maxCompares = 128
-	// maxBytes keeps a transaction smaller than the test write that each member must take after a restart.
+	// maxBytes keeps a transaction without groups smaller than the test write that each member must take after a restart.
 	maxBytes = 128 << 10
 )
 
@@ -64,11 +64,11 @@ func (l layout) write(ctx context.Context, kv clientv3.KV, w Batch) error {
 	if room < 1 {
 		return fmt.Errorf("%s leave no room in a transaction", world.Count(len(w.Guards), "guard"))
 	}
-	s := &swapper{layout: l, kv: kv, guards: w.Guards, revision: w.Store.Revision, read: w.Store.Records, written: map[string][]byte{}}
+	s := &swapper{layout: l, kv: kv, guards: w.Guards, revision: w.Store.Revision, read: w.Store.Records, written: map[string][]byte{}, room: room, most: maxGrouped}
 	steps := w.Steps
 	for len(pending) > 0 {
-		taken := fitting(pending, room)
-		switch err := s.commit(ctx, taken); {
+		taken, err := s.commit(ctx, pending)
+		switch {
 		case err == nil:
 		case !overLimit(err):
 			return err
@@ -76,7 +76,7 @@ func (l layout) write(ctx context.Context, kv clientv3.KV, w Batch) error {
 			return fmt.Errorf("etcd refuses a transaction of %q alone: %w; raise its max-request-bytes or max-txn-ops", taken[0].key, err)
 		default:
 			// This cluster's limits are below etcd's defaults, and cannot be asked for, so try half as many.
-			room = len(taken) / 2
+			s.most = len(taken) / 2
 			continue
 		}
 		completed := 0
@@ -91,21 +91,6 @@ func (l layout) write(ctx context.Context, kv clientv3.KV, w Batch) error {
 		pending, steps = pending[len(taken):], steps[completed:]
 	}
 	return nil
-}
-
-// fitting returns the leading mutations that fit one transaction, at least one.
-// etcd refuses a transaction that writes a key twice.
-func fitting(pending []mutation, room int) []mutation {
-	pending = pending[:min(room, len(pending))]
-	keys, size := make(map[string]bool, len(pending)), 0
-	for i, m := range pending {
-		size += 2*len(m.key) + len(m.value)
-		if i > 0 && (keys[m.key] || size > maxBytes) {
-			return pending[:i]
-		}
-		keys[m.key] = true
-	}
-	return pending
 }
 
 // overLimit reports whether a transaction was refused for its size, and so wrote nothing.

@@ -1,6 +1,7 @@
 package subnet_test
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os/exec"
@@ -9,9 +10,11 @@ import (
 	"testing"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/server/v3/embed"
 	"google.golang.org/grpc"
 
+	"github.com/quorate/quorate/reconciler/internal/subnet"
 	"github.com/quorate/quorate/reconciler/internal/testing/etcdtest"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
@@ -71,6 +74,8 @@ func TestOlderEtcd(t *testing.T) {
 			t.Run("life cycle", func(t *testing.T) { eachStore(t, conn, lifeCycle) })
 			t.Run("conflicts", func(t *testing.T) { conflicts(t, conn) })
 			t.Run("rewrites", func(t *testing.T) { eachStore(t, conn, harmlessRewrites) })
+			t.Run("race", func(t *testing.T) { race(t, newRig(t, conn, os4), 1) })
+			t.Run("no space", func(t *testing.T) { noSpace(t, newRig(t, conn, os4)) })
 		})
 	}
 }
@@ -98,22 +103,69 @@ func startBinary(t *testing.T, path string) *grpc.ClientConn {
 	return conn
 }
 
+// putsOf counts the puts of a transaction, and of those nested in it.
+func putsOf(txn *etcdserverpb.TxnRequest) (puts int) {
+	for _, op := range txn.GetSuccess() {
+		if op.GetRequestPut() != nil {
+			puts++
+		} else if nested := op.GetRequestTxn(); nested != nil {
+			puts += putsOf(nested)
+		}
+	}
+	return puts
+}
+
+// Each transaction has etcd read every record, so their number decides how the time grows with the nodes.
 func TestWritesAreBatched(t *testing.T) {
 	eachStore(t, startEtcd(t), func(t *testing.T, r *rig) {
 		r.guardOn(r.Network.KeyPrefix + "/lock")
-		r.declareMany(376)
+		r.declareMany(4200)
+		if r.apply(); len(r.spy.txns) != 2 || len(r.Store.Records) != 4200 {
+			t.Errorf("%d records in %d transactions, want 4200 in 2", len(r.Store.Records), len(r.spy.txns))
+		}
+
+		t.Log("a record that exists needs a compare of its own")
+		for i := range 376 {
+			r.Nodes[i].Address = strings.Replace(r.Nodes[i].Address, "198.18", "198.19", 1)
+		}
 		r.apply()
 		var sizes []int
 		for _, txn := range r.spy.txns {
 			sizes = append(sizes, len(txn.Success))
-			if len(txn.Compare) > 128 {
-				t.Errorf("a transaction has %d compares", len(txn.Compare))
+			if len(txn.Compare) != 3+putsOf(txn) {
+				t.Errorf("a transaction has %d compares for %d puts", len(txn.Compare), putsOf(txn))
 			}
 		}
-		if want := []int{125, 125, 125, 1}; !slices.Equal(sizes, want) || len(r.Store.Records) != 376 {
-			t.Errorf("%d records in transactions of %v, want 376 in %v", len(r.Store.Records), sizes, want)
+		if want := []int{125, 125, 125, 1}; !slices.Equal(sizes, want) {
+			t.Errorf("updates in transactions of %v, want %v", sizes, want)
 		}
 	})
+}
+
+func TestAKeyThatWasReadIsNeverCreatedOver(t *testing.T) {
+	r := newRig(t, startEtcd(t), os4)
+	r.declareMany(300)
+	steps := r.plan().Steps
+	r.put(r.records+"w0200", "")
+	r.Store = r.read()
+	if err := r.write(steps); !errors.Is(err, subnet.ErrConflict) || len(r.done) != 200 {
+		t.Errorf("got %v after %d steps, want a conflict after 200", err, len(r.done))
+	}
+	r.expectValue(r.records+"w0200", "")
+}
+
+// noSpace leaves etcd under a NOSPACE alarm.
+func noSpace(t *testing.T, r *rig) {
+	t.Helper()
+	r.declareMany(300)
+	steps := r.plan().Steps
+	_, err := etcdserverpb.NewMaintenanceClient(r.conn).Alarm(t.Context(),
+		&etcdserverpb.AlarmRequest{Action: etcdserverpb.AlarmRequest_ACTIVATE, Alarm: etcdserverpb.AlarmType_NOSPACE})
+	r.must(err)
+	if err := r.write(steps); !errors.Is(err, rpctypes.ErrNoSpace) {
+		t.Errorf("got %v", err)
+	}
+	r.expectRecords()
 }
 
 func TestBatchesShrinkToAClustersLimits(t *testing.T) {
