@@ -11,12 +11,18 @@ import (
 
 // WriteSubnets carries out a batch the way that its store was read: through one member, or through the
 // API server, which may leave steps for the next round. unsure is true if its last write may have been made.
-func (x Executor) WriteSubnets(ctx context.Context, clientURL string, batch subnet.Batch) (unsure bool, err error) {
+// open is a connection to clientURL that the caller has already, or nil.
+func (x Executor) WriteSubnets(ctx context.Context, clientURL string, open *etcd.Endpoint, batch subnet.Batch) (unsure bool, err error) {
 	if batch.Store.API {
 		return x.writeThroughAPI(ctx, clientURL, batch)
 	}
 	batch.Guards = x.Guards
-	err = x.Etcd.With(clientURL, func(e etcd.Endpoint) error { return subnet.Write(ctx, e.KV, batch) })
+	write := func(e etcd.Endpoint) error { return subnet.Write(ctx, e.KV, batch) }
+	if open != nil {
+		err = write(*open)
+	} else {
+		err = x.Etcd.With(clientURL, write)
+	}
 	if errors.Is(err, subnet.ErrConflict) {
 		return false, notYet(subnet.ErrConflict.Error())
 	}

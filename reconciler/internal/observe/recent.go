@@ -118,7 +118,8 @@ func (r *Recent) readSubnets(ctx context.Context, kv pb.KVClient, network *schem
 	if r.network != network {
 		r.network, r.subnets = network, listing[world.SubnetStore]{}
 	}
-	revision, err := r.subnets.refresh(ctx, kv, func(kv pb.KVClient) (world.SubnetStore, error) { return subnet.Read(ctx, kv, *network) })
+	known := r.subnets.value.Records
+	revision, err := r.subnets.refresh(ctx, kv, func(kv pb.KVClient) (world.SubnetStore, error) { return subnet.Read(ctx, kv, *network, known...) })
 	store := r.subnets.value
 	if revision != 0 {
 		store.Revision = revision

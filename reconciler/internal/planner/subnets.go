@@ -79,13 +79,18 @@ func withheldSubnets(cfg *schema.Config, unattended *cluster.Unattended, now tim
 	return withheld
 }
 
+// RestoreInput is what Restores gives the subnet planner.
+func RestoreInput(cfg *schema.Config, obs *world.Observed, undone map[cluster.Repair]cluster.Undoing) subnets.Input {
+	return subnets.Input{
+		Network: *cfg.Network, Nodes: cfg.Nodes, Store: *obs.Subnets, Memory: obs.Memory.Subnets, Resolved: obs.Resolved,
+		Now: obs.At, Withheld: withheldSubnets(cfg, &cluster.Unattended{Undone: undone}, obs.At),
+	}
+}
+
 // Restores plans for a store that has changed since the rest was observed. It returns the steps that put lost
 // records back and the memory that goes with the store. whole is false if something is left for a full plan.
 func Restores(cfg *schema.Config, obs *world.Observed, undone map[cluster.Repair]cluster.Undoing) (steps []world.Step, memory world.SubnetMemory, whole bool) {
-	out := subnets.Plan(subnets.Input{
-		Network: *cfg.Network, Nodes: cfg.Nodes, Store: *obs.Subnets, Memory: obs.Memory.Subnets, Resolved: obs.Resolved,
-		Now: obs.At, Withheld: withheldSubnets(cfg, &cluster.Unattended{Undone: undone}, obs.At),
-	})
+	out := subnets.Plan(RestoreInput(cfg, obs, undone))
 	for _, s := range out.Plan.Steps {
 		// A restore may take a subnet that this step gives up.
 		if s.Disruptive() {
