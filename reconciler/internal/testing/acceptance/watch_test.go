@@ -123,6 +123,22 @@ func TestWatchRestoresASubnetFromTheEventAlone(t *testing.T) {
 	}
 }
 
+func TestWatchRestoresNoSubnetThatAnotherWriterHasJustTaken(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1)
+	l.policy(never)
+	w := withWorkers(l, 2).watch(report.RoleActive)
+	other := l.subnetOf("w2")
+	l.put(hostSubnets+"x", fmt.Sprintf(`{"host":"x","hostIP":"192.0.2.99","subnet":%q}`, l.subnetOf("w1")))
+	l.deletePrefix(hostSubnets + "w1")
+	w.awaitProblem("subnet-taken", "w1")
+	l.deletePrefix(hostSubnets + "w2")
+	l.awaitSubnet("w2", other)
+	if records, _ := l.get("cp1", hostSubnets+"w1"); len(records) > 0 {
+		t.Fatalf("it was restored: %v", records)
+	}
+}
+
 func TestWatchBacksOffFromARepairThatIsUndone(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, 1)
