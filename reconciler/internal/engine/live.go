@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/quorate/quorate/reconciler/internal/etcd"
 	"github.com/quorate/quorate/reconciler/internal/execute"
 	"github.com/quorate/quorate/reconciler/internal/observe"
 	"github.com/quorate/quorate/reconciler/internal/state/memory"
@@ -70,13 +71,13 @@ func (l live) Start(ctx context.Context, b *Batch) {
 	go func() {
 		bounded, cancel := context.WithTimeout(b.work, stepTimeout)
 		defer cancel()
-		b.Finish(writeSubnets(bounded, x, obs.Endpoints()[0], subnet.Batch{Network: *network, Store: *obs.Subnets, Steps: b.Steps, Now: obs.At}))
+		b.Finish(writeSubnets(bounded, x, obs.Endpoints()[0], nil, subnet.Batch{Network: *network, Store: *obs.Subnets, Steps: b.Steps, Now: obs.At}))
 	}()
 }
 
-func writeSubnets(ctx context.Context, x execute.Executor, clientURL string, batch subnet.Batch) (o Outcome) {
+func writeSubnets(ctx context.Context, x execute.Executor, clientURL string, open *etcd.Endpoint, batch subnet.Batch) (o Outcome) {
 	batch.Done = func(done []world.Step) { o.Written = append(o.Written, done...) }
-	o.Unsure, o.Err = x.WriteSubnets(ctx, clientURL, batch)
+	o.Unsure, o.Err = x.WriteSubnets(ctx, clientURL, open, batch)
 	return o
 }
 

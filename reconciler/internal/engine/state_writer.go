@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,6 +32,9 @@ type stateWriter struct {
 	records memory.Records
 	// lease holds the lock in etcd. It is atomic because a watcher's subnet restorer reads it between rounds.
 	lease atomic.Pointer[memory.Lease]
+	// leaseSettled is held while the lock in etcd is taken or given up, which is when lease and etcd disagree.
+	// The restorer holds it while it writes, or the watcher's own lock could fail the restorer's guards.
+	leaseSettled sync.Mutex
 	// yield holds the key that asks watchers to give up the lock.
 	yield *memory.Lease
 	// saved is true once this run has written the whole memory, and filesKept once it has saved the configuration.
@@ -161,6 +165,8 @@ func (w *stateWriter) Rival(ctx context.Context, obs *observe.Observation) *memo
 func (w *stateWriter) Lock(ctx context.Context, obs *observe.Observation) error {
 	ctx, cancel := leaseContext(ctx)
 	defer cancel()
+	w.leaseSettled.Lock()
+	defer w.leaseSettled.Unlock()
 	lease, err := obs.Mirror.Acquire(ctx, w.via.Etcd, obs.Endpoints(), w.holder)
 	if err != nil {
 		return errors.New(etcd.Explain(err))
@@ -196,6 +202,8 @@ func (w *stateWriter) follow(obs *observe.Observation) {
 
 // release gives up everything that the run holds in etcd.
 func (w *stateWriter) release(ctx context.Context) {
+	w.leaseSettled.Lock()
+	defer w.leaseSettled.Unlock()
 	w.lease.Swap(nil).Release(ctx)
 	w.yield.Release(ctx)
 	w.yield = nil

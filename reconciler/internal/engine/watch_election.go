@@ -55,6 +55,10 @@ func (w *watcher) settleRole(ctx context.Context, obs *observe.Observation, res 
 
 	control := obs.Control
 	active := w.status.Role == report.RoleActive
+	if !active {
+		// No restore may be under way once the watcher has said that it does not act.
+		w.listener.stop()
+	}
 	// The anchor is recorded before any step, so that no watcher or person, on any management host, goes back to an older commit.
 	if active {
 		control.Applied = w.anchored(control.Applied)

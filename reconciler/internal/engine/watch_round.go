@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/errs"
@@ -20,6 +21,7 @@ import (
 func (w *watcher) begin(ctx context.Context) (context.Context, context.CancelFunc, error) {
 	w.takeOutcomes()
 	w.takeFiles()
+	w.listener.beginRound()
 	w.nextRound = w.now().Add(w.via.Config.Policy.Interval)
 	w.status.Observation, w.status.Faults, w.awaitsFetch, w.wroteHosts = nil, nil, false, false
 	w.control = w.folder.ControlStamp()
@@ -81,7 +83,6 @@ func (w *watcher) admit(ctx context.Context, r *round) (bool, error) {
 		return false, nil
 	}
 	w.status.Observation, w.status.Result = r.obs, r.plan
-	w.listener.stop()
 	if err := w.settleRole(ctx, r.obs, r.plan); err != nil {
 		return false, err
 	}
@@ -94,6 +95,7 @@ func (w *watcher) admit(ctx context.Context, r *round) (bool, error) {
 		w.writeTests = r.plan.WriteTests
 	}
 	if w.wroteHosts {
+		w.listener.stop()
 		w.wakeAt(r.obs.At.Add(minPause))
 		return false, nil
 	}
@@ -143,11 +145,21 @@ func (w *watcher) next(ctx context.Context, r *round, err error) (bool, error) {
 		if w.progressed.After(w.now()) {
 			w.progressed = w.now()
 		}
-		w.wakeAt(w.now().Add(w.pause()))
+		if !w.onlyWritesSubnets(r) {
+			w.wakeAt(w.now().Add(w.pause()))
+		}
 	}
 	w.endRound(ctx, err)
 	w.rest(ctx)
 	return ctx.Err() != nil, nil
+}
+
+// onlyWritesSubnets reports whether a running batch of subnet steps is all that the watcher waits for. The end of the
+// batch then calls for the next round. An earlier round would read every record, and only slow the batch down.
+func (w *watcher) onlyWritesSubnets(r *round) bool {
+	otherLane := func(s world.Step) bool { return s.Lane() != world.LaneSubnets }
+	return r.recorded && len(w.running) == 1 && w.running[0].lane() == world.LaneSubnets && !slices.ContainsFunc(r.plan.Steps, otherLane) &&
+		len(w.tracker.open) == 0 && r.plan.Proving() == "" && w.mirrorFault == nil
 }
 
 // endRound publishes a failure, or the end of one, and unlocks the state folder.
@@ -191,6 +203,7 @@ func (w *watcher) rest(ctx context.Context) {
 			if w.takeOutcomes() {
 				return
 			}
+			w.wakeAt(w.now().Add(w.pause()))
 		case <-poll.C:
 			if w.remind(); w.folderChanged() || w.hasCaughtUp() {
 				return

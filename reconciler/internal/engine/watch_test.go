@@ -72,6 +72,24 @@ func TestAWatcherWaitsForNoSlowHostAndFinishesItsStepsBeforeItEnds(t *testing.T)
 	}, cleanup("old"), update("a"), update("b"))
 }
 
+func TestAWatcherDoesNotObserveWhileItOnlyWritesSubnets(t *testing.T) {
+	inLab(t, func(l *lab) {
+		var observed []string
+		l.observe = func(context.Context) error {
+			observed = append(observed, time.Since(l.began).String())
+			return nil
+		}
+		l.do["w"] = func(ctx context.Context, _ execute.Executor) error {
+			if time.Since(l.began) > 0 {
+				return nil
+			}
+			return errors.Join(sleep(ctx, 3*time.Second), &execute.NotYetError{Cause: "another writer came first"})
+		}
+		l.watch(3320 * time.Millisecond)
+		l.same("observations", observed, "0s", "3.3s")
+	}, world.Step{Action: world.SubnetRestore, Node: "w", Payload: &world.SubnetChange{}})
+}
+
 func TestAPausedWatcherStartsNoStep(t *testing.T) {
 	inLab(t, func(l *lab) {
 		l.control = world.Control{Cluster: "lab", Pause: world.Hold{On: true, At: time.Now(), Command: "pause"}}

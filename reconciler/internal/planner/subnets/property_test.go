@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
 
+	"github.com/quorate/quorate/reconciler/internal/planner/subnets"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
 )
@@ -87,9 +89,46 @@ func TestAnyHistoryConverges(t *testing.T) {
 			"crash": func(t *rapid.T) { l.crash(rapid.IntRange(0, 4).Draw(t, "writes")) },
 			"apply": func(*rapid.T) { l.checkExplained(l.apply()) },
 		})
+		// rapid runs this one after every other action.
+		actions[""] = func(*rapid.T) { l.checkShortcut() }
 		t.Repeat(actions)
 		l.checkExplained(l.apply())
 	})
+}
+
+// checkShortcut requires that each step of a Shortcut is a step of the whole plan.
+func (l *lab) checkShortcut() {
+	shortcut := subnets.NewShortcut(l.Input)
+	for _, held := range l.Memory.Held {
+		in := l.Input
+		// The record is left out as if it had just been lost, whatever else is amiss.
+		in.Store.Records = slices.DeleteFunc(slices.Clone(in.Store.Records), func(r world.SubnetRecord) bool { return r.Key == held.Key })
+		if step, ok := shortcut.Restore(in, held.Key); ok {
+			if plan := subnets.Plan(in).Plan; !slices.ContainsFunc(plan.Steps, func(s world.Step) bool { return reflect.DeepEqual(s, step) }) {
+				l.t.Fatalf("the shortcut returns %+v, but the plan is %q", step, summary(plan))
+			}
+		}
+	}
+}
+
+func TestAShortcutAnswersOnlyForALossThatNothingElseBearsOn(t *testing.T) {
+	for _, store := range []schema.Store{schema.StoreOpenShift4, schema.StoreFlannel} {
+		l := newLab(t, store, "10.0.0.0/22:24")
+		l.declare("a", "b")
+		l.apply()
+		held, shortcut := l.Memory.Held["a"], subnets.NewShortcut(l.Input)
+		if step, ok := shortcut.Restore(l.Input, held.Key); ok {
+			t.Errorf("%s: %+v for a record that is there", store, step)
+		}
+		l.lose("a")
+		if step, ok := shortcut.Restore(l.Input, held.Key); !ok || step.Node != "a" || !slices.Equal(step.Subnet().CIDRs, held.CIDRs) {
+			t.Errorf("%s: %+v for the lost %v", store, step, held.CIDRs)
+		}
+		shortcut.Note(l.put("x", netip.PrefixFrom(held.CIDRs[0].Addr(), 25).String()))
+		if step, ok := shortcut.Restore(l.Input, held.Key); ok {
+			t.Errorf("%s: %+v for a subnet that is taken", store, step)
+		}
+	}
 }
 
 // checkExplained requires a blocker wherever a node is left without a record.

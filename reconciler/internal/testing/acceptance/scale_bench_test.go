@@ -153,7 +153,7 @@ func (l *lab) measureAtScale(workers int, costs map[string]*cost) {
 	must(l, os.RemoveAll(l.state))
 }
 
-// The target is a cost for each node that does not grow with their number. Quorate runs
+// The target is that ten times the nodes take at most 12 times as long. Quorate runs
 // in this process, on files that are loaded already: package schema measures the load.
 func BenchmarkScale(b *testing.B) {
 	sizes, costs := []int{500, 5000, 50000}, map[int]map[string]*cost{}

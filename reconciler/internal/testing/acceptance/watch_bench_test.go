@@ -37,7 +37,7 @@ var storePrefixes = map[string]string{
 	"openshift4": hostSubnets, "openshift3": "/openshift.io/registry/sdnsubnets/", "flannel": "/coreos.com/network/subnets/",
 }
 
-// The target is a median under 50 ms, from the reply to a delete to a read that finds the record.
+// The target is a median of 15 ms, and 50 ms for the slowest of 50, from the reply to a delete to a read that finds the record.
 func BenchmarkWatchRestoresASubnet(b *testing.B) {
 	eachStore(b, func(b *testing.B, store string) {
 		l, _ := watchManyNodes(b, store)
