@@ -190,7 +190,7 @@ func (c *command) next(ctx context.Context, r *round, err error) (bool, error) {
 		return true, nil
 	case ctx.Err() != nil:
 	case c.timedOut(r):
-		c.giveUp(r, fmt.Sprintf("the time allowed, %s, ran out", c.job.Timeout), "Run the command again, which goes on from here. For more time, raise --timeout.")
+		c.giveUp(r, fmt.Sprintf("the time allowed, %s, ran out", c.job.Timeout), "Run the command again. The command continues where it stopped. To allow more time, raise --timeout.")
 		return true, nil
 	}
 	if err != nil || ctx.Err() != nil {
@@ -259,7 +259,7 @@ func (c *command) awaitsWorld(r *round) bool {
 	case len(r.plan.Steps) == 0 && c.mirrorFault == nil:
 		return false
 	case stalled > patience:
-		c.giveUp(r, "what the next step rests on could not be observed", "Check what "+world.Command("status", c.options.Target)+" reports, then run the command again.")
+		c.giveUp(r, "Quorate could not observe the facts that the next step depends on", "Check what "+world.Command("status", c.options.Target)+" reports, then run the command again.")
 		return false
 	case c.mirrorFault != nil:
 		c.tracker.note(&c.idle, "memory.mirror", c.mirrorFault.Error())

@@ -44,7 +44,7 @@ func (c *command) abandon(ctx context.Context, err error) error {
 	c.tracker.abandon("interrupted")
 	err = fmt.Errorf("interrupted after %s (%w). Run the command again to go on", world.Count(c.tracker.done, "step"), context.Cause(ctx))
 	if m := c.State.Memory().Maintenance; m.Holds() {
-		err = fmt.Errorf("%w. Until then the etcd of %s may be stopped, and no watcher starts it", err, m.Node)
+		err = fmt.Errorf("%w. Until you do, etcd on %s may be stopped, and no watcher will start that member", err, m.Node)
 	}
 	return err
 }
@@ -59,7 +59,7 @@ func (c *command) withMachinesLeftOff(err error) error {
 	if len(off) == 0 {
 		return err
 	}
-	return fmt.Errorf("%w\nA remediation may have left %s switched off. An active watcher, or %s, gives the power back", err, strings.Join(off, ", "), world.Command("apply", c.options.Target))
+	return fmt.Errorf("%w\nA remediation may have left %s switched off. An active watcher switches the power on again. If no watcher is active, run %s", err, strings.Join(off, ", "), world.Command("apply", c.options.Target))
 }
 
 // conclude copies a decision to etcd, in one attempt. If that fails, the next apply copies it.
@@ -72,7 +72,8 @@ func (c *command) conclude(ctx context.Context, r *round) {
 	decided.Watermarks = r.plan.Memory.Watermarks
 	if err := c.mirrorOnce(ctx, r.obs, decided); err != nil {
 		c.warnings = append(c.warnings, world.Problem{
-			Code: world.StepPending, Message: "this is recorded in the state folder, but not yet in etcd: " + err.Error(), Remedy: "The next apply copies it there.",
+			Code: world.StepPending, Message: "the change is recorded in the state folder, but not yet in etcd: " + err.Error(),
+			Remedy: "The next " + world.Command("apply", c.options.Target) + " copies the change to etcd.",
 		})
 	}
 }

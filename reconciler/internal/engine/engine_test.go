@@ -218,7 +218,7 @@ func TestATransferOutlastsTheJoinTimeoutForAsLongAsItGrows(t *testing.T) {
 func TestAStepThatKeepsBeingUndoneIsGivenUp(t *testing.T) {
 	inLab(t, func(l *lab) {
 		l.observe = func(context.Context) error { clear(l.done); return nil }
-		l.blockedBy(l.drive(), world.StepFailed, "it was done 3 times")
+		l.blockedBy(l.drive(), world.StepFailed, "the step was done 3 times")
 	}, update("a"))
 }
 

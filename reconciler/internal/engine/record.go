@@ -100,7 +100,7 @@ func (e *engine) awaitRival(ctx context.Context, obs *observe.Observation) (free
 	case holder == nil:
 		return true, nil
 	case waited > watcherPatience || waited > rivalPatience && holder.Command != memory.WatchCommand:
-		return false, fmt.Errorf("the cluster is locked by %s. Wait for it to finish, or end it: its lock expires %s later", holder, memory.LeaseTTL)
+		return false, fmt.Errorf("the cluster is locked by %s. Wait for that run to finish, or stop that run. Its lock expires %s after it has stopped", holder, memory.LeaseTTL)
 	}
 	e.tracker.note(&e.rival, "cluster.lock", fmt.Sprintf("%s holds the lock", holder))
 	return false, nil
@@ -133,8 +133,8 @@ func (e *engine) mark(ctx context.Context, changes []world.HostChange) error {
 		at := changes[i].HostSpec
 		if e.marked = append(e.marked, at.Key()); err != nil {
 			e.warnings = append(e.warnings, world.Problem{
-				Code: world.StepFailed, Remedy: "Mend the cause; the next apply tries again.",
-				Message: fmt.Sprintf("the cluster's marker could not be left beside %s: %v", at.Path(at.DataDir), err),
+				Code: world.StepFailed, Remedy: "Fix the cause. The next " + world.Command("apply", e.options.Target) + " tries again.",
+				Message: fmt.Sprintf("the cluster's marker could not be written beside %s: %v", at.Path(at.DataDir), err),
 			})
 		}
 	}

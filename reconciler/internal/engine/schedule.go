@@ -31,7 +31,7 @@ func (e *engine) due(r *round) (due []world.Step) {
 		// Another management host can switch the machine on again only if etcd has the record of the power-off.
 		// Likewise, only etcd's copy tells its watcher that a member was stopped for work on its host.
 		if (s.Action == world.MachinePowerOff || s.Action == world.EtcdStop && s.Member != 0) && e.mirrorFault != nil {
-			s.Waiting = "for its record to reach etcd: " + e.mirrorFault.Error()
+			s.Waiting = "for the record of this step to reach etcd: " + e.mirrorFault.Error()
 		}
 		due = append(due, s)
 	}

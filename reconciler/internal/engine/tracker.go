@@ -159,7 +159,7 @@ func (a *attempt) awaited(progress string) string {
 		// The last try's error says more than the general texts below.
 		return a.cause
 	case a.step.Host() != nil:
-		return "for its host and its etcd process, at " + a.step.Host().HostSpec.DataDir
+		return "for the node's host and its etcd process, at " + a.step.Host().HostSpec.DataDir
 	}
 	return "for etcd to answer"
 }
@@ -246,7 +246,7 @@ func (t *tracker) abandon(why string) {
 	t.drop(func(a *attempt) string {
 		switch {
 		case a.launched:
-			return "its etcd was started, and is no longer awaited: " + why
+			return "etcd was started, and is no longer awaited: " + why
 		case a.skipped:
 			return "not begun: " + why
 		}

@@ -35,12 +35,12 @@ func (t *tracker) countRepeat(step world.Step) {
 			return r.step.Action == world.CertificateIssue && r.step.Node == step.Node
 		})
 	}
-	cause := fmt.Sprintf("it was done %d times, and something undid it each time", maxRepeats)
+	cause := fmt.Sprintf("the step was done %d times, and something undid the step each time", maxRepeats)
 	mended := func(a *attempt) bool { return a.step.Action == mends[step.Action] && a.step.Node == step.Node }
 	interrupted := world.Find(slices.Concat(t.open, t.unmended), mended)
 	t.unmended = slices.DeleteFunc(t.unmended, mended)
 	if interrupted != nil {
-		step, cause = interrupted.step, fmt.Sprintf("it was cut short %d times, and each time the member had to be put back as it was", maxRepeats)
+		step, cause = interrupted.step, fmt.Sprintf("the step was cut short %d times, and each time the member had to be put back as it was", maxRepeats)
 	}
 	key := repetition{step: step.Key(), cutShort: interrupted != nil}
 	if change := step.Subnet(); change != nil && change.Old != nil {

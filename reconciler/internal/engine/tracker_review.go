@@ -127,7 +127,7 @@ func (t *tracker) reconcile(obs *world.Observed, res draft.Result) {
 		if a.launched && !removes(res.Steps, a.step) || !a.launched && (planned[a.step.Key()] || undecided) {
 			return ""
 		}
-		return strings.TrimSuffix("dropped, since the plan has changed; it was waiting: "+a.cause, "; it was waiting: ")
+		return strings.TrimSuffix("dropped, since the plan has changed; the step was waiting: "+a.cause, "; the step was waiting: ")
 	})
 	// A write of subnets that got no answer has taken effect if the plan no longer has its step.
 	if obs.Subnets != nil && obs.Subnets.Unknown == "" {

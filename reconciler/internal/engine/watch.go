@@ -180,7 +180,7 @@ func (w *watcher) outdated() bool {
 }
 
 func faultOf(err error) world.Problem {
-	return world.Problem{Code: world.WatchFailed, Message: err.Error(), Remedy: "Mend the cause. watch tries again at its next turn."}
+	return world.Problem{Code: world.WatchFailed, Message: err.Error(), Remedy: "Fix the cause. The watcher tries again in its next round."}
 }
 
 // fault reports an error that does not end the round.
@@ -194,13 +194,13 @@ func (w *watcher) publish() {
 		status.Faults = append(status.Faults, faultOf(w.failure))
 	}
 	if shown := w.shownRole(); shown != status.Role {
-		status.Role, status.Why = shown, "its rounds fail"
+		status.Role, status.Why = shown, "this watcher's rounds fail"
 	}
 	if status.Unwritable = w.unwritable(); status.Unwritable != nil {
 		status.Faults = append(status.Faults, *status.Unwritable)
 	}
 	if w.mirrorFault != nil {
-		status.Faults = append(status.Faults, faultOf(fmt.Errorf("the memory could not be copied to etcd, so only this management host has it: %w", w.mirrorFault)))
+		status.Faults = append(status.Faults, faultOf(fmt.Errorf("the memory could not be copied to etcd, so only this management host has the current memory: %w", w.mirrorFault)))
 	}
 	w.job.Publish(status)
 }

@@ -104,7 +104,7 @@ func (w *watcher) writeClaim(ctx context.Context, obs *observe.Observation, res 
 		}
 	}
 	if w.wroteHosts = failure == nil; failure != nil && len(w.running) == 0 {
-		w.fault(fmt.Errorf("under the alarm, the lead could not be claimed on any member's host, so a second watcher may act too: %w", failure))
+		w.fault(fmt.Errorf("etcd refuses writes under its alarm, and this watcher could not claim the lead on any member's host either, so a second watcher may act too: %w", failure))
 	}
 	return failure
 }

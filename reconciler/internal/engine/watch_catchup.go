@@ -35,7 +35,7 @@ func (w *watcher) onceCaughtUp(role report.Role, why string) (report.Role, strin
 		return role, why
 	}
 	w.wakeAt(limit)
-	return report.RoleStandby, "it first fetches, in case a newer commit was applied by hand"
+	return report.RoleStandby, "this watcher fetches the repository first, in case a newer commit was applied by hand"
 }
 
 func (w *watcher) hasCaughtUp() bool {

@@ -124,7 +124,7 @@ func (w *watcher) standAside(ctx context.Context) {
 	}
 	w.leave(ctx)
 	w.releaseLock(ctx)
-	w.status.Role, w.status.Why = report.RoleStandby, "it cannot observe the cluster"
+	w.status.Role, w.status.Why = report.RoleStandby, "this watcher cannot observe the cluster"
 	// Errors are ignored here, because their likely cause is the failure that has been reported already.
 	control, _ := w.folder.LoadControl(w.via.Config.Cluster.Name)
 	if w.updatePresence(control); w.watching.Stands() {
@@ -155,17 +155,17 @@ func (w *watcher) role(obs *observe.Observation, res draft.Result, leads bool) (
 	case w.person != nil:
 		return report.RoleYielding, fmt.Sprintf("%s is at work", w.person)
 	case res.InDoubt:
-		return report.RoleStandby, "a person must first settle which cluster this is"
+		return report.RoleStandby, "a person must first decide which cluster the files describe"
 	case w.status.Files.Behind:
-		return report.RoleStandby, "its files are not known to follow the last commit that was applied"
+		return report.RoleStandby, "this watcher cannot tell whether its files include the last commit that was applied"
 	case !leads && w.leader != nil:
-		return report.RoleStandby, fmt.Sprintf("%s acts", w.leader)
+		return report.RoleStandby, fmt.Sprintf("%s is the active watcher", w.leader)
 	case !leads && w.betterWatcherExists():
-		return report.RoleStandby, "another watcher is in better order"
+		return report.RoleStandby, "this watcher has a problem that another watcher does not have"
 	case !leads && obs.Mirror != nil && !res.Writable && w.claim.seen.Holder != "":
-		return report.RoleStandby, fmt.Sprintf("%s has claimed the lead under the alarm; this watcher takes over if that one leaves a step undone", w.claim.seen.Holder)
+		return report.RoleStandby, fmt.Sprintf("%s has claimed the lead under the alarm; this watcher takes over if that watcher leaves a step undone", w.claim.seen.Holder)
 	case !leads:
-		return report.RoleStandby, "it has not won the lead yet"
+		return report.RoleStandby, "this watcher has not won the election among the watchers yet"
 	case person != nil && person.Command == memory.WatchCommand:
 		return report.RoleStandby, fmt.Sprintf("%s still has the lock", person)
 	case person != nil:

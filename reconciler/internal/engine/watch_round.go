@@ -27,7 +27,7 @@ func (w *watcher) begin(ctx context.Context) (context.Context, context.CancelFun
 	w.control = w.folder.ControlStamp()
 	// Certificates are replaced while a watcher runs. If only half of a new pair is there, the old pair stays in use.
 	if client, err := w.via.Etcd.Reload(w.via.Config.Client, w.via.StateDir); err != nil {
-		w.fault(fmt.Errorf("the credentials that were read before stay in use: %w", source.ExplainMissing(w.via.Config, err)))
+		w.fault(fmt.Errorf("the credentials could not be read again, so the earlier credentials stay in use: %w", source.ExplainMissing(w.via.Config, err)))
 	} else {
 		w.via.Etcd = client
 	}

@@ -202,7 +202,7 @@ func (r *restorer) write(ctx context.Context, open *etcd.Endpoint, steps []world
 		r.progress(RecordOf(s, began, now, report.Done, ""))
 	}
 	if o.Unsure {
-		r.progress(RecordOf(steps[len(o.Written)], began, now, report.Failed, "it may have been written all the same, and is done again if not: "+o.Err.Error()))
+		r.progress(RecordOf(steps[len(o.Written)], began, now, report.Failed, "the write failed or got no answer. If the record is still missing, the next round restores it: "+o.Err.Error()))
 	}
 	return o.Err == nil && len(o.Written) == len(steps)
 }

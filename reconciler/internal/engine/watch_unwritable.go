@@ -48,13 +48,13 @@ func (w *watcher) unwritable() *world.Problem {
 	if cause == nil {
 		return nil
 	}
-	effect := "This watcher does not act now. It takes over only if no watcher with a working state folder is left"
+	effect := "This watcher does not act now, and takes over only if no watcher with a working state folder is left"
 	if w.shownRole() == report.RoleActive {
-		effect = "This watcher goes on healing, and keeps its memory in etcd. While etcd refuses writes too, it only starts members and switches machines back on"
+		effect = "This watcher goes on healing, and keeps its memory in etcd. If etcd refuses writes too, the watcher only starts members and switches machines back on"
 	}
 	return &world.Problem{
 		Code: world.StateUnwritable, Message: fmt.Sprintf("the state folder %s cannot be written: %v. %s", w.folder, cause, effect),
-		Remedy: "Make room on its disk, or mend its permissions or its mount. The watcher then writes the folder again by itself.",
+		Remedy: "Free some space on the state folder's disk, or fix the folder's permissions or its mount. The watcher then writes the folder again by itself.",
 	}
 }
 

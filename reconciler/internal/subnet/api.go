@@ -72,7 +72,7 @@ func ReadAPI(ctx context.Context, client *kube.Client, network schema.Network, k
 func revisionOf(version string) (int64, error) {
 	revision, err := strconv.ParseInt(version, 10, 64)
 	if err != nil || revision <= 0 {
-		return 0, fmt.Errorf("the API server gives the resource version %.60q, which is no revision of etcd", version)
+		return 0, fmt.Errorf("the API server gives the resource version %.60q, which is not an etcd revision", version)
 	}
 	return revision, nil
 }

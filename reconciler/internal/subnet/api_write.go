@@ -114,7 +114,7 @@ func (a api) nodeCalls(client *kube.Client, w Batch) ([]call, error) {
 	for i, step := range w.Steps {
 		node := find(w.Store.Vacant, a.prefix+step.Node)
 		if node == nil || step.Subnet() == nil || len(step.Subnet().CIDRs) == 0 {
-			return nil, fmt.Errorf("%s %s: podCIDRs can only be given to a Node that has none", step.Action, step.Node)
+			return nil, fmt.Errorf("%s %s: only a Node without podCIDRs can be given podCIDRs", step.Action, step.Node)
 		}
 		var cidrs []string
 		for _, cidr := range step.Subnet().CIDRs {

@@ -86,7 +86,7 @@ func flannelAddresses(value []byte) ([]netip.Addr, error) {
 		}
 	}
 	if len(addresses) == 0 {
-		return nil, errors.New("it has no PublicIP")
+		return nil, errors.New("the record has no PublicIP")
 	}
 	return addresses, nil
 }
@@ -156,7 +156,7 @@ func (flannel) decodeConfig(value []byte) (*world.StoredNetwork, error) {
 		ranges = append(ranges, r)
 	}
 	if len(ranges) == 0 {
-		return nil, errors.New("it enables neither IPv4 nor IPv6")
+		return nil, errors.New("the configuration enables neither IPv4 nor IPv6")
 	}
 	return &world.StoredNetwork{Ranges: ranges}, nil
 }

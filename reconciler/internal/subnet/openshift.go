@@ -23,7 +23,7 @@ const (
 	nodeUID = "pod.network.openshift.io/node-uid"
 )
 
-var errEncrypted = errors.New("it is encrypted at rest")
+var errEncrypted = errors.New("the value is encrypted at rest")
 
 // openShift is the HostSubnet format. OpenShift 4 stores JSON. protobuf is true for OpenShift 3, where each value may be protobuf or JSON.
 type openShift struct{ protobuf bool }
@@ -63,7 +63,7 @@ func (o openShift) readable(value []byte) error {
 	case bytes.HasPrefix(value, []byte("k8s:enc:")):
 		return errEncrypted
 	case isProtobuf(value) && !o.protobuf:
-		return errors.New("it is protobuf, and this store holds JSON")
+		return errors.New("the value is protobuf, and this store holds JSON")
 	default:
 		return nil
 	}

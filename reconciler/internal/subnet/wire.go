@@ -9,7 +9,7 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/protofield"
 )
 
-var errWire = errors.New("it is damaged protobuf")
+var errWire = errors.New("the value is damaged protobuf")
 
 // message is a protobuf message as a list of fields. The fields that Quorate does not change keep their bytes and their order.
 type message []protofield.Field

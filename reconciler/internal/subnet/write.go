@@ -20,7 +20,7 @@ import (
 
 // ErrConflict means that the store changed after it was read, or that one of the
 // caller's guards failed. That transaction wrote nothing; earlier ones stand.
-var ErrConflict = errors.New("the subnet records or the lock changed since they were read")
+var ErrConflict = errors.New("another writer has changed the subnet records or the lock since Quorate read them")
 
 const (
 	// maxCompares is etcd's default --max-txn-ops. Each operation has a compare, so it bounds both.
@@ -73,7 +73,7 @@ func (l layout) write(ctx context.Context, kv clientv3.KV, w Batch) error {
 		case !overLimit(err):
 			return err
 		case len(taken) == 1:
-			return fmt.Errorf("etcd refuses a transaction of %q alone: %w; raise its max-request-bytes or max-txn-ops", taken[0].key, err)
+			return fmt.Errorf("etcd refuses even a transaction that writes only %q: %w. Raise etcd's max-request-bytes or max-txn-ops", taken[0].key, err)
 		default:
 			// This cluster's limits are below etcd's defaults, and cannot be asked for, so try half as many.
 			s.most = len(taken) / 2

@@ -192,7 +192,7 @@ func TestRecordBeyondTheLimitIsNamed(t *testing.T) {
 			steps := r.plan().Steps
 			steps[1].Subnet().Template = fmt.Appendf(nil, `{"pad":%q}`, strings.Repeat("x", size))
 			err := r.write(steps)
-			if err == nil || !strings.Contains(err.Error(), r.records+"w0001") || !strings.Contains(err.Error(), "raise its max-request-bytes") {
+			if err == nil || !strings.Contains(err.Error(), r.records+"w0001") || !strings.Contains(err.Error(), "Raise etcd's max-request-bytes") {
 				t.Errorf("got %v", err)
 			}
 			r.expectRecords("[198.18.0.0] [10.0.0.0/24]")

@@ -109,7 +109,7 @@ func (s Sender) HeldCommit(ctx context.Context, prefix string) (string, error) {
 		return held[i], nil
 	}
 	if len(held) == 0 {
-		return "", fmt.Errorf("no watcher holds commit %s, or any other. Let a watcher fetch it first, and run this where that runs, or while etcd serves", prefix)
+		return "", fmt.Errorf("no watcher holds commit %s, or any other commit. Let a watcher fetch the commit first. Then run this command while etcd serves, or on that watcher's management host", prefix)
 	}
-	return "", fmt.Errorf("no watcher holds commit %s; held is %s. Review that one, and give its ID", prefix, strings.Join(held, ", "))
+	return "", fmt.Errorf("no watcher holds commit %s. The commit that is held is %s. Review the held commit, and give its ID", prefix, strings.Join(held, ", "))
 }

@@ -59,8 +59,8 @@ func (s Sender) Send(ctx context.Context, control world.Control) (Receipt, error
 			continue
 		}
 		r.Missed = append(r.Missed, world.Problem{
-			Code: world.HoldNotLeft, Node: home.Node, Message: "its host was not told: " + results[i].Error(),
-			Remedy: "Nothing, if etcd or another host was. Otherwise run the command on each management host too.",
+			Code: world.HoldNotLeft, Node: home.Node, Message: "the order for the watchers could not be left on the node's host: " + results[i].Error(),
+			Remedy: "If the order reached etcd or another host, you need to do nothing. Otherwise, run the same command on each management host.",
 		})
 	}
 	if r.Etcd != nil && len(r.Nodes) == 0 {
@@ -75,9 +75,9 @@ func (s Sender) Post(ctx context.Context, control world.Control) error {
 	case s.Observation.Mirror == nil:
 		return errors.New("no member serves")
 	case s.Result.InDoubt:
-		return errors.New("it may not be the cluster that is remembered")
+		return errors.New("the cluster that answers may not be the cluster that Quorate remembers")
 	case !s.Result.Writable:
-		return errors.New("it refuses writes")
+		return errors.New("etcd refuses writes")
 	}
 	if err := s.Observer.Etcd.With(s.Observation.Endpoints()[0], func(e etcd.Endpoint) error { return memory.MergeControl(ctx, e.KV, control) }); err != nil {
 		return errors.New(etcd.Explain(err))

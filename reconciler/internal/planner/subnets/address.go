@@ -115,17 +115,17 @@ func (p *planner) addressProblem(h *holder, f family) world.Problem {
 	problem := world.Problem{
 		Code:    world.AddressUnknown,
 		Node:    h.name,
-		Message: fmt.Sprintf("its %s subnet needs an %s address, and %s gives none", f, f, h.node.Address),
+		Message: fmt.Sprintf("the node's %s subnet needs an %s address, but %s gives no such address", f, f, h.node.Address),
 		Remedy:  fmt.Sprintf("Set %s to an %s address, or set %s to [].", field(h, "address"), f, field(h, "subnets")),
 	}
 	if len(h.addresses) == 0 {
-		cause := cmp.Or(p.Resolved[h.node.Address].Unknown, "it has no address")
+		cause := cmp.Or(p.Resolved[h.node.Address].Unknown, "the name has no address")
 		problem.Message = fmt.Sprintf("%s did not resolve: %s", h.node.Address, cause)
 		problem.Remedy = fmt.Sprintf("Make %s resolve on the management host, or set %s to an %s address.", h.node.Address, field(h, "address"), f)
 	}
 	if i := slices.IndexFunc(h.addresses, p.refuses); i >= 0 {
-		problem.Message = fmt.Sprintf("OpenShift refuses %s as a node's address, as it does 127.0.0.1 and all of its service network %s", h.addresses[i], p.Store.Config.Services)
-		problem.Remedy = fmt.Sprintf("Set %s to the address at which the other nodes reach it.", field(h, "address"))
+		problem.Message = fmt.Sprintf("OpenShift refuses %s as a node's address, because OpenShift allows neither 127.0.0.1 nor an address in its service network %s", h.addresses[i], p.Store.Config.Services)
+		problem.Remedy = fmt.Sprintf("Set %s to the address at which the other nodes reach this node.", field(h, "address"))
 	}
 	for _, address := range h.addresses {
 		owners := p.owners[address]
@@ -137,8 +137,8 @@ func (p *planner) addressProblem(h *holder, f family) world.Problem {
 			other = owners[1]
 		}
 		problem.Code = world.SubnetDuplicate
-		problem.Message = fmt.Sprintf("it shares the address %s with %s, and flannel knows a node only by its address", address, other.name)
-		problem.Remedy = fmt.Sprintf("Set %s to an address of its own, or set %s to [].", field(h, "address"), field(h, "subnets"))
+		problem.Message = fmt.Sprintf("the node shares the address %s with %s, and flannel knows a node only by its address", address, other.name)
+		problem.Remedy = fmt.Sprintf("Set %s to an address that no other node has, or set %s to [].", field(h, "address"), field(h, "subnets"))
 		break
 	}
 	return problem

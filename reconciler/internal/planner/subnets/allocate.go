@@ -49,14 +49,14 @@ func (p *planner) allocate(freed map[netip.Prefix]world.FreedSubnet) (pinned, un
 		change := world.SubnetChange{Address: r.address, CIDRs: cidrs}
 		reason := list(cidrs) + " for " + r.address.String()
 		if p.onNodes() {
-			reason = list(cidrs) + " for its Node"
+			reason = list(cidrs) + " for the node's podCIDRs"
 		}
 		if len(r.holder.node.Subnets) > 0 {
 			pinned = append(pinned, newStep(world.SubnetAllocate, r.holder, reason+", as pinned", change))
 			continue
 		}
 		if len(r.chosen) == len(cidrs) {
-			reason += ", as it had before"
+			reason += ", which the node had before"
 		}
 		unpinned = append(unpinned, newStep(world.SubnetAllocate, r.holder, reason, change))
 	}
@@ -118,5 +118,5 @@ func (p *planner) blockExhausted(h *holder, f family) {
 	}
 	p.block(world.SubnetExhausted, h.name,
 		fmt.Sprintf("every subnet of %s is in use, held or pinned", list(ranges)),
-		grow+", or free a subnet: set `state: \"absent\"` on a node, or release held ones with "+p.apply("--prune")+".")
+		grow+", or free a subnet: set `state: \"absent\"` on a node, or release the held subnets with "+p.apply("--prune")+".")
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/quorate/quorate/schema"
 )
 
-const readThroughAPI = "Set kubernetes.kubeconfig, so that it is read through the API server, or remove `network` from the files."
+const readThroughAPI = "Set kubernetes.kubeconfig, so that Quorate reads the subnets through the API server, or remove `network` from the files."
 
 // checkNetwork compares the files with the configuration that the store's owner
 // goes by. A subnet from any other range would be unusable.
@@ -27,7 +27,7 @@ func (p *planner) checkNetwork() {
 			p.mismatched = true
 			p.block(world.NetworkMismatch, "",
 				fmt.Sprintf("etcd has v2 data, and its v3 store has neither a network configuration nor a subnet under %s, so %s", printable(p.Network.KeyPrefix), effect),
-				"If OpenShift still uses the v2 store, migrate it to v3. If it has yet to start, start its master first. "+readThroughAPI)
+				"If OpenShift still uses the v2 store, migrate its data to v3. If OpenShift has never run, start its master first. "+readThroughAPI)
 		}
 		return
 	}
@@ -43,7 +43,7 @@ func (p *planner) checkNetwork() {
 		p.mismatched = true
 		p.block(world.NetworkMismatch, "",
 			fmt.Sprintf("the network configuration in %s is unusable (%s), so %s", config.Key, config.Malformed, effect),
-			fmt.Sprintf("Have its owner write it again, or delete it with %s.", p.deleteAt(config.Key)))
+			fmt.Sprintf("Have the network plugin or its installer write the configuration again, or delete the configuration with %s.", p.deleteAt(config.Key)))
 		return
 	}
 	stored := make([]schema.Range, len(config.Ranges))
@@ -56,7 +56,7 @@ func (p *planner) checkNetwork() {
 	p.mismatched = true
 	p.block(world.NetworkMismatch, "",
 		fmt.Sprintf("%s has the ranges %s but the files have %s, so %s", config.Key, rangesInCUE(stored), rangesInCUE(p.Network.Ranges), effect),
-		fmt.Sprintf("Set network.ranges to %s, or have the network's owner change %s; Quorate never writes it.", rangesInCUE(stored), config.Key))
+		fmt.Sprintf("Set network.ranges to %s, or change %s through the network plugin. Quorate never writes the network configuration.", rangesInCUE(stored), config.Key))
 }
 
 func subset[T comparable](some, all []T) bool {
@@ -82,8 +82,8 @@ func (p *planner) checkRecords() {
 		}
 		for _, extra := range h.extras {
 			p.block(world.SubnetDuplicate, h.name,
-				fmt.Sprintf("it has a record for %s besides the one for %s", list(extra.CIDRs), list(h.record.CIDRs)),
-				fmt.Sprintf("Delete the second with %s, then restart flanneld on the node.", p.deleteCommand(extra)))
+				fmt.Sprintf("the node has a second record, for %s, besides its record for %s", list(extra.CIDRs), list(h.record.CIDRs)),
+				fmt.Sprintf("Delete the second record with %s, then restart flanneld on the node.", p.deleteCommand(extra)))
 		}
 	}
 }
@@ -93,7 +93,7 @@ func (p *planner) blockMalformed(h *holder, record *world.SubnetRecord) {
 	if record.Encrypted {
 		p.encrypted = true
 		p.block(world.SubnetEncrypted, h.name,
-			key+" is encrypted at rest and could hold any subnet, so none is allocated or renumbered",
+			key+" is encrypted at rest and could hold any subnet, so no subnet is allocated or renumbered",
 			readThroughAPI)
 		return
 	}
@@ -101,12 +101,12 @@ func (p *planner) blockMalformed(h *holder, record *world.SubnetRecord) {
 	if len(record.CIDRs) > 0 {
 		message += "; " + list(record.CIDRs) + " stays reserved"
 	}
-	remedy := "Correct the value, or delete it with " + p.deleteCommand(record)
+	remedy := "Correct the value, or delete the record with " + p.deleteCommand(record)
 	if p.onNodes() {
 		remedy = "Drain the node, delete its Node with " + p.deleteCommand(record) + ", and restart its kubelet"
 	}
 	if cidrs := p.current(h); h.wanted() && h.record == nil && len(cidrs) > 0 {
-		remedy += "; " + p.apply() + " then restores " + list(cidrs)
+		remedy += ". Then run " + p.apply() + ", which restores " + list(cidrs)
 	}
 	p.block(world.SubnetMalformed, h.name, message, remedy+".")
 }
@@ -134,7 +134,7 @@ func (p *planner) checkRanges() {
 			if p.onNodes() {
 				remedy = sentence(p.registerAgain(h))
 			}
-			p.warn(world.SubnetOutOfRange, h.name, fmt.Sprintf("it has %s but no %s subnet", list(cidrs), f), remedy)
+			p.warn(world.SubnetOutOfRange, h.name, fmt.Sprintf("the node has %s but no %s subnet", list(cidrs), f), remedy)
 		}
 	}
 }
@@ -148,11 +148,11 @@ func (p *planner) checkRange(h *holder, cidr netip.Prefix, families []family) {
 			remedy = fmt.Sprintf("Set %s to [], run %s, and remove that line again", field(h, "subnets"), p.apply())
 		}
 		p.warn(world.SubnetOutOfRange, h.name,
-			fmt.Sprintf("its subnet %s is not one of the subnets of network.ranges", cidr),
+			fmt.Sprintf("the node's subnet %s is not one of the subnets of network.ranges", cidr),
 			remedy+", or add the subnet's range to network.ranges.")
 	case s.forbids(cidr):
 		p.warn(world.SubnetOutOfRange, h.name,
-			fmt.Sprintf("its subnet %s is outside those that %s allows, so flanneld replaces it when it starts", cidr, p.Store.Config.Key),
+			fmt.Sprintf("the node's subnet %s is outside the subnets that %s allows, so flanneld will replace the subnet at its next start", cidr, p.Store.Config.Key),
 			fmt.Sprintf("Pin a free subnet from %s in %s.", s.limits(), field(h, "subnets")))
 	}
 }

@@ -70,11 +70,11 @@ func (p *planner) blockIfTaken(h *holder, cidrs []netip.Prefix) bool {
 	if !taken {
 		return false
 	}
-	what := "its subnet"
+	what := "the node's subnet"
 	if slices.Contains(h.node.Subnets, cidr) {
-		what = "its pin"
+		what = "the node's pin"
 	} else if h.record == nil {
-		what = "its lost subnet"
+		what = "the node's lost subnet"
 	}
 	state := "has"
 	if c.record == nil {
@@ -98,7 +98,7 @@ func (p *planner) eviction(c claim) string {
 	case h.node == nil:
 		return fmt.Sprintf("release the subnet of %s: %s", h.name, p.howToRelease(h))
 	case !p.mismatched:
-		return fmt.Sprintf("release the subnet of %s: clear what is reported for it", h.name)
+		return fmt.Sprintf("release the subnet of %s: resolve the problem that is reported for that node", h.name)
 	default:
 		// Nothing else keeps a retired node's subnet.
 		return fmt.Sprintf("release the subnet of %s: %s", h.name, endMismatch)
@@ -126,7 +126,7 @@ func (p *planner) checkOverlaps() {
 			}
 			if _, other, found := p.rival(h, []netip.Prefix{cidr}); found {
 				p.block(world.SubnetOverlap, h.name,
-					fmt.Sprintf("its subnet %s overlaps %s of %s", cidr, other.cidr, other.holder.name),
+					fmt.Sprintf("the node's subnet %s overlaps %s of %s", cidr, other.cidr, other.holder.name),
 					sentence(p.eviction(weaker(own, other))))
 				break
 			}

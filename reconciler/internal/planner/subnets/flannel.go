@@ -22,7 +22,7 @@ func (in *Input) ipv6Only() *world.Problem {
 		return nil
 	}
 	return world.NewProblem(world.NetworkMismatch, "",
-		where+" has only IPv6, and flanneld finds its record in etcd by its IPv4 address alone, so every node would take the same subnet; no record is written",
+		where+" has only IPv6, and flanneld finds its record in etcd by its IPv4 address alone, so every node would take the same subnet. Quorate writes no record",
 		"Add an IPv4 range to flannel's configuration and to network.ranges. Or run flanneld with --kube-subnet-mgr, and leave these subnets "+
 			"unmanaged: remove `network` from the files, or import with --store none.")
 }
@@ -37,7 +37,7 @@ func (p *planner) checkFlannelStore(effect string) {
 	p.mismatched = true
 	p.block(world.NetworkMismatch, "",
 		fmt.Sprintf("etcd has v2 data, and its v3 store has no %s; flanneld before v0.18 uses only the v2 store, which Quorate does not write, so %s", p.flannelConfigKey(), effect),
-		fmt.Sprintf("If flanneld is that old, remove `network` from the files. %s If it is newer, store its configuration with %s.", world.MoveFlannelToV3, p.configureCommand()))
+		fmt.Sprintf("If flanneld is that old, remove `network` from the files. %s If flanneld is newer, store its configuration with %s.", world.MoveFlannelToV3, p.configureCommand()))
 }
 
 // checkClaims warns of each record that waits for its flanneld. A record is written without a backend, because only flanneld
@@ -52,9 +52,9 @@ func (p *planner) checkClaims() {
 			return
 		}
 		p.warn(world.SubnetUnclaimed, h.name,
-			fmt.Sprintf("no flanneld has claimed its record for %s, so the other nodes cannot reach that subnet", list(h.record.CIDRs)),
-			fmt.Sprintf("Run `systemctl restart flanneld` on the node; flanneld claims a record when it starts, and exits with status 0 when its record is deleted. "+
-				"If that does not help, check that flanneld announces %s and has --etcd-prefix %s. If the node runs no flanneld, set %s to [].",
+			fmt.Sprintf("no flanneld has claimed the node's record for %s, so the other nodes cannot reach that subnet", list(h.record.CIDRs)),
+			fmt.Sprintf("Run `systemctl restart flanneld` on the node. flanneld claims a record only when it starts, and exits with status 0 when its record is deleted. "+
+				"If the restart does not help, check that flanneld announces %s and has --etcd-prefix %s. If the node runs no flanneld, set %s to [].",
 				h.record.Addresses[0], world.ShellWord(p.Network.KeyPrefix), field(h, "subnets")))
 	}
 }
@@ -65,7 +65,7 @@ func (p *planner) warnUnconfigured() {
 	}
 	p.warn(world.NetworkUnconfigured, "",
 		fmt.Sprintf("there is no %s, and no flanneld can start and claim its record without that key", p.flannelConfigKey()),
-		fmt.Sprintf("If flanneld has another --etcd-prefix, set network.keyPrefix to that. Otherwise run %s, with the backend that you use.", p.configureCommand()))
+		fmt.Sprintf("If flanneld has another --etcd-prefix, set network.keyPrefix to that prefix. Otherwise run %s, with the backend that you use.", p.configureCommand()))
 }
 
 func (p *planner) flannelConfigKey() string { return printable(p.Network.KeyPrefix + "/config") }

@@ -94,8 +94,8 @@ func (p *planner) checkChange(h *holder) {
 		return
 	}
 	p.warn(world.SubnetChanged, h.name,
-		fmt.Sprintf("its record says %s where %s was remembered, and is adopted as it is", list(h.record.CIDRs), list(h.held.CIDRs)),
-		fmt.Sprintf("Run %s to accept that, or pin %s in %s to go back.", p.apply(), list(h.held.CIDRs), field(h, "subnets")))
+		fmt.Sprintf("the node's record now has %s instead of the remembered %s, and Quorate adopts the record as it is", list(h.record.CIDRs), list(h.held.CIDRs)),
+		fmt.Sprintf("Run %s to accept the new subnet, or pin %s in %s to go back.", p.apply(), list(h.held.CIDRs), field(h, "subnets")))
 }
 
 // checkStoreChange tells of the records that a new network.store or network.keyPrefix leaves behind.
@@ -112,9 +112,9 @@ func (p *planner) checkStoreChange() {
 		back += fmt.Sprintf(" and network.keyPrefix to %q", old.KeyPrefix)
 	}
 	p.warn(world.SubnetStoreChanged, "",
-		fmt.Sprintf("subnets are remembered from %s; they are carried over to %s, and the old records are left as they are",
+		fmt.Sprintf("Quorate remembers subnets from %s. Quorate carries them over to %s, and leaves the old records as they are",
 			world.StoreName(old.Store, old.KeyPrefix), world.StoreName(p.Network.Store, p.Network.KeyPrefix)),
-		fmt.Sprintf("Run %s if that is meant. If not, %s.", p.apply(), back))
+		fmt.Sprintf("Run %s if you meant to change the store. If you did not, %s.", p.apply(), back))
 }
 
 // Remembered is the store as memory last saw it, for a forecast while the cluster

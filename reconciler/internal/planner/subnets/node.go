@@ -23,12 +23,12 @@ func (p *planner) findNodes() {
 		if h.unregistered = h.recordless() && !registered; !h.unregistered {
 			continue
 		}
-		message := "it has no Node, and gets a subnet once it has"
+		message := "the node has no Node in Kubernetes, and gets a subnet once its kubelet has registered"
 		if cidrs := p.current(h); len(cidrs) > 0 {
-			message = fmt.Sprintf("it has no Node, and %s stays reserved until it has", list(cidrs))
+			message = fmt.Sprintf("the node has no Node in Kubernetes, and %s stays reserved until its kubelet has registered", list(cidrs))
 		}
 		p.warn(world.NodeUnregistered, h.name, message,
-			fmt.Sprintf("Start or restart its kubelet, which must register as %s. If it is no Kubernetes node, set %s to [].", h.name, field(h, "subnets")))
+			fmt.Sprintf("Start or restart the node's kubelet, which must register as %s. If the machine is not a Kubernetes node, set %s to [].", h.name, field(h, "subnets")))
 	}
 	p.warnOfUndeclared()
 }
@@ -50,7 +50,7 @@ func (p *planner) warnOfUndeclared() {
 	if len(names) > maxNamed {
 		text += fmt.Sprintf(" and %d more", len(names)-maxNamed)
 	}
-	p.warn(world.NodeUndeclared, "", "these Nodes get no podCIDRs, since they are not in the files: "+text, "Declare each. If one needs no subnet, give it `subnets: []`.")
+	p.warn(world.NodeUndeclared, "", "these Nodes get no podCIDRs, since they are not in the files: "+text, "Add each of these Nodes to `nodes` in the files. If a Node needs no subnet, give its entry `subnets: []`.")
 }
 
 // incomplete reports whether a new Node's remembered subnets lack a family, which could not be added to them later.
@@ -74,16 +74,16 @@ func (p *planner) blockIfFixed(action world.Action, h *holder) bool {
 		return false
 	case p.onNodes() && action == world.SubnetRenumber:
 		p.block(world.SubnetImmutable, h.name,
-			fmt.Sprintf("it is pinned to %s, but its Node has %s, and podCIDRs cannot be changed", list(h.node.Subnets), list(record.CIDRs)),
-			fmt.Sprintf("To move it, %s. To leave it as it is, remove %s.", p.registerAgain(h), field(h, "subnets")))
+			fmt.Sprintf("the node is pinned to %s, but its Node has %s, and podCIDRs cannot be changed", list(h.node.Subnets), list(record.CIDRs)),
+			fmt.Sprintf("To move the node to its pin, %s. To keep the present subnet, remove %s.", p.registerAgain(h), field(h, "subnets")))
 	case p.onNodes():
 		p.block(world.SubnetImmutable, h.name,
-			fmt.Sprintf("it is to give up %s, but its Node still has that, and podCIDRs cannot be cleared", list(record.CIDRs)),
+			fmt.Sprintf("the node must give up %s, but its Node still has that subnet, and podCIDRs cannot be cleared", list(record.CIDRs)),
 			fmt.Sprintf("Drain the node, delete its Node with %s, and run %s.", p.deleteCommand(record), p.apply()))
 	case record.Terminating:
 		p.block(world.SubnetTerminating, h.name,
-			fmt.Sprintf("%s waits: %s was deleted, but is held by %s", action, p.place(record), printable(strings.Join(record.Finalizers, " and "))),
-			fmt.Sprintf("Let the finalizers' owners finish, or remove them with `kubectl patch %s --type=merge -p '{\"metadata\":{\"finalizers\":null}}'`.", world.ShellWord(p.place(record))))
+			fmt.Sprintf("%s must wait, because %s was deleted but is still held by %s", action, p.place(record), printable(strings.Join(record.Finalizers, " and "))),
+			fmt.Sprintf("Wait until the controllers that own these finalizers have finished, or remove the finalizers with `kubectl patch %s --type=merge -p '{\"metadata\":{\"finalizers\":null}}'`.", world.ShellWord(p.place(record))))
 	default:
 		return false
 	}

@@ -69,7 +69,7 @@ func (p *planner) blockIfOffLimits(h *holder) bool {
 	for _, pin := range h.node.Subnets {
 		if s, ok := p.spanOf(pin); ok && s.forbids(pin) && !slices.Contains(p.current(h), pin) {
 			p.block(world.NetworkMismatch, h.name,
-				fmt.Sprintf("its pin %s is outside the subnets that %s allows, %s", pin, p.Store.Config.Key, s.limits()),
+				fmt.Sprintf("the node's pin %s is outside the subnets that %s allows, %s", pin, p.Store.Config.Key, s.limits()),
 				fmt.Sprintf("Pin a free subnet from %s in %s, or remove the pin.", s.limits(), field(h, "subnets")))
 			return true
 		}

@@ -109,11 +109,11 @@ func (in *Input) unknown() world.Problem {
 	problem := world.Problem{
 		Code:    world.SubnetsUnknown,
 		Message: "the subnet records could not be read: " + in.Store.Unknown,
-		Remedy: fmt.Sprintf("Bring back a quorum of members that lets Quorate read the keys under %s, then run %s.",
+		Remedy: fmt.Sprintf("Make sure that etcd has a quorum, and that Quorate may read the keys under %s. Then run %s.",
 			printable(in.Network.KeyPrefix), in.apply()),
 	}
 	if in.Store.API {
-		problem.Remedy = fmt.Sprintf("Bring back the API server, or mend kubernetes.kubeconfig or its user's rights, then run %s.", in.apply())
+		problem.Remedy = fmt.Sprintf("Bring the API server back, or fix kubernetes.kubeconfig or the permissions of its user. Then run %s.", in.apply())
 	}
 	return problem
 }

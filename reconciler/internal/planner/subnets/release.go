@@ -9,7 +9,7 @@ import (
 	"github.com/quorate/quorate/schema"
 )
 
-const endMismatch = "clear the blocker about the stored network configuration"
+const endMismatch = "resolve the problem that is reported for the stored network configuration"
 
 // decideReleases marks the nodes whose subnets are released. A node that is only missing from the files keeps its subnet until it is pruned.
 func (p *planner) decideReleases() {
@@ -33,7 +33,7 @@ func (p *planner) decideReleases() {
 	}
 	if tooMany && p.Prune {
 		p.block(world.PruneLimit, "",
-			fmt.Sprintf("the files lack %s with a subnet and policy.maxPrune.subnets is %d, so nothing is pruned", world.Count(len(missing), "node"), p.MaxPrune),
+			fmt.Sprintf("the files lack %s with a subnet, and policy.maxPrune.subnets is only %d, so no subnet is pruned", world.Count(len(missing), "node"), p.MaxPrune),
 			fmt.Sprintf("Put the nodes back in the files, or %s.", prune))
 	}
 	if p.mismatched {
@@ -45,7 +45,7 @@ func (p *planner) decideReleases() {
 		switch {
 		case unplaced != nil && h.held == nil:
 			p.block(world.SubnetHeld, h.name,
-				fmt.Sprintf("%s has no node in the files, but may belong to %s, whose address is in doubt", list(h.record.CIDRs), unplaced.name),
+				fmt.Sprintf("the record for %s matches no node in the files, but may belong to %s, whose address is in doubt", list(h.record.CIDRs), unplaced.name),
 				p.addressProblem(unplaced, p.families()[0]).Remedy)
 		case p.onNodes() && h.record != nil:
 			// No prune deletes a Node.
@@ -92,12 +92,12 @@ func (p *planner) pruneAt(h *holder) string {
 func (p *planner) hold(h *holder, until string) {
 	var message string
 	if h.record != nil {
-		message = fmt.Sprintf("it is not in the files, so its subnet %s is held", list(h.record.CIDRs))
+		message = fmt.Sprintf("the node is not in the files, so its subnet %s is held", list(h.record.CIDRs))
 	} else {
-		message = fmt.Sprintf("it is not in the files and has no valid record, but its subnet %s stays reserved", list(h.held.CIDRs))
+		message = fmt.Sprintf("the node is not in the files and has no valid record, but its subnet %s stays reserved", list(h.held.CIDRs))
 	}
 	p.block(world.SubnetHeld, h.name, message+until,
-		fmt.Sprintf("To keep the subnet, add the node to the files. To release it, %s.", p.howToRelease(h)))
+		fmt.Sprintf("To keep the subnet, add the node to the files. To release the subnet, %s.", p.howToRelease(h)))
 }
 
 // howToRelease is for a node that is missing from the files.

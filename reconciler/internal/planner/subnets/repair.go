@@ -30,7 +30,7 @@ func (p *planner) restore() {
 		}
 		reason := list(cidrs) + " was deleted from etcd"
 		if p.onNodes() {
-			reason = list(cidrs) + " was its subnet, and its Node has none"
+			reason = list(cidrs) + " was the node's subnet, and its Node has no podCIDRs"
 		}
 		if !inStore(p.Network, h.held) {
 			reason = fmt.Sprintf("%s is carried over from %s", list(cidrs), h.held.Key)

@@ -35,12 +35,12 @@ func DropStale(store world.SubnetStore, memory world.SubnetMemory, seen int64) (
 			}
 		}
 		if held, ok := memory.Held[byKey[record.Key]]; ok && held.CreateRevision >= record.CreateRevision && !slices.Equal(held.CIDRs, record.CIDRs) {
-			node, why = byKey[record.Key], "it was renumbered"
+			node, why = byKey[record.Key], "the node was renumbered"
 		}
 		if why != "" {
 			steps = append(steps, world.Step{
 				Action: world.SubnetRelease, Node: cmp.Or(node, record.Key), Due: true,
-				Reason: "its record came back with the source, and " + why + " since", Payload: &world.SubnetChange{Old: record},
+				Reason: "the recovery brought this old record back, although " + why + " after the record was written", Payload: &world.SubnetChange{Old: record},
 			})
 		}
 	}

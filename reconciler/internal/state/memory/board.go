@@ -234,7 +234,7 @@ func (f Folder) SaveWatchers(watchers Watchers) error {
 
 // LoadWatchers returns the zero value if no watcher has run here.
 func (f Folder) LoadWatchers() (Watchers, error) {
-	stored, err := read[storedWatchers](f.file(watchersFile), "Delete it: a watcher writes it again")
+	stored, err := read[storedWatchers](f.file(watchersFile), "Delete the file. A watcher writes the file again")
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return Watchers{}, err
 	}

@@ -34,7 +34,7 @@ type storedControl struct {
 // cluster's name. A file that cannot be read may have held a pause, and so counts as a pause.
 func (f Folder) LoadControl(cluster string) (world.Control, error) {
 	path := f.file(controlFile)
-	stored, err := read[storedControl](path, "It counts as a pause")
+	stored, err := read[storedControl](path, "The damaged file counts as a pause")
 	if errors.Is(err, versioned.ErrNewer) {
 		return world.Control{}, err
 	}
@@ -58,7 +58,7 @@ func (f Folder) MergeControl(ctx context.Context, control world.Control) error {
 		return &WriteError{lock.Path(), err}
 	}
 	if err != nil {
-		return fmt.Errorf("cannot lock %s: %w. Run as the state folder's owner, or name another with --state-dir", lock.Path(), err)
+		return fmt.Errorf("cannot lock %s: %w. Run Quorate as the state folder's owner, or name another state folder with --state-dir", lock.Path(), err)
 	}
 	defer func() { _ = lock.Unlock() }()
 	stored, err := f.LoadControl(control.Cluster)
@@ -96,5 +96,5 @@ func MergeControl(ctx context.Context, kv pb.KVClient, control world.Control) er
 			return err
 		}
 	}
-	return fmt.Errorf("something else keeps writing %s", controlKey)
+	return fmt.Errorf("another writer keeps changing the key %s in etcd", controlKey)
 }

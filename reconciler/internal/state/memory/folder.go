@@ -58,12 +58,12 @@ type storedFiles struct {
 
 // Load returns the folder's memory, which is empty if it has none.
 func (f Folder) Load() (world.Memory, error) {
-	stored, err := read[storedMemory](f.file(memoryFile), "Move it away: the next apply recovers it from the copy in etcd")
+	stored, err := read[storedMemory](f.file(memoryFile), "Move the file away. The next apply recovers the memory from its copy in etcd")
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return world.Memory{}, err
 	}
 	f.followMove(stored.DataDirs)
-	later, err := read[storedWatermarks](f.file(watermarksFile), "Delete it: the next run writes it again")
+	later, err := read[storedWatermarks](f.file(watermarksFile), "Delete the file. The next run writes the file again")
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return world.Memory{}, err
 	}
@@ -120,7 +120,7 @@ func (f Folder) SaveWatermarks(memory world.Memory) error {
 
 // LoadFiles returns the configuration that was last applied.
 func (f Folder) LoadFiles() (schema.Files, error) {
-	stored, err := read[storedFiles](f.file(filesFile), "Run apply with the configuration's folder, which writes it again")
+	stored, err := read[storedFiles](f.file(filesFile), "Run apply with the configuration's folder, which writes the file again")
 	return schema.Files{Dir: stored.Dir, Content: stored.Content, Copies: stored.Copies}, err
 }
 
@@ -144,7 +144,7 @@ func (f Folder) SaveFiles(files schema.Files) error {
 func read[T versioned.Object](path, ifDamaged string) (value T, err error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return value, fmt.Errorf("cannot read the state folder: %w. Run as its owner, or name another with --state-dir", err)
+		return value, fmt.Errorf("cannot read the state folder: %w. Run Quorate as the state folder's owner, or name another state folder with --state-dir", err)
 	}
 	value, err = versioned.Decode[T](path, data, formatVersion)
 	if errors.Is(err, versioned.ErrNewer) && holdsRecovery(data) {
@@ -165,7 +165,7 @@ func withRemedy(err error, ifDamaged string) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, versioned.ErrNewer):
-		return fmt.Errorf("%w. Use that release or a later one", err)
+		return fmt.Errorf("%w. Use the release of Quorate that wrote it, or a later release", err)
 	}
 	return fmt.Errorf("%w. %s", err, ifDamaged)
 }
@@ -193,7 +193,7 @@ type WriteError struct {
 }
 
 func (e *WriteError) Error() string {
-	return fmt.Sprintf("cannot write %s: %v. Make room there, or mend its permissions", e.path, e.err)
+	return fmt.Sprintf("cannot write %s: %v. Free some space on that disk, or fix the permissions of the state folder", e.path, e.err)
 }
 
 func (e *WriteError) Unwrap() error { return e.err }

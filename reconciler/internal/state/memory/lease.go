@@ -20,7 +20,7 @@ const (
 )
 
 // ErrLockLost means that the lock in etcd expired, or went to another run.
-var ErrLockLost = errors.New("the lock in etcd is no longer this run's")
+var ErrLockLost = errors.New("this run no longer holds the lock in etcd")
 
 // Rival returns the run that holds the lock in etcd. A holder with the same state folder as self is no rival, because it must be dead.
 func (m *Mirror) Rival(self Holder) (Holder, bool) {

@@ -77,7 +77,7 @@ type BusyError struct {
 }
 
 func (e *BusyError) Error() string {
-	return fmt.Sprintf("the state folder %s is locked by %s. Wait for it to finish, or end it", e.folder, e.Holder)
+	return fmt.Sprintf("the state folder %s is locked by %s. Wait for that run to finish, or stop that run", e.folder, e.Holder)
 }
 
 // Lock creates the folder if need be, and locks it for a person's command. It fails at once if another person's command has the lock.
@@ -122,7 +122,7 @@ func (f Folder) Wanted() (Holder, bool) {
 func (f Folder) Watch(ctx context.Context) (*Lock, error) {
 	lock, err := f.lockFile(ctx, watcherLock, WatchCommand, probePatience)
 	if busy, ok := errors.AsType[*BusyError](err); ok {
-		return nil, fmt.Errorf("%s already watches with this state folder. End it, or give a second watcher a state folder of its own with --state-dir", busy.Holder)
+		return nil, fmt.Errorf("%s already watches with this state folder. Stop that watcher, or give the second watcher a state folder of its own with --state-dir", busy.Holder)
 	}
 	return lock, err
 }
@@ -147,7 +147,7 @@ func (f Folder) lockFile(ctx context.Context, name, command string, patience tim
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot lock the state folder %s: %w. Run as its owner, or name another with --state-dir", f, err)
+		return nil, fmt.Errorf("cannot lock the state folder %s: %w. Run Quorate as the state folder's owner, or name another state folder with --state-dir", f, err)
 	}
 	data, _ := os.ReadFile(path)
 	last := holderIn(data)

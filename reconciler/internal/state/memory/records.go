@@ -119,7 +119,7 @@ type DamagedError struct {
 }
 
 func (e *DamagedError) Error() string {
-	return fmt.Sprintf("the key %q in etcd is damaged: %s. Run from the state folder that has this cluster's memory, or give the record up with %s", e.Key, e.cause, e.Etcdctl.Command("del", e.Key))
+	return fmt.Sprintf("the key %q in etcd is damaged: %s. Run Quorate with the state folder that has this cluster's memory, or discard what the key held with %s", e.Key, e.cause, e.Etcdctl.Command("del", e.Key))
 }
 
 func (e *DamagedError) Unwrap() error { return e.cause }
