@@ -109,7 +109,7 @@ func TestAnAPIServerThatFailsIsUnknownAndHoldsNoMemberUp(t *testing.T) {
 
 	server.Close()
 	l.member("cp2").more = "subnets: []"
-	l.mentions(l.blocked("subnets-unknown", "", joins("cp2")...).Remedy, "Bring back the API server")
+	l.mentions(l.blocked("subnets-unknown", "", joins("cp2")...).Remedy, "Bring the API server back")
 	l.extra = direct
 	l.converge()
 }

@@ -37,7 +37,7 @@ func TestEitherCopyOfTheMemoryIsEnough(t *testing.T) {
 
 	path := filepath.Join(l.state, "memory.json")
 	must(t, os.WriteFile(path, []byte(`{"formatVersion": 1, "clus`), 0o600))
-	l.mentions(l.run(1, "apply", "--yes").stderr, path, "Move it away")
+	l.mentions(l.run(1, "apply", "--yes").stderr, path, "Move the file away")
 	must(t, os.Remove(path))
 	restores()
 

@@ -209,7 +209,7 @@ func TestAHostThatCannotBeMarkedHoldsNoRepairUp(t *testing.T) {
 	records := l.dataDir("cp1") + ".quorate"
 	must(t, errors.Join(os.Remove(records+"/marker.json"), os.Remove(records+"/lock"), os.Symlink(l.root+"/no/such/file", records+"/lock")))
 	l.kill("cp3")
-	l.mentions(l.run(0, "apply", "--yes").String(), "done     etcd.start cp3", "marker could not be left")
+	l.mentions(l.run(0, "apply", "--yes").String(), "done     etcd.start cp3", "marker could not be written")
 	must(t, os.Remove(records+"/lock"))
 	l.converge()
 	if !exists(records + "/marker.json") {

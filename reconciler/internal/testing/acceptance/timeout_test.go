@@ -57,7 +57,7 @@ func TestTheTimeoutLeavesNoMemberStoppedThatCanBeRolledBack(t *testing.T) {
 	must(l, err)
 	l.problem(outcome.Remaining.Blocked, "step-failed", "cp1")
 	if !slices.ContainsFunc(events, func(e report.Event) bool {
-		return e.Action == "etcd.start" && e.Node == "cp1" && (e.Result == report.Done || strings.Contains(e.Message, "its etcd was started"))
+		return e.Action == "etcd.start" && e.Node == "cp1" && (e.Result == report.Done || strings.Contains(e.Message, "etcd was started"))
 	}) {
 		t.Fatalf("cp1 was not started again: %v", events)
 	}

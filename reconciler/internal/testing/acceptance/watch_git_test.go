@@ -132,7 +132,7 @@ func TestWatchFollowsARepository(t *testing.T) {
 	w = r.follow(report.RoleActive)
 	problem := report.Problem{Remedy: w.await(report.Failed, "source.load").Remedy}
 	w.turns(2)
-	r.mentions(r.run(1, "accept", "--commit", first, "--yes").stderr, "held is "+rewritten)
+	r.mentions(r.run(1, "accept", "--commit", first, "--yes").stderr, "that is held is "+rewritten)
 	r.mentions(r.run(1, "accept", "--commit", rewritten[:8]).stderr, "no terminal")
 	if w.turns(2); r.hasSubnet("w3") {
 		t.Fatal("it was applied unasked")
