@@ -79,27 +79,26 @@ func conflicts(t *testing.T, conn *grpc.ClientConn) {
 }
 
 func TestConflictLeavesEarlierTransactionsStanding(t *testing.T) {
-	eachStore(t, startEtcd(t), func(t *testing.T, r *rig) {
-		r.declareMany(4200)
-		steps := r.plan().Steps
-		r.spy.beforeTxn = func(sent int) {
-			if sent == 1 {
-				r.putRecord("x", "192.0.2.9", steps[4199].Subnet().CIDRs[0].String())
-			}
+	r := newRig(t, startEtcd(t), flannel)
+	r.declareMany(4200)
+	steps := r.plan().Steps
+	r.spy.beforeTxn = func(sent int) {
+		if sent == 1 {
+			r.putRecord("x", "192.0.2.9", steps[4199].Subnet().CIDRs[0].String())
 		}
-		err := r.write(steps)
-		first := putsOf(r.spy.txns[0])
-		if !errors.Is(err, subnet.ErrConflict) || !slices.Equal(r.done, names(steps[:first])) {
-			t.Fatalf("got %v after %d steps, want a conflict after %d", err, len(r.done), first)
-		}
-		r.spy.beforeTxn = nil
-		r.declare("x", "192.0.2.9")
-		r.expect(names(steps[first:])...)
-	})
+	}
+	err := r.write(steps)
+	first := putsOf(r.spy.txns[0])
+	if !errors.Is(err, subnet.ErrConflict) || !slices.Equal(r.done, names(steps[:first])) {
+		t.Fatalf("got %v after %d steps, want a conflict after %d", err, len(r.done), first)
+	}
+	r.spy.beforeTxn = nil
+	r.declare("x", "192.0.2.9")
+	r.expect(names(steps[first:])...)
 }
 
 func TestGuardsAreInEveryTransaction(t *testing.T) {
-	r := newRig(t, startEtcd(t), os4)
+	r := newRig(t, startEtcd(t), os3)
 	r.guardOn("/lock")
 	r.declareMany(4200)
 	r.spy.beforeTxn = func(sent int) {

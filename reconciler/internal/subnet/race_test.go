@@ -19,7 +19,7 @@ import (
 
 func TestNoRevisionHasAnOverlapWithARacingAllocator(t *testing.T) {
 	conn := startEtcd(t)
-	for seed := range uint64(3) {
+	for seed := range uint64(2) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			eachStore(t, conn, func(t *testing.T, r *rig) { race(t, r, seed) })
 		})

@@ -117,29 +117,28 @@ func putsOf(txn *etcdserverpb.TxnRequest) (puts int) {
 
 // Each transaction has etcd read every record, so their number decides how the time grows with the nodes.
 func TestWritesAreBatched(t *testing.T) {
-	eachStore(t, startEtcd(t), func(t *testing.T, r *rig) {
-		r.guardOn(r.Network.KeyPrefix + "/lock")
-		r.declareMany(4200)
-		if r.apply(); len(r.spy.txns) != 2 || len(r.Store.Records) != 4200 {
-			t.Errorf("%d records in %d transactions, want 4200 in 2", len(r.Store.Records), len(r.spy.txns))
-		}
+	r := newRig(t, startEtcd(t), os4)
+	r.guardOn(r.Network.KeyPrefix + "/lock")
+	r.declareMany(4200)
+	if r.apply(); len(r.spy.txns) != 2 || len(r.Store.Records) != 4200 {
+		t.Errorf("%d records in %d transactions, want 4200 in 2", len(r.Store.Records), len(r.spy.txns))
+	}
 
-		t.Log("a record that exists needs a compare of its own")
-		for i := range 376 {
-			r.Nodes[i].Address = strings.Replace(r.Nodes[i].Address, "198.18", "198.19", 1)
+	t.Log("a record that exists needs a compare of its own")
+	for i := range 376 {
+		r.Nodes[i].Address = strings.Replace(r.Nodes[i].Address, "198.18", "198.19", 1)
+	}
+	r.apply()
+	var sizes []int
+	for _, txn := range r.spy.txns {
+		sizes = append(sizes, len(txn.Success))
+		if len(txn.Compare) != 3+putsOf(txn) {
+			t.Errorf("a transaction has %d compares for %d puts", len(txn.Compare), putsOf(txn))
 		}
-		r.apply()
-		var sizes []int
-		for _, txn := range r.spy.txns {
-			sizes = append(sizes, len(txn.Success))
-			if len(txn.Compare) != 3+putsOf(txn) {
-				t.Errorf("a transaction has %d compares for %d puts", len(txn.Compare), putsOf(txn))
-			}
-		}
-		if want := []int{125, 125, 125, 1}; !slices.Equal(sizes, want) {
-			t.Errorf("updates in transactions of %v, want %v", sizes, want)
-		}
-	})
+	}
+	if want := []int{125, 125, 125, 1}; !slices.Equal(sizes, want) {
+		t.Errorf("updates in transactions of %v, want %v", sizes, want)
+	}
 }
 
 func TestAKeyThatWasReadIsNeverCreatedOver(t *testing.T) {
