@@ -35,7 +35,7 @@ func TestTheTimeoutIsKeptWhateverIsAwaited(t *testing.T) {
 		"a later observation": {func(l *lab) {
 			l.job.Confirm = func(*observe.Observation, draft.Result) error { l.observe = hang; return nil }
 		}, []world.Step{update("a")}, "with 1 step left"},
-		"a cleanup":                 {func(l *lab) { l.do["a"] = takes(time.Hour) }, []world.Step{cleanup("a")}, "etcd.clear was waiting: for its host"},
+		"a cleanup":                 {func(l *lab) { l.do["a"] = takes(time.Hour) }, []world.Step{cleanup("a")}, "etcd.clear was waiting: for the node's host"},
 		"a restart before its stop": {func(l *lab) { l.do["a"] = takes(time.Hour) }, []world.Step{launch(world.EtcdRestart, "a")}, "etcd.restart was waiting"},
 	} {
 		t.Run(name, func(t *testing.T) {
