@@ -71,7 +71,7 @@ func (l live) Start(ctx context.Context, b *Batch) {
 	go func() {
 		bounded, cancel := context.WithTimeout(b.work, stepTimeout)
 		defer cancel()
-		b.Finish(writeSubnets(bounded, x, obs.Endpoints()[0], nil, subnet.Batch{Network: *network, Store: *obs.Subnets, Steps: b.Steps, Now: obs.At}))
+		b.Finish(writeSubnets(bounded, x, obs.Endpoints()[0], nil, subnet.Batch{Network: *network, Store: *obs.Subnets, Steps: b.Steps, Now: obs.At, Nests: obs.NestsTransactions(obs.Cluster)}))
 	}()
 }
 

@@ -218,7 +218,7 @@ func (r *rig) plan() world.Plan {
 func (r *rig) write(steps []world.Step) error {
 	r.done, r.spy.txns = nil, nil
 	return subnet.Write(r.tb.Context(), r.spy, subnet.Batch{
-		Network: r.Network, Store: r.Store, Steps: steps, Guards: r.guards, Now: r.Now,
+		Network: r.Network, Store: r.Store, Steps: steps, Guards: r.guards, Now: r.Now, Nests: true,
 		Done: func(steps []world.Step) { r.done = append(r.done, names(steps)...) },
 	})
 }

@@ -38,6 +38,8 @@ type Batch struct {
 	// Guards are added to every transaction.
 	Guards []clientv3.Cmp
 	Now    time.Time
+	// Nests is true if every member can apply a transaction within a transaction.
+	Nests bool
 	// Done, if set, is called with the steps that each transaction completed, in order.
 	Done func([]world.Step)
 }
@@ -64,7 +66,10 @@ func (l layout) write(ctx context.Context, kv clientv3.KV, w Batch) error {
 	if room < 1 {
 		return fmt.Errorf("%s leave no room in a transaction", world.Count(len(w.Guards), "guard"))
 	}
-	s := &swapper{layout: l, kv: kv, guards: w.Guards, revision: w.Store.Revision, read: w.Store.Records, written: map[string][]byte{}, room: room, most: maxGrouped}
+	s := &swapper{layout: l, kv: kv, guards: w.Guards, revision: w.Store.Revision, read: w.Store.Records, written: map[string][]byte{}, room: room, most: room}
+	if w.Nests {
+		s.most = maxGrouped
+	}
 	steps := w.Steps
 	for len(pending) > 0 {
 		taken, err := s.commit(ctx, pending)

@@ -133,6 +133,13 @@ type PeerAnswer struct {
 	Members  []Member  `json:"members,omitempty"`
 }
 
+// NestsTransactions reports whether every member of the cluster can apply a transaction within a transaction, which etcd 3.2 cannot.
+// Members differ by one minor version at most, so a member that serves with 3.4 or later vouches for the members that are silent.
+func (o *Observed) NestsTransactions(cluster ClusterID) bool {
+	serving := o.Serving(cluster)
+	return len(serving) > 0 && !slices.ContainsFunc(serving, func(a ClientAnswer) bool { return Minor(a.Version) < 4 })
+}
+
 // Serving returns the answers of the cluster's members that served a read, the leader's first.
 func (o *Observed) Serving(cluster ClusterID) []ClientAnswer {
 	var answers []ClientAnswer

@@ -34,6 +34,15 @@ func TestAnEtcdWithoutLearners(t *testing.T) {
 			l.deletePrefix("/openshift.io/registry/sdnsubnets/w1")
 			l.converge("subnet.restore w1")
 
+			t.Log("more records than one plain transaction holds")
+			for i := range 200 {
+				l.nodes[fmt.Sprint("many", i)] = &node{address: workerAddress(i)}
+			}
+			if done, _ := l.change(0, "apply"); len(done) != 200 {
+				t.Fatalf("%d steps were done for 200 nodes", len(done))
+			}
+			l.settled()
+
 			cp4 := l.member("cp4")
 			cp4.etcd, cp4.more = `join: "learner"`, "subnets: []"
 			l.declareDirs()
