@@ -132,7 +132,7 @@ func (t *tracker) reviewPendingConfigs(verdicts map[world.MemberID]cluster.Pendi
 		switch verdict := verdicts[a.step.Member]; {
 		case verdict.State == cluster.PendingFailed:
 			t.fail(a, verdict.Detail)
-		case verdict.State == cluster.PendingWithdrawn:
+		case verdict.State == cluster.PendingWithdrawn || verdict.State == cluster.PendingInconclusive:
 			t.close(a, report.Failed, "no longer awaited: "+verdict.Detail)
 		case !a.proving:
 		case verdict.State == cluster.PendingUnproven:

@@ -22,6 +22,8 @@ type PendingConfig struct {
 	Former MemberConfig `json:"former"`
 	// Began is by the management host's clock, after the old etcd had ended. It is zero in the plan that starts the configuration.
 	Began time.Time `json:"began"`
+	// Repeats counts the further starts that the configuration has had because etcd's report of a broken link may have been stale.
+	Repeats int `json:"repeats,omitempty"`
 }
 
 // PendingRecord is what this management host has seen of a member since it was given a new configuration.
@@ -54,7 +56,7 @@ type Rollback struct {
 // StartedAt returns the configuration as it is stored for a start at that time.
 func (c MemberConfig) StartedAt(now time.Time) MemberConfig {
 	if c.Pending != nil && c.Pending.Began.IsZero() {
-		c.Pending = &PendingConfig{Former: c.Pending.Former, Began: now}
+		c.Pending = &PendingConfig{Former: c.Pending.Former, Began: now, Repeats: c.Pending.Repeats}
 	}
 	if c.Rollback != nil {
 		c.Rollback = &Rollback{From: c.Rollback.From, At: now}

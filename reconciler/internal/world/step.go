@@ -17,7 +17,7 @@ type Step struct {
 	Downtime bool
 	// Join is true for the steps that bring in a learner. If such a step fails, the learner is removed again.
 	Join bool
-	// Rollback is true for the steps that take a member back to its former configuration. They wait for no other change.
+	// Rollback is true for the steps that take a member back to its former configuration, or that repeat its start before that. They wait for no other change.
 	Rollback bool
 
 	// Due is true when the step rests on what was observed, not on the predicted effect of another step.

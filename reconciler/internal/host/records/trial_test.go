@@ -35,6 +35,9 @@ func TestTheRecordsOfARollOpenWhole(t *testing.T) {
 	if digest := tried.Digest(); digest != setBack.Rollback.From {
 		t.Errorf("the configuration that failed as %s is now %s, so the roll would not stay stopped", setBack.Rollback.From, digest)
 	}
+	if repeated := releasedConfig(t, "../../../../testdata/formats/1/repeated"); repeated.Pending.Repeats != 1 {
+		t.Errorf("the start was repeated %d times", repeated.Pending.Repeats)
+	}
 	seen := world.Host{}.WithConfig(tried)
 	if observation, err := json.Marshal(seen); err != nil || bytes.Contains(observation, []byte("not a real one")) {
 		t.Errorf("an observation has the former secret (%v): %s", err, observation)

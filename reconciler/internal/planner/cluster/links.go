@@ -107,6 +107,20 @@ func (cl *Cluster) LinkFault(x *Member) *Link {
 	return nil
 }
 
+// linkFaultMayBeStale reports whether the member's LinkFault rests only on etcd's metric, while the member both reaches a peer and is reached by a peer.
+//
+// etcd marks a peer as inactive when any request to that peer fails, and as active only when a new connection is made. So a request that fails
+// after the lasting connections were made leaves a working link marked as broken, until either member is restarted. A start makes that likely:
+// etcd replays the peer URLs of the past from its log, and sends its first messages there.
+func (cl *Cluster) linkFaultMayBeStale(x *Member) bool {
+	fault := cl.LinkFault(x)
+	if fault == nil || cl.Misplaced(fault.To) || cl.leadsToStranger(fault.To) || fault.From.Answer.Links == nil || fault.From.Answer.Links.Unknown != "" {
+		return false
+	}
+	peers := world.Filter(cl.ServingVoters(), func(o *Member) bool { return o != x })
+	return slices.ContainsFunc(peers, func(o *Member) bool { return len(cl.BrokenLinks([]*Member{x, o})) == 0 })
+}
+
 // String says that the link does not work.
 func (l Link) String() string {
 	if l.From.Answer != nil && l.From.Answer.Links != nil && l.From.Answer.Links.Unknown != "" {

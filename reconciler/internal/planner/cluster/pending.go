@@ -17,6 +17,8 @@ const (
 	lapseLimit = 10 * time.Second
 	// maxLapses is how often a member may lose and regain its proof before its new configuration counts as failed.
 	maxLapses = 3
+	// maxRepeats is how often a member is started again with its new configuration while a report of a broken link may be stale.
+	maxRepeats = 2
 	// recentChange is how long after its start a configuration is blamed for a crash loop. For as long, its success shortens the wait for the same
 	// change on other members.
 	recentChange = 24 * time.Hour
@@ -36,6 +38,8 @@ const (
 	// A failed configuration is rolled back. So is a withdrawn one, which the files no longer want.
 	PendingFailed
 	PendingWithdrawn
+	// An inconclusive configuration has only a report against it that may be stale. The member is started with the same configuration again.
+	PendingInconclusive
 )
 
 // PendingVerdict is the verdict on one member's new configuration.
@@ -186,6 +190,8 @@ func (cl *Cluster) judgePendingConfig(x *Member, mark *world.PendingRecord) (pen
 		pending = PendingVerdict{}
 	case x.Condition == Stopped || mark.Ends > 0 && !joined:
 		pending.State, pending.Detail = PendingFailed, x.Node+" has exited with its new configuration"
+	case lapses && !joined && cl.Observed.At.After(pending.Deadline) && cl.deservesRepeat(x):
+		pending.State = PendingInconclusive
 	case lapses && (x.WriteFault().Refused || cl.Observed.At.After(pending.Deadline) || mark.Lapses > maxLapses):
 		pending.State = PendingFailed
 	case !joined && x.DataDir.ConfiguredFor(x) && guard.Forbids("a revert ends the wait", cl.isWithdrawn(x)):
@@ -229,4 +235,10 @@ func (cl *Cluster) noteProof(x *Member, mark *world.PendingRecord) (lack string)
 func (cl *Cluster) isWithdrawn(x *Member) bool {
 	declared := cl.DeclaredConfig(x)
 	return !declared.StartsLike(*x.DataDir.Host.Config) && (!x.Serving || declared.StartsLike(x.DataDir.Host.Former()))
+}
+
+// deservesRepeat reports whether a member that has not proved its configuration in time is started with that configuration once more.
+func (cl *Cluster) deservesRepeat(x *Member) bool {
+	return x.Serving && x.WriteFault().Detail == "" && x.DataDir.ConfiguredFor(x) && x.DataDir.Host.Config.Pending != nil &&
+		x.DataDir.Host.Config.Pending.Repeats < maxRepeats && !cl.isWithdrawn(x) && cl.linkFaultMayBeStale(x)
 }

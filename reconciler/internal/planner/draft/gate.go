@@ -31,7 +31,7 @@ func (plan *Plan) Budget() budget.Budget {
 func (plan *Plan) openChange(x *cluster.Member) *budget.OpenChange {
 	switch {
 	case !x.Serving:
-	case x.Pending.State == cluster.PendingFailed || x.Pending.State == cluster.PendingWithdrawn:
+	case x.Pending.State == cluster.PendingFailed || x.Pending.State == cluster.PendingWithdrawn || x.Pending.State == cluster.PendingInconclusive:
 		return &budget.OpenChange{Detail: x.Pending.Detail, Failed: true}
 	// The forecast takes it that the member proves itself within a round.
 	case x.Pending.State == cluster.PendingUnproven && plan.Round == 1:

@@ -225,7 +225,28 @@ func rollBackRunning(plan *draft.Plan) bool {
 	return false
 }
 
+// repeatStart restarts a member with the configuration that it is trying. That renews its connections, and with them etcd's reports of its links.
+func repeatStart(plan *draft.Plan, x *cluster.Member) bool {
+	tried := *x.DataDir.Host.Config
+	config := runnableConfig(plan.Cluster, x, tried)
+	config.Pending = &world.PendingConfig{Former: *LastGood(plan.Cluster, x), Repeats: tried.Pending.Repeats + 1}
+	d := draft.Disruption(budget.Restart, x)
+	d.Undoes = true
+	c, allowed := plan.ClearFor(d)
+	if !allowed || !plan.AddLaunch(draft.Cleared(plan.Cluster, world.Step{
+		Action: world.EtcdRestart, Node: x.Node, Member: x.ID, Rollback: true, Payload: plan.LaunchAt(x, &world.Launch{Config: config}), Proof: plan.Proof(x, 1),
+		Reason: fmt.Sprintf("etcd reports that %s; that report can be stale after a start, so %s is restarted with the same configuration", x.Pending.Detail, x.Node),
+	}, c)) {
+		return false
+	}
+	plan.PredictRunning(x, config)
+	return true
+}
+
 func rollBack(plan *draft.Plan, x *cluster.Member) bool {
+	if x.Pending.State == cluster.PendingInconclusive && plan.FailedWith(x, *x.DataDir.Host.Config) == nil && !plan.RunsWithoutData(x) {
+		return repeatStart(plan, x)
+	}
 	pending, config := x.DataDir.Host.Config.Pending, *LastGood(plan.Cluster, x)
 	config.Rollback = &world.Rollback{From: x.DataDir.Host.Config.Digest()}
 	decided := x.Pending.State != cluster.PendingUnproven || plan.FailedWith(x, *x.DataDir.Host.Config) != nil

@@ -168,6 +168,33 @@ func TestAWatcherReportsALinkOnlyOnceThePeersHaveHadTimeToDial(t *testing.T) {
 	expect(t, res.Steps, res.Blocked, nil, world.PeerUnreachable)
 }
 
+func TestAReportOfABrokenLinkThatMayBeStaleGetsAnotherStartBeforeARollback(t *testing.T) {
+	for name, tc := range map[string]struct {
+		misreports []int
+		restarts   string
+		blocked    []world.Code
+	}{
+		"the second start reports the truth": {misreports: []int{1}, restarts: "n2 n2 n3 n1"},
+		"the third start reports the truth":  {misreports: []int{1, 1}, restarts: "n2 n2 n2 n3 n1"},
+		"the report lasts":                   {misreports: []int{1, 1, 1}, restarts: "n2 n2 n2 n2", blocked: []world.Code{world.StepFailed}},
+		"the member reaches no peer":         {misreports: []int{2}, restarts: "n2 n2", blocked: []world.Code{world.StepFailed}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := running(t, 3)
+			s.files.tuning, s.misreports, s.hasty = 1, tc.misreports, true
+			r := s.apply(noCrash)
+			var steps []string
+			for node := range strings.FieldsSeq(tc.restarts) {
+				steps = append(steps, "etcd.restart "+node)
+			}
+			expect(t, r.done, r.last.Blocked, steps, tc.blocked...)
+			if rolledBack := s.machine(dirOf(2)).config.Rollback != nil; rolledBack != (tc.blocked != nil) {
+				t.Errorf("whether n2 was rolled back is %t", rolledBack)
+			}
+		})
+	}
+}
+
 func TestWatchTriesAFailedSettingAgainButNoFailedUpgrade(t *testing.T) {
 	for newer, steps := range [][]string{{"etcd.restart n2", "etcd.restart n3", "etcd.restart n1"}, nil} {
 		s := running(t, 3)

@@ -43,6 +43,8 @@ type sim struct {
 	cuts       []cut
 	writeTests []world.MemberID
 	issuer     issuance
+	// misreports has the field of that name for each of the next processes that are started.
+	misreports []int
 
 	// seen is the observation that the current round acts on.
 	seen *world.Observed

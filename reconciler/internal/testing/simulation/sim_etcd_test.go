@@ -54,6 +54,8 @@ type process struct {
 	deleted *world.OpenFiles
 	// began is the tick of its start.
 	began int64
+	// misreports is how many of its peers it reports as unreached, whether or not it reaches them.
+	misreports int
 	// ready is true once it has found a quorum. Until then its client port answers nothing.
 	ready bool
 	// members and applied are as far as it has followed the cluster.
@@ -221,6 +223,9 @@ func (s *sim) launch(h *machine, launch *world.Launch) {
 	}
 	h.failedUnelected = 0
 	h.etcd = &process{MemberConfig: config, began: s.ticks, loaded: h.caFile, members: slices.Clone(c.members)}
+	if len(s.misreports) > 0 {
+		h.etcd.misreports, s.misreports = s.misreports[0], s.misreports[1:]
+	}
 }
 
 // reconfigure makes a membership change, or returns etcd's refusal.

@@ -79,9 +79,9 @@ func (s *sim) linksOf(c *cluster, h *machine) *world.Links {
 	links := &world.Links{}
 	for i := range c.members {
 		id := c.members[i].ID
-		if id != h.etcd.Member && !slices.ContainsFunc(s.machines, func(o *machine) bool {
+		if id != h.etcd.Member && (len(links.Unreached) < h.etcd.misreports || !slices.ContainsFunc(s.machines, func(o *machine) bool {
 			return o.etcd != nil && o.etcd.Member == id && o.etcd.Cluster == c.id && s.dials(c, h, o)
-		}) {
+		})) {
 			links.Unreached = append(links.Unreached, id)
 		}
 	}
