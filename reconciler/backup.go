@@ -56,7 +56,7 @@ func (v backupView) request() *world.SnapshotRequest {
 func (r *Reconciler) onBackups(ctx context.Context, timeout time.Duration, work func(context.Context, backupView) error) error {
 	ctx, cancel := withTimeout(ctx, timeout)
 	defer cancel()
-	observer, disconnect, err := r.connect()
+	observer, disconnect, err := r.connectToRead()
 	if err != nil {
 		return err
 	}

@@ -13,9 +13,20 @@ import (
 
 // connect reads the credentials and opens the ways to the members and their hosts, for one call.
 func (r *Reconciler) connect() (observer observe.Observer, disconnect func(), err error) {
-	client, err := etcd.NewClient(r.config.Client, r.stateDir)
-	if err != nil {
-		return observer, nil, source.ExplainMissing(r.config, err)
+	return r.connectWith(etcd.NewClient(r.config.Client, r.stateDir))
+}
+
+// connectToRead is connect for a call that changes no member. Such a call works although the issuer's files cannot be used.
+func (r *Reconciler) connectToRead() (observer observe.Observer, disconnect func(), err error) {
+	return r.connectWith(etcd.NewReader(r.config.Client, r.stateDir))
+}
+
+func (r *Reconciler) connectWith(client *etcd.Client, unread error) (observer observe.Observer, disconnect func(), err error) {
+	if unread != nil {
+		return observer, nil, source.ExplainMissing(r.config, unread)
+	}
+	if c := client.Certificates; c != nil && c.Fault != nil {
+		c.Fault = source.ExplainMissing(r.config, c.Fault)
 	}
 	pool, link := shell.NewPool(), &kube.Link{}
 	client.Tunnel = pool.Dial

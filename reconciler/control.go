@@ -101,7 +101,7 @@ func (r *Reconciler) pause(ctx context.Context, hold world.Hold, opts PauseOptio
 // order observes the cluster, and returns a Sender for it. Even with an error, the Sender can wait for the watcher on this state folder.
 func (r *Reconciler) order(ctx context.Context) (order orders.Sender, disconnect func(), err error) {
 	order = orders.Sender{Observer: observe.Observer{StateDir: r.stateDir}, Observation: &observe.Observation{}}
-	observer, disconnect, err := r.connect()
+	observer, disconnect, err := r.connectToRead()
 	if err != nil {
 		return order, nil, err
 	}

@@ -28,7 +28,7 @@ const (
 // DeepStatus is Status with three more answers: which disk or link is slow, whether the members' hashes agree at one revision, and
 // which key prefixes fill the database. The members read their whole databases for that, so it takes as long as the data is large.
 func (r *Reconciler) DeepStatus(ctx context.Context) (report.Status, error) {
-	observer, disconnect, err := r.connect()
+	observer, disconnect, err := r.connectToRead()
 	if err != nil {
 		return report.Status{}, err
 	}

@@ -74,7 +74,7 @@ func PlanObserved(ctx context.Context, config *schema.Config, source string, opt
 func (r *Reconciler) Status(ctx context.Context) (report.Status, error) {
 	addStores := r.readStores(ctx)
 	deadline := time.Now().Add(statusBudget)
-	observer, disconnect, err := r.connect()
+	observer, disconnect, err := r.connectToRead()
 	if err != nil {
 		return report.Status{}, err
 	}
@@ -154,7 +154,7 @@ func (r *Reconciler) statusWithWatchers(ctx context.Context, obs *observe.Observ
 
 // Observe returns, as JSON, everything that a plan is made from. It takes no lock and writes nothing.
 func (r *Reconciler) Observe(ctx context.Context) (json.RawMessage, error) {
-	observer, disconnect, err := r.connect()
+	observer, disconnect, err := r.connectToRead()
 	if err != nil {
 		return nil, err
 	}

@@ -37,7 +37,16 @@ type Client struct {
 
 // NewClient reads the certificates and the password.
 func NewClient(settings schema.Client, stateDir string) (*Client, error) {
-	certificates, err := pki.LoadClient(settings, stateDir)
+	return newClient(pki.LoadClient, settings, stateDir)
+}
+
+// NewReader is NewClient for a command that changes no member. See pki.ReadClient.
+func NewReader(settings schema.Client, stateDir string) (*Client, error) {
+	return newClient(pki.ReadClient, settings, stateDir)
+}
+
+func newClient(load func(schema.Client, string) (*pki.Client, error), settings schema.Client, stateDir string) (*Client, error) {
+	certificates, err := load(settings, stateDir)
 	if err != nil {
 		return nil, err
 	}

@@ -32,6 +32,8 @@ type Client struct {
 	Config *tls.Config
 	// Lacking is set if Quorate has no certificate, and no key to issue one with. The members then turn Quorate away, and all else can still be read.
 	Lacking error
+	// Fault is set only by ReadClient. It is why the files of the issuer or of etcd.tls.trust cannot be used, and Issuer is then nil.
+	Fault error
 
 	roots *x509.CertPool
 	// hostnames has each member's list of the names that it accepts in a client's certificate.
@@ -39,7 +41,7 @@ type Client struct {
 	// trust has the authorities of etcd.tls.trust, and authoritiesFile is the path of world.AuthoritiesFile.
 	trust           []world.Authority
 	authoritiesFile string
-	// learnt is nil without an issuer.
+	// learnt is nil if the files name no issuer.
 	learnt *learnt
 }
 
@@ -54,11 +56,7 @@ func LoadClient(settings schema.Client, stateDir string) (*Client, error) {
 		if c.Issuer, err = LoadIssuer(*settings.Issuer); err != nil {
 			return nil, err
 		}
-		c.Files = world.CertFiles{
-			CAFile:   cmp.Or(c.Files.CAFile, settings.Issuer.CertFile),
-			CertFile: cmp.Or(c.Files.CertFile, filepath.Join(stateDir, "pki", "client.crt")),
-			KeyFile:  cmp.Or(c.Files.KeyFile, filepath.Join(stateDir, "pki", "client.key")),
-		}
+		c.Files = issuedFiles(settings, stateDir)
 	}
 	if c.roots, err = LoadAuthorities(c.Files.CAFile); err != nil {
 		return nil, fmt.Errorf("cannot use the CA file %s on the management host: %w. Set etcd.tls.client.caFile to the certificate of the members' authority", c.Files.CAFile, err)
@@ -89,6 +87,38 @@ func LoadClient(settings schema.Client, stateDir string) (*Client, error) {
 		}
 		return &pair, nil
 	}
+	return c, nil
+}
+
+// issuedFiles fills in the default paths of a client that has an issuer.
+func issuedFiles(settings schema.Client, stateDir string) world.CertFiles {
+	return world.CertFiles{
+		CAFile:   cmp.Or(settings.TLS.CAFile, settings.Issuer.CertFile),
+		CertFile: cmp.Or(settings.TLS.CertFile, filepath.Join(stateDir, "pki", "client.crt")),
+		KeyFile:  cmp.Or(settings.TLS.KeyFile, filepath.Join(stateDir, "pki", "client.key")),
+	}
+}
+
+// ReadClient is LoadClient for a command that changes no member, and so needs no issuer. If the issuer cannot be used, the Client has a Fault.
+// It then presents the stored certificate, and trusts the authorities that can still be read here and on the members' hosts.
+func ReadClient(settings schema.Client, stateDir string) (*Client, error) {
+	c, err := LoadClient(settings, stateDir)
+	if err == nil || settings.Issuer == nil {
+		return c, err
+	}
+	c = &Client{Files: issuedFiles(settings, stateDir), Fault: err, roots: x509.NewCertPool(), learnt: &learnt{asked: map[string][]string{}}}
+	stored := filepath.Join(stateDir, world.AuthoritiesFile)
+	for _, path := range append([]string{c.Files.CAFile, stored}, settings.Trust...) {
+		c.roots.AppendCertsFromPEM(read(path).PEM)
+	}
+	if len(parse(read(stored).PEM)) > 0 {
+		c.Files.CAFile = stored
+	}
+	// Without a certificate the members turn Quorate away, and their hosts can still be read.
+	pair, _ := LoadKeyPair(c.Files.CertFile, c.Files.KeyFile)
+	c.Config = &tls.Config{RootCAs: c.roots, MinVersion: tls.VersionTLS12, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		return &pair, nil
+	}}
 	return c, nil
 }
 

@@ -32,8 +32,13 @@ func Survey(client *Client, hostSpecs map[world.DataDirKey]world.HostSpec, hosts
 			issuer := authorityOf(client.Issuer.certificate)
 			out.Issuer, out.Trust, out.Chain = &issuer, client.trust, authoritiesOf(parse(client.Issuer.pem)[1:])
 			s.authorities = append(s.authorities, parse(world.Bundle(out.Named()))...)
-			// Quorate trusts what it has learnt from the members.
 			out.Client.Trusts = world.WithAuthorities(out.Client.Trusts, out.Named()...)
+		}
+		if client.Fault != nil {
+			out.IssuerFault = client.Fault.Error()
+		}
+		if client.learnt != nil {
+			// Quorate trusts what it has learnt from the members.
 			for _, content := range CAFiles(hostSpecs, hosts) {
 				out.Client.Trusts = world.WithAuthorities(out.Client.Trusts, authoritiesOf(parse(content))...)
 			}

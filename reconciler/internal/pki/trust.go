@@ -60,7 +60,7 @@ func (c *Client) loadTrust(paths []string) error {
 // Learn takes the content of the members' CA files, as read from their hosts. With an issuer, Quorate then trusts what the members trust, and
 // shows them a certificate that all of them accept. Learn reports whether a member that has turned Quorate away is worth asking again.
 func (c *Client) Learn(caFiles [][]byte) (again bool) {
-	if c == nil || c.Issuer == nil || len(caFiles) == 0 {
+	if c == nil || c.learnt == nil || len(caFiles) == 0 {
 		return false
 	}
 	l, now := c.learnt, time.Now()
@@ -75,7 +75,7 @@ func (c *Client) Learn(caFiles [][]byte) (again bool) {
 		l.roots.AppendCertsFromPEM(content)
 	}
 	stored, err := LoadKeyPair(c.Files.CertFile, c.Files.KeyFile)
-	ofAnother := err == nil && !signed(stored.Leaf, c.Issuer.certificate)
+	ofAnother := err == nil && c.Issuer != nil && !signed(stored.Leaf, c.Issuer.certificate)
 	var pair tls.Certificate
 	switch {
 	case !ofAnother:

@@ -121,6 +121,8 @@ type Certificates struct {
 	Members map[DataDirKey]MemberCertificates `json:"sites,omitempty"`
 	// IssuerKeyMissing is true if the management host lacks the key of the Issuer, so that nothing can be issued.
 	IssuerKeyMissing bool `json:"issuerKeyMissing,omitempty"`
+	// IssuerFault is why the files of the issuer or of etcd.tls.trust cannot be used. Issuer is then nil. Only a command that changes no member observes that.
+	IssuerFault string `json:"issuerFault,omitempty"`
 	// Trust are the authorities of etcd.tls.trust, and Chain those that the issuer's file has after the issuer.
 	Trust []Authority `json:"trust,omitempty"`
 	Chain []Authority `json:"chain,omitempty"`

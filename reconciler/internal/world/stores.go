@@ -16,6 +16,8 @@ const (
 	BackupUnread     Code = "backup-unread"
 	KeysKept         Code = "restore-keys-kept"
 	IssuerKeyMissing Code = "issuer-key-missing"
+	IssuerUnusable   Code = "issuer-unusable"
+	RetentionFailed  Code = "backup-retention-failed"
 )
 
 // These name the events of work on the backups. The engine carries none of them out.
@@ -81,6 +83,13 @@ type StoreState struct {
 	GapEnd time.Time
 	// Drill is the last one that was made from this state folder.
 	Drill Drill
+}
+
+// FailedRetention is a try to delete a store's old backups that has failed. Its JSON is a stored format.
+type FailedRetention struct {
+	Location string    `json:"location"`
+	At       time.Time `json:"at"`
+	Cause    string    `json:"cause"`
 }
 
 // Drill is the outcome of a trial restore from one store. Its JSON is a stored format.

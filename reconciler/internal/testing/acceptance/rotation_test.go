@@ -131,7 +131,7 @@ func TestAnAuthorityThatHasExpiredIsReplaced(t *testing.T) {
 	l.found()
 	l.mentions(l.problem(l.plan().Warnings, "certificate-expiring", "").String(), "CN=short", old.files.CertFile, "quorate authority")
 	<-time.After(time.Until(end.Add(time.Second)))
-	l.mentions(l.run(1, "status").stderr, old.files.CertFile, "expired", "quorate authority")
+	l.mentions(l.finish(l.command("status")).stdout, "issuer-unusable", old.files.CertFile, "expired", "quorate authority")
 
 	next := l.createAuthority()
 	l.rotate(old, next)

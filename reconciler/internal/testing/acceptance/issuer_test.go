@@ -1,0 +1,48 @@
+package acceptance
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/reconciler/report"
+)
+
+func TestStatusWorksWhileTheIssuerCannotBeUsed(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1)
+	a, other := l.withIssuer(), l.newAuthority("other")
+	l.extra = `clients: app: {dir: "../app", certificate: {}}`
+	l.change(0, "apply")
+	certificate, key := l.readFile(a.files.CertFile), l.readFile(a.files.KeyFile)
+	l.keepsSecret(keyText(t, key))
+
+	for _, fault := range []struct{ file, content, says string }{
+		{a.files.KeyFile, l.readFile(other.files.KeyFile), a.files.KeyFile + " is not the key"},
+		{a.files.KeyFile, key[:len(key)/2], a.files.KeyFile + " has no unencrypted private key"},
+		{a.files.CertFile, l.readFile(other.files.CertFile), a.files.KeyFile + " is not the key"},
+		{a.files.CertFile, certificate[:len(certificate)/2], a.files.CertFile + " has no certificate"},
+	} {
+		must(t, os.WriteFile(a.files.CertFile, []byte(certificate), 0o600))
+		must(t, os.WriteFile(a.files.KeyFile, []byte(key), 0o600))
+		must(t, os.WriteFile(fault.file, []byte(fault.content), 0o600))
+		status := l.status(report.Degraded)
+		if l.mentions(l.problem(status.Problems, "issuer-unusable", "").Message, fault.says); len(status.Problems) != 1 || !status.Members[0].Serving {
+			t.Fatalf("want a serving member, and only that problem:\n%s", status)
+		}
+		// A wrong certificate must not be taken for the beginning of a rotation.
+		l.mentions(l.run(1, "apply", "--yes").stderr, fault.says)
+	}
+
+	t.Log("the members' own CA files are enough to trust them, and a snapshot can be taken")
+	must(t, os.Remove(filepath.Join(l.state, world.AuthoritiesFile)))
+	l.saveSnapshot()
+
+	t.Log("an outage is reported beside the file")
+	l.kill("cp1")
+	if status := l.status(report.Unavailable); !strings.Contains(status.String(), "issuer-unusable") || status.Members[0].Alive {
+		t.Fatal(status)
+	}
+}
