@@ -33,7 +33,7 @@ func (r *Reconciler) Snapshot(ctx context.Context, opts RunOptions) (outcome rep
 			return nil
 		}
 		journal := r.journal("snapshot")
-		defer func() { outcome.Warnings = append(outcome.Warnings, journal.warnings()...) }()
+		defer func() { outcome.Warnings = slices.Concat(outcome.Warnings, r.failedRetentions(), journal.warnings()) }()
 		saved, err := takeSnapshot(ctx, v, v.plan.Steps[0], journal.recording(opts.Progress))
 		if err != nil {
 			return err

@@ -76,8 +76,8 @@ func (r *Reconciler) addStores(status *report.Status, states []world.StoreState,
 		return
 	}
 	backup := *status.Backup
-	status.Backup, status.Warnings = &backup, slices.Clip(status.Warnings)
-	status.Warnings = append(status.Warnings, r.keyMismatch()...)
+	status.Backup = &backup
+	status.Warnings = slices.Concat(status.Warnings, r.keyMismatch(), r.failedRetentions())
 	for _, s := range states {
 		shown := report.Store{
 			Location: s.Location, OffHost: world.InBucket(s.Location), Reachable: s.Unreachable == "", Revision: s.Revision, At: s.At, BeforeRecovery: s.BeforeRecovery,
@@ -93,6 +93,13 @@ func (r *Reconciler) addStores(status *report.Status, states []world.StoreState,
 		backup.Stores = append(backup.Stores, shown)
 		status.Warnings = append(status.Warnings, convert(upkeep.StoreWarnings(s, current > 0, time.Now(), r.target), problemOf)...)
 	}
+}
+
+func (r *Reconciler) failedRetentions() (warnings []report.Problem) {
+	for _, f := range archive.Of(r.config, r.stateDir).FailedRetentions() {
+		warnings = append(warnings, problemOf(upkeep.RetentionProblem(f, r.target)))
+	}
+	return warnings
 }
 
 func (r *Reconciler) keyMismatch() []report.Problem {

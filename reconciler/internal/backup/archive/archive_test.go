@@ -1,10 +1,13 @@
 package archive
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -38,7 +41,7 @@ type history struct {
 
 func newHistory(t *testing.T, settings schema.Backup) *history {
 	t.Helper()
-	return &history{T: t, Archive: Archive{Name: "prod", Dir: t.TempDir(), Settings: settings}, identity: ours, now: start, revision: 1}
+	return &history{T: t, Archive: Archive{Name: "prod", Dir: t.TempDir(), StateDir: t.TempDir(), Settings: settings}, identity: ours, now: start, revision: 1}
 }
 
 // write is quicker than the store's Put, which waits for the disk.
@@ -153,6 +156,42 @@ func TestRetentionLeavesOtherHistoriesAndUnknownFormats(t *testing.T) {
 	must(t, store.PutBytes(t.Context(), h.local(), "prod.changes/newer.json", []byte(`{"formatVersion": 2}`)))
 	h.prune(t.Context(), h.local(), saved, 1, h.now)
 	etcdtest.Equal(t, len(h.Folder().List().Snapshots), 2)
+}
+
+// undeletable is a store that refuses to delete the objects whose names have that part.
+type undeletable struct {
+	store.Store
+	part string
+}
+
+func (u undeletable) Delete(ctx context.Context, names ...string) error {
+	if slices.ContainsFunc(names, func(name string) bool { return strings.Contains(name, u.part) }) {
+		return errors.New("access denied")
+	}
+	return u.Store.Delete(ctx, names...)
+}
+
+func TestAFailedDeleteIsRecordedUntilADeleteSucceeds(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		continuous bool
+		part       string
+	}{"a snapshot": {true, ".db"}, "a piece of the log": {true, ".changes/"}, "a whole log": {false, ".changes/"}} {
+		h := newHistory(t, schema.Backup{Continuous: tc.continuous, Retain: schema.Retain{Changes: time.Hour}})
+		h.beginLog()
+		for range 4 {
+			h.snapshot()
+			h.put(time.Hour, 0, "k")
+		}
+		h.now = h.now.AddDate(0, 0, 1)
+		h.snapshot()
+		h.prune(t.Context(), undeletable{h.local(), tc.part}, h.catalog().Entries[0], 1, h.now)
+		if failed := h.FailedRetentions(); len(failed) != 1 || failed[0].Location != h.Dir || failed[0].Cause != "access denied" {
+			t.Errorf("for %s, got %v", name, failed)
+		}
+		h.prune(t.Context(), h.local(), h.catalog().Entries[0], 1, h.now)
+		etcdtest.Equal(t, len(h.FailedRetentions()), 0)
+	}
 }
 
 func TestAMomentIsFoundOrExplained(t *testing.T) {

@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -58,24 +59,28 @@ func (a Archive) dropUploaded(ctx context.Context, uploaded []snapshot.Entry, ne
 		return
 	}
 	c := a.Read(ctx, Whole, a.local())[0]
-	needed := a.trimLogs(ctx, c, newest, time.Now())
+	needed, failed := a.trimLogs(ctx, c, newest, time.Now())
 	for _, e := range c.Entries {
 		if hasCopy(uploaded, e) && !needed[e.Path] && e.Verdict.Trust() <= newest.Verdict.Trust() {
-			_ = e.Delete(ctx)
+			failed = cmp.Or(failed, e.Delete(ctx))
 		}
+	}
+	// A success here says nothing of what prune could not delete in this folder.
+	if failed = cmp.Or(c.Err, failed); failed != nil {
+		a.recordRetention(ctx, c.Store, failed)
 	}
 }
 
 // prune runs only just after a verified snapshot has reached the store. It deletes nothing unless it has read all that the store keeps, and what it
-// cannot delete is tried again after the next snapshot.
+// cannot delete is recorded, and tried again after the next snapshot.
 func (a Archive) prune(ctx context.Context, in store.Store, saved snapshot.Entry, keep int, now time.Time) {
 	if keep == 0 {
 		return
 	}
 	c := a.Read(ctx, Whole, in)[0]
-	spared := a.trimLogs(ctx, c, saved, now)
+	spared, failed := a.trimLogs(ctx, c, saved, now)
 	spareByAge(spared, world.Filter(c.Entries, func(e snapshot.Entry) bool { return isOf(e, saved.Cluster, saved.UID) }), a.Settings.Retain)
-	c.Retain(ctx, saved, keep, spared)
+	a.recordRetention(ctx, in, cmp.Or(c.Err, failed, c.Retain(ctx, saved, keep, spared)))
 }
 
 // spareByAge counts only the periods that have a snapshot, so that a long outage ages no backup away. entries are sorted, the newest first.
@@ -96,7 +101,8 @@ func spareByAge(spared map[string]bool, entries []snapshot.Entry, retain schema.
 }
 
 // trimLogs deletes the cluster's changes that no moment within backup.retain.changes needs, and returns the snapshots that the other changes start from.
-func (a Archive) trimLogs(ctx context.Context, c Catalog, saved snapshot.Entry, now time.Time) (needed map[string]bool) {
+// failed is the first deletion that has failed.
+func (a Archive) trimLogs(ctx context.Context, c Catalog, saved snapshot.Entry, now time.Time) (needed map[string]bool, failed error) {
 	needed = map[string]bool{}
 	window := a.Settings.Retain.Changes
 	cutoff, spans := now.Add(-window), c.Spans(nil)
@@ -108,8 +114,11 @@ func (a Archive) trimLogs(ctx context.Context, c Catalog, saved snapshot.Entry, 
 		}
 		// Only the newest log can still be written to. A log that goes beyond the snapshot has writes that a restore by hand has dropped.
 		over, end := !followed, log.End()
-		if followed = false; over && end.At.Before(cutoff) && end.Last <= saved.Revision && log.Delete(ctx, c.Store) == nil {
-			continue
+		if followed = false; over && end.At.Before(cutoff) && end.Last <= saved.Revision {
+			err := log.Delete(ctx, c.Store)
+			if failed = cmp.Or(failed, err); err == nil {
+				continue
+			}
 		}
 		own := world.Filter(spans, func(s Span) bool { return s.Log == log })
 		// anchor is the revision of the last snapshot before the window.
@@ -131,10 +140,10 @@ func (a Archive) trimLogs(ctx context.Context, c Catalog, saved snapshot.Entry, 
 			}
 		}
 		if old := world.Filter(log.Segments, func(s changelog.Segment) bool { return s.Last < anchor }); len(old) > 0 {
-			_ = c.Store.Delete(ctx, changelog.Names(old)...)
+			failed = cmp.Or(failed, c.Store.Delete(ctx, changelog.Names(old)...))
 		}
 	}
-	return needed
+	return needed, failed
 }
 
 // Dismiss records that the cluster of the snapshots at those locations was destroyed.

@@ -76,7 +76,9 @@ func (f Folder) saveAndRetain(t *testing.T, stream Stream, keep int) (Entry, err
 		return saved, err
 	}
 	l, err := f.read()
-	l.Retain(t.Context(), saved, keep, nil)
+	if err == nil {
+		err = l.Retain(t.Context(), saved, keep, nil)
+	}
 	return saved, err
 }
 

@@ -41,6 +41,18 @@ func Unreachable(location, cause string) world.Problem {
 	return world.Problem{Code: world.StoreUnreachable, Message: fmt.Sprintf("the backup store %s cannot be used: %s", location, cause), Remedy: cluster.MendStore(location)}
 }
 
+// RetentionProblem reports a store whose old backups could not be deleted.
+func RetentionProblem(f world.FailedRetention, target string) world.Problem {
+	remedy := "Let Quorate's user delete the files in that folder."
+	if world.InBucket(f.Location) {
+		remedy = "Check that the credentials may delete objects, and that no object lock keeps them."
+	}
+	return world.Problem{
+		Code: world.RetentionFailed, Message: fmt.Sprintf("old backups in %s could not be deleted at %s, so that store keeps growing: %s", f.Location, world.When(f.At), f.Cause),
+		Remedy: fmt.Sprintf("%s Quorate tries again after the next snapshot. To take a snapshot now, run %s.", remedy, world.Command("snapshot", target)),
+	}
+}
+
 // DrillProblem reports a drill that has not passed.
 func DrillProblem(location string, d world.Drill, target string) world.Problem {
 	remedy := "Mend the cause. If the backups were taken with other recipients than the files have now, run " + world.Command("snapshot", target)
