@@ -16,7 +16,7 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
-var releaseLibrary = library("release")
+var releaseLibrary = library("transfer", "release")
 
 // architectures maps what `uname -sm` prints to the name that etcd's archives have for it.
 var architectures = map[string]string{"Linux x86_64": "amd64", "Linux aarch64": "arm64", "Linux ppc64le": "ppc64le", "Linux s390x": "s390x"}
@@ -55,7 +55,7 @@ func (d *driver) InstallRelease(ctx context.Context, change world.Installation, 
 	meter := &release.Meter{Verb: "sent", Tell: progress}
 	err = archive.Unpack(func(name string, content io.Reader) error {
 		sent := sha256.New()
-		stored, err := run(ctx, call("receive_program", path.Join(stage, name)), io.TeeReader(content, io.MultiWriter(sent, meter)))
+		stored, err := run(ctx, call("receive", path.Join(stage, name)), io.TeeReader(content, io.MultiWriter(sent, meter)))
 		if err == nil && stored != hex.EncodeToString(sent.Sum(nil)) {
 			err = fmt.Errorf("%s did not arrive whole in %s; run again", name, p.Path(stage))
 		}
@@ -64,7 +64,10 @@ func (d *driver) InstallRelease(ctx context.Context, change world.Installation, 
 	if err == nil {
 		_, err = run(ctx, call("land_release", stage, change.Folder, change.Release.Version, runner.ArchiveRecord, archive.SHA256), nil)
 	}
-	if err != nil {
+	if err == nil {
+		// The install has succeeded whatever becomes of the old releases. The next install tries again to delete them.
+		_, _ = run(ctx, call("drop_releases", append([]string{stage, runner.ArchiveRecord, change.Folder}, change.Kept...)...), nil)
+	} else {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), unstagePatience)
 		defer cancel()
 		// If this fails, the next install deletes the folder.

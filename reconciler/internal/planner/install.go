@@ -32,7 +32,7 @@ func afterInstalling(recovery draft.Goal) draft.Goal {
 			return recovery(cfg, obs, opts)
 		case len(res.Steps) == 0 && len(res.Blocked) > 0:
 			// An install that has failed may be why no host can found the new cluster.
-			res.Blocked = append(res.Blocked, world.Filter(plan.Blocked, func(p world.Problem) bool { return p.Code == world.StepFailed })...)
+			res.Blocked = append(res.Blocked, world.Filter(plan.Blocked, func(p world.Problem) bool { return p.Code == world.StepFailed && !slices.Contains(res.Blocked, p) })...)
 		case len(res.Steps) > 0 && len(plan.Steps) > 0:
 			for i := range res.Steps {
 				res.Steps[i].Due = false

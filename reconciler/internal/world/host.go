@@ -38,6 +38,8 @@ type Host struct {
 	Next *NextStart `json:"next,omitempty"`
 	// Unstartable is set if the host is known to have something that would make a start by Quorate fail.
 	Unstartable *Obstacle `json:"unstartable,omitempty"`
+	// CommandLog is set while the command of a `quorate maintain` runs here. It is the path of that command's output.
+	CommandLog string `json:"commandLog,omitempty"`
 	// Deleted is set if the running etcd has data that is no longer in its data dir.
 	Deleted *OpenFiles `json:"deleted,omitempty"`
 	// Armed is true when the data dir's own unit or manifest has etcd settings that Session.Clear would put out of use.
@@ -235,11 +237,13 @@ type Peer struct {
 
 // Binary is what asking an etcd program for its version gave.
 type Binary struct {
-	// Unusable is why the program cannot be run. If it is set, no other field is, except Remedy and Missing.
+	// Unusable is why the program cannot be run. If it is set, no other field is, except Remedy, Missing and ArchiveFault.
 	Unusable string `json:"unusable,omitempty"`
 	Remedy   string `json:"remedy,omitempty"`
 	// Missing is true if the host has answered that there is no such program.
 	Missing bool `json:"missing,omitempty"`
+	// ArchiveFault is why a missing program cannot be installed from the etcd.release.file of the management host.
+	ArchiveFault string `json:"archiveFault,omitempty"`
 	// Archive is the SHA-256 of the archive that the program came from, if Quorate has installed it.
 	Archive string `json:"archive,omitempty"`
 	// Version has the form "3.6.17". It is empty for an image whose name has no version.

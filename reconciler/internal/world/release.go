@@ -17,6 +17,8 @@ type Installation struct {
 	Release schema.EtcdRelease
 	// Folder is the folder of this version on the host.
 	Folder string
+	// Kept are the folders of the programs that the members run, ran before their last change, or are to run. The other releases beside Folder are deleted.
+	Kept []string
 }
 
 func (*Installation) isPayload() {}

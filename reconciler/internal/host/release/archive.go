@@ -3,6 +3,7 @@ package release
 
 import (
 	"archive/tar"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"crypto/sha256"
@@ -10,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"os"
@@ -62,6 +64,28 @@ func Open(ctx context.Context, r schema.EtcdRelease, arch, cache string, progres
 		return nil, fmt.Errorf("cannot download %s: %w. Check etcd.release.version, or set etcd.release.url to a mirror, or etcd.release.file to a copy of the archive", world.ReleaseSource(r), err)
 	}
 	return verified(r, arch, kept)
+}
+
+// CheckFile fails if the release names a file that cannot be opened. Only the install learns a host's architecture, so the file of any
+// architecture that has a checksum will do. A release without checksums passes if its file depends on the architecture.
+func CheckFile(r schema.EtcdRelease) (first error) {
+	var names []string
+	switch {
+	case strings.Contains(r.File, "{arch}"):
+		for _, arch := range slices.Sorted(maps.Keys(r.SHA256)) {
+			names = append(names, strings.ReplaceAll(r.File, "{arch}", arch))
+		}
+	case r.File != "":
+		names = []string{r.File}
+	}
+	for _, name := range names {
+		file, err := localfs.OpenRegular(name)
+		if err == nil {
+			return file.Close()
+		}
+		first = cmp.Or(first, err)
+	}
+	return first
 }
 
 // lock waits for another step's download. That step has a deadline of its own, so the wait counts as progress.

@@ -1,4 +1,4 @@
-# Installs a release of etcd. These functions take no lock: they work in a folder of their own, and end with renames.
+# Installs a release of etcd. These functions come after those of transfer.sh. They take no lock: they work in a folder of their own, and end with renames.
 
 # stage_release STAGES STAGE deletes what earlier attempts have left, and makes the folder of this attempt.
 stage_release() {
@@ -8,18 +8,11 @@ stage_release() {
 	mkdir -- "$2"
 }
 
-# receive_program PATH stores its input as a program, and prints the checksum of what was stored.
-receive_program() {
-	cat >"$1"
-	chmod 755 "$1"
-	sync -- "$1"
-	digest "$1"
-	echo "$sum"
-}
-
 # land_release STAGE FOLDER VERSION RECORD SHA256 puts the programs in place, once etcd has shown that it runs here.
 # etcd goes last, so a folder that has etcd is complete. An etcd that is there already may be running, and is not replaced.
 land_release() {
+	chmod 755 -- "$1"/*
+	sync -- "$1"/*
 	said=$(env -i PATH="$PATH" ETCD_UNSUPPORTED_ARCH="${ETCD_UNSUPPORTED_ARCH-}" "$1/etcd" --version 2>&1) ||
 		fail "the archive's etcd does not run there ($said); check that the archive is for that host's architecture, and set etcd.release.dir to a folder that is not mounted noexec"
 	case $newline$said$newline in
@@ -37,4 +30,29 @@ land_release() {
 		sync -- "$2/"
 	fi
 	rm -rf -- "$1"
+}
+
+# release_in_use FOLDER is true if a process runs that folder's etcd, or if a unit or a link in the PATH names that version.
+# That protects the members of other clusters on this host, of which the files know nothing.
+release_in_use() {
+	for process in /proc/[0-9]*/exe; do
+		if [ "$process" -ef "$1/etcd" ]; then return 0; fi
+	done
+	grep -rqsF -- "/${1##*/}/" /etc/systemd/system /run/systemd/system || ls -l /usr/local/bin/ /usr/bin/ 2>/dev/null | grep -qF -- "/${1##*/}/"
+}
+
+# drop_releases STAGE RECORD KEPT... deletes the releases beside the staging folder that Quorate has installed, unless they are among the kept
+# folders or in use. Each is first renamed, so that no folder is ever left with a part of a release.
+drop_releases() {
+	stage=$1 record=$2
+	shift 2
+	parent_of "$stage"
+	for old in "$parent"/etcd-v*; do
+		if [ -L "$old" ] || ! [ -f "$old/$record" ] || release_in_use "$old"; then continue; fi
+		for kept in "$@"; do
+			if [ "$old" -ef "$kept" ]; then continue 2; fi
+		done
+		mv -- "$old" "$stage"
+		rm -rf -- "$stage"
+	done
 }

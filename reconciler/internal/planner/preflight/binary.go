@@ -51,6 +51,9 @@ func BinaryProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 	if problem := VersionProblem(cl, s); problem != nil || !s.Uninstalled {
 		return problem
 	}
+	if problem := cl.InstallProblem(s); problem != nil {
+		return problem
+	}
 	return world.NewProblem(world.BinaryUnusable, s.Node, fmt.Sprintf("etcd %s is not installed in %s", s.Binary.Version, s.HostSpec.Path(s.ReleaseFolder())),
 		fmt.Sprintf("Clear what is reported for its etcd.install, if anything, and run %s.", cl.Command("apply")))
 }

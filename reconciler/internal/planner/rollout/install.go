@@ -24,11 +24,11 @@ func Install(plan *draft.Plan) {
 			plan.Warn(world.ReleaseUnverified, s.Node, fmt.Sprintf("%s came from an archive with the SHA-256 %s, which etcd.release.sha256 does not have", folder, from),
 				"Put that checksum back in the files. To install another archive of the same version, give it another etcd.release.dir.")
 		}
-		if !s.Uninstalled || !plan.Check(preflight.VersionProblem(plan.Cluster, s)) {
+		if !s.Uninstalled || !plan.Check(preflight.VersionProblem(plan.Cluster, s)) || !plan.Check(plan.InstallProblem(s)) {
 			continue
 		}
 		if !plan.Add(world.Step{
-			Action: world.EtcdInstall, Node: s.Node, Payload: &world.Installation{Host: s.DataDir.Change(), Release: *release, Folder: s.ReleaseFolder()},
+			Action: world.EtcdInstall, Node: s.Node, Payload: &world.Installation{Host: s.DataDir.Change(), Release: *release, Folder: s.ReleaseFolder(), Kept: plan.ProgramFolders()},
 			Reason: fmt.Sprintf("etcd %s in %s, from %s", release.Version, s.ReleaseFolder(), strings.ReplaceAll(world.ReleaseSource(*release), "{arch}", "ARCH")),
 		}) {
 			continue

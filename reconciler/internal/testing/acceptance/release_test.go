@@ -3,13 +3,16 @@ package acceptance
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/quorate/quorate/reconciler/internal/host/runner"
 	"github.com/quorate/quorate/reconciler/internal/testing/etcdtest"
+	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
 )
 
@@ -25,7 +28,11 @@ func (l *lab) failsToInstall() string {
 	if must(l, err); len(done) > 0 || len(left) != 1 {
 		l.Fatalf("apply did %q, and left %v beside the builtin etcd", done, left)
 	}
-	return events[slices.IndexFunc(events, func(e report.Event) bool { return e.Code == "step-failed" })].Message
+	blockers := world.Filter(events, func(e report.Event) bool { return e.Result == report.Blocked })
+	if len(blockers) != 1 || blockers[0].Code != "step-failed" {
+		l.Fatalf("want one blocker for the one cause, got %v", blockers)
+	}
+	return blockers[0].Message
 }
 
 func TestAReleaseIsInstalledOnlyWithItsChecksum(t *testing.T) {
@@ -53,6 +60,12 @@ func TestAReleaseIsInstalledOnlyWithItsChecksum(t *testing.T) {
 		l.mentions(l.failsToInstall(), tc.says...)
 	}
 
+	t.Log("plan finds that a file is missing")
+	l.extra = fmt.Sprintf("etcd: release: {version: %q, file: %q, sha256: %s: %q}", good.version, filepath.Join(l.root, "etcd-{arch}.tar.gz"), runtime.GOARCH, good.sha256)
+	if l.mentions(l.blocked("binary-unusable", "").Message, "etcd.release.file", "etcd-"+runtime.GOARCH+".tar.gz"); len(l.plan().Blocked) != 1 {
+		t.Fatal(l.plan())
+	}
+
 	t.Log("one download serves every host")
 	must(t, os.RemoveAll(filepath.Join(l.state, "releases")))
 	before := m.downloads()
@@ -68,6 +81,48 @@ func TestAReleaseIsInstalledOnlyWithItsChecksum(t *testing.T) {
 	t.Log("a checksum that is edited afterwards stops nothing, and is reported")
 	l.extra = "etcd: " + m.field(wrong)
 	l.mentions(l.problem(l.status(report.Healthy).Warnings, "release-unverified", "cp1").Message, good.sha256)
+}
+
+func TestAnInstallDeletesTheReleasesThatNothingNeeds(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1)
+	old, next := l.pack("3.6"), l.pack("3.7")
+	m := l.serveReleases(old)
+	l.extra = "etcd: " + m.field(old)
+	l.found()
+
+	t.Log("a failed install is one blocker in a running cluster too")
+	l.extra = "etcd: " + m.field(next)
+	_, events := l.change(3, "apply")
+	if blockers := world.Filter(events, func(e report.Event) bool { return e.Result == report.Blocked }); len(blockers) != 1 {
+		t.Fatalf("want one blocker, got %v", blockers)
+	}
+
+	sleep, err := exec.LookPath("sleep")
+	must(t, err)
+	plant := func(version string) string {
+		folder := l.releaseFolder(packed{version: version})
+		if out := l.finish(l.process("sh", "-ec", `mkdir "$1"; cp "$2" "$1/etcd"; : >"$1/$3"`, "sh", folder, sleep, runner.ArchiveRecord)); out.exit != 0 {
+			t.Fatal(out)
+		}
+		return folder
+	}
+	unused, foreign, ofAnotherCluster := plant("3.5.901"), plant("3.5.902"), plant("3.5.903")
+	must(t, os.Remove(filepath.Join(foreign, runner.ArchiveRecord)))
+	other := exec.Command(filepath.Join(ofAnotherCluster, "etcd"), "3600")
+	other.Args[0] = "sleep"
+	must(t, other.Start())
+	t.Cleanup(func() { _, _ = other.Process.Kill(), other.Wait() })
+
+	t.Log("the member is down, so only its record says that its version is needed")
+	l.kill("cp1")
+	l.extra = "etcd: " + l.serveReleases(next).field(next)
+	l.change(0, "apply")
+	for folder, want := range map[string]bool{unused: false, foreign: true, ofAnotherCluster: true, l.releaseFolder(old): true, l.releaseFolder(next): true} {
+		if exists(filepath.Join(folder, "etcd")) != want || exists(folder) != want {
+			t.Errorf("whether %s should be kept is %t", folder, want)
+		}
+	}
 }
 
 func TestAnUpgradeByReleaseKeepsTheFormerVersionAndNeedsNoMirrorForARepair(t *testing.T) {
