@@ -57,6 +57,7 @@ func (o Observer) inspectHosts(ctx context.Context, obs *world.Observed) {
 	if o.Away.note(memberSpecs, obs); o.SilentHosts != nil {
 		o.SilentHosts.calls.tidy()
 	}
+	checkArchives(memberSpecs, obs.Binaries)
 	obs.Certificates = pki.Survey(o.Etcd.Certificates, hostSpecs, obs.Hosts)
 }
 
