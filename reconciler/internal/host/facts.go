@@ -32,6 +32,8 @@ type facts interface {
 	logTail() string
 	// stamps returns a text that changes whenever the db, a raft snapshot or a log segment does.
 	stamps() string
+	// commandRuns reports whether the command of a `quorate maintain` has begun here and not exited.
+	commandRuns() bool
 	network() runner.Network
 }
 

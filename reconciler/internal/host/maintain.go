@@ -2,10 +2,15 @@ package host
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/quorate/quorate/reconciler/internal/host/localfs"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
@@ -15,6 +20,19 @@ var maintainLibrary = library("maintain")
 type CommandState struct {
 	// Waiting says what is not over yet, Success how the command has ended well, and Failure how it has not.
 	Waiting, Success, Failure string
+}
+
+func (s scriptFacts) commandRuns() bool { return s.has("command", "") }
+
+// commandRuns asks what the script function command_runs asks.
+func (f localFacts) commandRuns() bool {
+	lock, err := localfs.OpenRegular(f.memberHost.record("maintain.lock"))
+	if err != nil {
+		return false
+	}
+	defer func() { _ = lock.Close() }()
+	_, err = os.Stat(f.memberHost.record("maintain.status"))
+	return localfs.Absent(err) && errors.Is(unix.Flock(int(lock.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK)
 }
 
 func (s *session) FindProgram(ctx context.Context, program string) error {

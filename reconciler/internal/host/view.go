@@ -123,6 +123,9 @@ func (p memberHost) judge(s *survey) (*view, error) {
 		_, v.host.Deleted = v.deleted()
 	}
 	v.noteVitals()
+	if s.commandRuns() {
+		v.host.CommandLog = p.record("maintain.log")
+	}
 	v.host.Unstartable = cmp.Or(supervisors[p.Runner].obstacle(v), v.folderObstacle())
 	return v, nil
 }

@@ -43,6 +43,11 @@ find_newest() {
 	done
 }
 
+# command_runs is true while a command that maintain.sh has begun has not exited.
+command_runs() {
+	! [ -e "$records/maintain.status" ] && [ -e "$records/maintain.lock" ] && ! flock -n -s 8 8<"$records/maintain.lock"
+}
+
 # locks FILE... prints "PID READ|WRITE SURE" for each lock on the files, and takes no lock. The pid of a lock on the log is -1.
 # Some file systems report another device in /proc/locks than to stat. Only the inode then matches, and SURE is 0.
 locks() {

@@ -31,7 +31,8 @@ begin_command() {
 	rm -f -- "$work.lock" "$work.status" "$work.log"
 	: >"$work.log"
 	exec 3>"$work.lock"
-	flock -n 3
+	# The file is new, so only a survey can have it locked, and only for a moment.
+	flock 3
 	content() { echo "$attempt $(boot_id)"; }
 	write "$work.begun" 600
 	# The substitution waits until the new session gives up its standard output.

@@ -103,7 +103,7 @@ stopped_within() {
 
 # no_command_runs fails while a command that maintain.sh has begun still has the host.
 no_command_runs() {
-	[ -e "$records/maintain.status" ] || ! [ -e "$records/maintain.lock" ] || flock -n -s 8 8<"$records/maintain.lock" ||
+	! command_runs ||
 		fail "the command of a quorate maintain still runs on its host; let it finish, or end it. Its output is in $records/maintain.log"
 }
 

@@ -238,6 +238,7 @@ machine() {
 	read -r boot </proc/sys/kernel/random/boot_id && printf %s "$boot"
 	part now ''
 	date +%s
+	if [ -r "$records/maintain.lock" ] && command_runs; then part command ''; fi
 }
 
 # contents sends the given segments, and the db unless that is large.

@@ -44,6 +44,16 @@ func (cl *Cluster) ResumeMaintain() string {
 	return fmt.Sprintf("If that `quorate maintain` no longer runs, run the same command again, which goes on where it stopped. To give it up, run %s.", cl.Command("maintain", "--cancel"))
 }
 
+// strayCommand reports the command of a cancelled `quorate maintain` that still runs on the node's host, or returns nil. The host refuses to start etcd meanwhile.
+func (cl *Cluster) strayCommand(node string) *world.Problem {
+	p := world.Find(cl.DataDirs, func(p *DataDir) bool { return p.Node == node && p.Host.CommandLog != "" })
+	if p == nil || cl.Maintenance.InTurn() && cl.Maintenance.Node == node {
+		return nil
+	}
+	return world.NewProblem(world.MemberUnstartable, node, fmt.Sprintf("the command of a cancelled `quorate maintain` still runs on the host of %s, so etcd is not started there", node),
+		fmt.Sprintf("Let the command finish, or end it on the host. Its output is in %s. A watcher or %s then starts the member.", p.HostSpec.Path(p.Host.CommandLog), cl.Command("apply")))
+}
+
 // OnHostOf returns the members that go down with the node's machine. The members of a lab, which are local processes, count as hosts of their own.
 func (cl *Cluster) OnHostOf(n *schema.Node) []*Member {
 	machine := ""

@@ -53,6 +53,11 @@ func (cl *Cluster) Withheld(action world.Action, node string) *world.Problem {
 	if guard.Forbids("maintenance is left alone", cl.InMaintenance[node]) {
 		return &world.Problem{Code: world.NodeMaintenance, Node: node, Message: fmt.Sprintf("%s is held, since the node is in maintenance", action), Remedy: cl.EndMaintenance(node)}
 	}
+	if action == world.EtcdStart {
+		if problem := cl.strayCommand(node); problem != nil {
+			return problem
+		}
+	}
 	if problem := cl.IssuerKeyProblem(); problem != nil && action == world.CertificateIssue {
 		return problem
 	}

@@ -88,9 +88,10 @@ func TestWatchersLeaveANodeAloneThatAKilledMaintainHolds(t *testing.T) {
 	l.mentions(l.run(3, "maintain", "--check", "--node", "cp3").stdout, "quorum-at-risk", "cp2")
 	l.mentions(l.run(3, "maintain", "--check", "--node", "cp2").stdout, "maintain-unfinished")
 
-	t.Log("after a cancel, the host itself refuses a start while the command runs")
+	t.Log("after a cancel, status and the watcher say that the command still runs")
 	l.change(0, "maintain", "--cancel")
-	l.mentions(w.await(report.Failed, "etcd.start cp2").Message, "still runs")
+	l.mentions(w.awaitProblem("member-unstartable", "cp2").Message, "still runs")
+	l.mentions(l.problem(l.status(report.Degraded).Problems, "member-unstartable", "cp2").Remedy, "maintain.log")
 	must(t, os.WriteFile(filepath.Join(l.root, "go"), nil, 0o600))
 	etcdtest.Eventually(t, "the command to end", func() bool { return exists(l.dataDir("cp2") + ".quorate/maintain.status") })
 	w.stop()

@@ -54,6 +54,46 @@ func TestBackupsKeepAnEmptyClusterFromBeingCreated(t *testing.T) {
 	}
 }
 
+func TestRecoverSaysWhichOfTwoClustersInTheBackupsItTakes(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1)
+	l.extra = fmt.Sprintf("backup: dir: %q", filepath.Join(l.root, "backups"))
+	l.bootstrap()
+	l.put("/of", "the destroyed cluster")
+	destroyedID, destroyed := l.clusterID("cp1"), l.saveSnapshot()
+	l.change(0, "destroy")
+	l.change(0, "apply")
+	standingID, standing := l.clusterID("cp1"), l.saveSnapshot()
+
+	t.Log("a management host that remembers its cluster has no choice to explain")
+	l.kill("cp1")
+	if plan := l.recoveryPlan(); slices.ContainsFunc(plan.Warnings, func(p report.Problem) bool { return p.Code == "backups-exist" }) {
+		t.Fatal(plan)
+	}
+
+	must(t, os.RemoveAll(l.state))
+	l.linkBuiltin(l.state)
+	plan := l.recoveryPlan()
+	warning := l.problem(plan.Warnings, "backups-exist", "")
+	l.mentions(warning.Message, "two clusters", standingID, destroyedID)
+	l.mentions(plan.String(), "marked as destroyed")
+	l.same("the source", []string{chosenIn(plan).Path}, []string{standing.Path})
+
+	t.Log("without the mark, recover does not choose")
+	must(t, os.Rename(destroyed.Path+".destroyed", filepath.Join(l.root, "mark")))
+	if done, events := l.change(3, "recover"); len(done) > 0 || !strings.Contains(fmt.Sprint(events), "--from-snapshot") {
+		t.Fatal(events)
+	}
+	must(t, os.Rename(filepath.Join(l.root, "mark"), destroyed.Path+".destroyed"))
+
+	t.Log("the warning's command brings the destroyed cluster back")
+	l.obey(warning, "--from-snapshot")
+	l.recovered(destroyedID)
+	if keys, _ := l.get("cp1", "/of"); keys["/of"] != "the destroyed cluster" {
+		t.Fatalf("the cluster has %v", keys)
+	}
+}
+
 func TestAManagementHostThatMissedARecoveryStartsNoFencedMember(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, 3)
