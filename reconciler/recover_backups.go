@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/quorate/quorate/reconciler/internal/backup/archive"
 	"github.com/quorate/quorate/reconciler/internal/backup/changelog"
@@ -91,19 +90,10 @@ func (s *recoverySources) list(ctx context.Context, obs *world.Observed) error {
 // verify reads a backup whole, makes the checks that a restore would, and finds what the planner must know before it stops a member.
 func (s *recoverySources) verify(ctx context.Context, location string) {
 	work, tell := world.WorkFolderOf(s.r.stateDir), reminder(world.SnapshotVerify, s.progress)
-	ctx, cancel := context.WithCancel(ctx)
-	var early sync.WaitGroup
-	defer early.Wait()
-	defer cancel()
-	describe := sync.OnceValues(func() (salvage.Description, error) { return salvage.Describe(ctx, work.Plain(location), tell) })
-	if world.IsPlainSnapshot(location) {
-		// The file is already in its place, so its two readings can run side by side.
-		early.Go(func() { _, _ = describe() })
-	}
 	found, err := s.archive.Fetch(ctx, location, work, tell)
 	var held salvage.Description
 	if err == nil {
-		held, err = describe()
+		held, err = salvage.Describe(ctx, work.Plain(location), tell)
 	}
 	var client *etcd.Client
 	if err == nil {

@@ -30,7 +30,7 @@ func (g *guard) turn(subject string) chan struct{} {
 }
 
 // guarded returns what call returns, or an error as soon as ctx ends. subject names the work, as in "reading /var/lib/etcd".
-func guarded[T *view | world.Binary | world.V2Data | world.Capacity](ctx context.Context, g *guard, subject string, call func() (T, error)) (T, error) {
+func guarded[T *view | world.Binary | world.V2Data | world.Capacity | struct{}](ctx context.Context, g *guard, subject string, call func() (T, error)) (T, error) {
 	var (
 		value, none T
 		err         error

@@ -195,8 +195,12 @@ func (v *view) prepareInstall(staging datadir.Staging, pieces []datadir.Piece) s
 
 func mebibytes(bytes int64) string { return strconv.FormatInt(localfs.MiB(bytes), 10) }
 
-// upload reads the file twice. The checksum that the copy must have then does not come from the bytes that are being sent.
+// upload reads a file twice if that goes through a shell. The checksum that the copy must have then does not come from the bytes that are being sent.
 func (s *session) upload(ctx context.Context, p datadir.Piece, to string, tally *datadir.Tally) error {
+	if at := s.memberHost; at.Access == schema.AccessLocal && !at.SSH.Sudo {
+		_, err := guarded(ctx, &s.driver.guard, "copying to "+at.DataDir, func() (struct{}, error) { return struct{}{}, datadir.Copy(p, to, tally) })
+		return err
+	}
 	file, err := localfs.OpenRegular(p.Path)
 	if err != nil {
 		return err

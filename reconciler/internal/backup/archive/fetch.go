@@ -71,7 +71,11 @@ func replay(ctx context.Context, unpacker *pack.Unpacker, p Point, base snapshot
 // Fetch checks the backup at that location, and describes it. Its database can then be read at work.Plain(location).
 func (a Archive) Fetch(ctx context.Context, location string, work world.WorkFolder, progress func(string)) (found world.Snapshot, err error) {
 	if world.IsPlainSnapshot(location) {
-		return snapshot.Verify(ctx, location, progress)
+		err = salvage.Vouch(location, func() (err error) {
+			found, err = snapshot.Verify(ctx, location, progress)
+			return err
+		})
+		return found, err
 	}
 	err = localfs.Publish(work.Plain(location), func(staged string) error {
 		p, err := a.pointAt(ctx, location)

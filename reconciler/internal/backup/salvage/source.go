@@ -67,24 +67,34 @@ func readChecked(path string, size int64, work func(source) error) error {
 // checked is the last file that has passed checkOnce. A recovery reads its source several times, and the checks take as long as a reading.
 var checked atomic.Pointer[localfs.Stamp]
 
-func checkOnce(m *meter, file *os.File, size int64) error {
+// Vouch calls check, which must verify the snapshot's checksum and visit all its pages. If that succeeds, this package does not check the file again
+// for as long as the file is unchanged.
+func Vouch(path string, check func() error) error {
 	began := time.Now()
+	stamp, unknown := localfs.StampOf(path)
+	err := check()
+	if err == nil && unknown == nil && stamp.Settled(began) {
+		checked.Store(&stamp)
+	}
+	return err
+}
+
+func checkOnce(m *meter, file *os.File, size int64) error {
 	stamp, err := localfs.StampOf(file.Name())
 	if last := checked.Load(); err != nil || last != nil && *last == stamp {
 		return err
 	}
-	if err := checkSum(m, file, size); err != nil {
+	return Vouch(file.Name(), func() error {
+		if err := checkSum(m, file, size); err != nil {
+			return err
+		}
+		// The pages are checked before bbolt sees them, because bbolt would follow a loop of pages until the memory runs out.
+		problem, err := datadir.CheckPages(file.Name(), func(done int64) error { return m.at("checking the database", done, size) })
+		if problem != "" {
+			return damaged(file.Name(), problem)
+		}
 		return err
-	}
-	// The pages are checked before bbolt sees them, because bbolt would follow a loop of pages until the memory runs out.
-	problem, err := datadir.CheckPages(file.Name(), func(done int64) error { return m.at("checking the database", done, size) })
-	switch {
-	case problem != "":
-		return damaged(file.Name(), problem)
-	case err == nil && stamp.Settled(began):
-		checked.Store(&stamp)
-	}
-	return err
+	})
 }
 
 // checkSum verifies the SHA-256 at the end of a snapshot. A plain database has none, and etcd

@@ -7,6 +7,7 @@ import (
 	"hash/fnv"
 	"io"
 	"io/fs"
+	"slices"
 )
 
 // The layout of a bbolt file, which is the same for every etcd 3. It is read
@@ -102,8 +103,11 @@ type boltFile struct {
 	size     uint64
 	pageSize uint64
 	seen     map[uint64]bool
+	// spare has the buffers of pages that have been visited. A new buffer for each page would cost more than reading the page.
+	spare [][]byte
 }
 
+// A visitor must not keep the key or the value after it has returned.
 type visitor func(key, value []byte, isBucket bool) error
 
 // readMeta returns the root page of the newer of the two transactions whose headers are valid.
@@ -114,7 +118,7 @@ func (b *boltFile) readMeta() (root uint64, err error) {
 		if b.pageSize != 0 && offset != b.pageSize {
 			continue
 		}
-		meta, err := b.read(offset+pageHeaderSize, metaSize)
+		meta, err := b.read(nil, offset+pageHeaderSize, metaSize)
 		if isBadContent(err) || errors.Is(err, ErrNotFetched) {
 			break
 		}
@@ -136,10 +140,12 @@ func (b *boltFile) readMeta() (root uint64, err error) {
 	return root, nil
 }
 
-func (b *boltFile) read(offset, length uint64) ([]byte, error) {
+// read appends a part of the file to data.
+func (b *boltFile) read(data []byte, offset, length uint64) ([]byte, error) {
 	if offset+length <= b.size {
-		data := make([]byte, length)
-		if _, err := b.file.ReadAt(data, int64(offset)); !errors.Is(err, io.EOF) {
+		had := len(data)
+		data = slices.Grow(data, int(length))[:had+int(length)]
+		if _, err := b.file.ReadAt(data[had:], int64(offset)); !errors.Is(err, io.EOF) {
 			return data, err
 		}
 	}
@@ -170,7 +176,11 @@ func (b *boltFile) walk(id uint64, depth int, visit visitor) error {
 		return badContent(b.path, "is cut short")
 	}
 	b.seen[id] = true
-	page, err := b.read(id*b.pageSize, b.pageSize)
+	var page []byte
+	if last := len(b.spare) - 1; last >= 0 {
+		page, b.spare = b.spare[last], b.spare[:last]
+	}
+	page, err := b.read(page[:0], id*b.pageSize, b.pageSize)
 	if err != nil {
 		return err
 	}
@@ -178,11 +188,13 @@ func (b *boltFile) walk(id uint64, depth int, visit visitor) error {
 		return b.broken(id)
 	}
 	if overflow := uint64(native.Uint32(page[12:])); overflow > 0 {
-		if page, err = b.read(id*b.pageSize, (overflow+1)*b.pageSize); err != nil {
+		if page, err = b.read(page, (id+1)*b.pageSize, overflow*b.pageSize); err != nil {
 			return err
 		}
 	}
-	return b.walkPage(id, page, depth, visit)
+	err = b.walkPage(id, page, depth, visit)
+	b.spare = append(b.spare, page)
+	return err
 }
 
 func (b *boltFile) walkPage(id uint64, page []byte, depth int, visit visitor) error {
@@ -215,7 +227,7 @@ func (b *boltFile) walkPage(id uint64, page []byte, depth int, visit visitor) er
 }
 
 // WalkDatabase visits every pair in every bucket of a bbolt file, in order, holding one path of pages at a time.
-// Whatever the file holds, it ends, and damage is an error that names path.
+// Whatever the file holds, it ends, and damage is an error that names path. visit must not keep the key or the value.
 func WalkDatabase(file File, path string, visit func(bucket string, key, value []byte) error) error {
 	bolt := boltFile{file: file, path: path, size: uint64(file.Size()), seen: map[uint64]bool{}}
 	root, err := bolt.readMeta()

@@ -90,12 +90,14 @@ func (t *Tally) report() {
 	}
 }
 
-func (t *Tally) Write(p []byte) (int, error) {
+func (t *Tally) Write(p []byte) (int, error) { return len(p), t.add(int64(len(p))) }
+
+func (t *Tally) add(bytes int64) error {
 	before := t.done
-	if t.done += int64(len(p)); t.done>>18 != before>>18 || t.done == t.total {
+	if t.done += bytes; t.ctx.Err() == nil && (t.done>>18 != before>>18 || t.done == t.total) {
 		t.report()
 	}
-	return len(p), t.ctx.Err()
+	return t.ctx.Err()
 }
 
 // Sender writes a piece, and returns the SHA-256 of the original.

@@ -1,12 +1,20 @@
 package datadir
 
 import (
+	"cmp"
 	"crypto/rand"
+	"errors"
 	"fmt"
+	"io"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/quorate/quorate/reconciler/internal/errs"
+	"github.com/quorate/quorate/reconciler/internal/host/localfs"
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
@@ -104,4 +112,37 @@ func Installable(from string) ([]Piece, error) {
 		return nil, fmt.Errorf("%s is %s: %s; restore it again", from, disk.State, disk.Detail)
 	}
 	return pieces, nil
+}
+
+// copyStep is how many bytes the kernel copies between two reports of progress.
+const copyStep = 8 << 20
+
+// Copy stages a piece on this machine. The kernel copies the bytes, so they pass through nothing that a checksum would have to guard.
+func Copy(p Piece, to string, tally *Tally) error {
+	from, err := localfs.OpenRegular(p.Path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = from.Close() }()
+	file, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	// The disk writes one part while the next part is copied.
+	var syncing errgroup.Group
+	for done := int64(0); done < p.Size && err == nil; {
+		var n int64
+		if n, err = io.CopyN(file, from, min(copyStep, p.Size-done)); errors.Is(err, io.EOF) {
+			err = fmt.Errorf("%s has become shorter while it was copied; run again", p.Path)
+		}
+		if done += n; err == nil && done%syncEvery == 0 {
+			err = syncing.Wait()
+			syncing.Go(file.Sync)
+		}
+		err = cmp.Or(err, tally.add(n))
+	}
+	if err = cmp.Or(err, syncing.Wait()); err == nil {
+		err = file.Sync()
+	}
+	return localfs.IfFull(errs.Join(err, file.Close()))
 }
