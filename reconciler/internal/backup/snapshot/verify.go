@@ -16,11 +16,9 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"go.etcd.io/etcd/api/v3/mvccpb"
-	"google.golang.org/protobuf/proto"
-
 	"github.com/quorate/quorate/reconciler/internal/backup/store"
 	"github.com/quorate/quorate/reconciler/internal/host/datadir"
+	"github.com/quorate/quorate/reconciler/internal/protofield"
 	"github.com/quorate/quorate/reconciler/internal/state/document"
 	"github.com/quorate/quorate/reconciler/internal/state/memory"
 	"github.com/quorate/quorate/reconciler/internal/state/versioned"
@@ -102,17 +100,17 @@ func examine(ctx context.Context, file *os.File, progress func(string)) (world.S
 func readDatabase(file datadir.File, found *world.Snapshot) error {
 	var marker *world.Identity
 	var last []byte
-	var pair mvccpb.KeyValue
 	isEtcd := false
 	err := datadir.WalkDatabase(file, found.Path, func(bucket string, key, value []byte) error {
 		switch name := string(key); {
 		case bucket == "key":
-			if len(key) < revisionSize || bytes.Compare(key, last) <= 0 || proto.Unmarshal(value, &pair) != nil {
+			storedKey, storedValue, whole := pairIn(value)
+			if len(key) < revisionSize || bytes.Compare(key, last) <= 0 || !whole {
 				return fmt.Errorf("%s is damaged: the record after revision %d cannot be read", found.Path, found.Revision)
 			}
 			last, found.Revision = append(last[:0], key...), max(found.Revision, revisionIn(key))
-			if string(pair.Key) == memory.MarkerKey {
-				marker = memory.Marker(pair.Value)
+			if string(storedKey) == memory.MarkerKey {
+				marker = memory.Marker(storedValue)
 			}
 		case bucket == "meta" && (name == "finishedCompactRev" || name == "scheduledCompactRev") && len(value) >= revisionSize:
 			// A compaction can drop the last revision, if that was a deletion.
@@ -134,6 +132,21 @@ func readDatabase(file datadir.File, found *world.Snapshot) error {
 		found.Cluster, found.UID, found.AutoCompaction = marker.ID, marker.UID, marker.AutoCompaction
 	}
 	return err
+}
+
+// pairIn reads an mvccpb.KeyValue without copying its value, which is most of a database.
+func pairIn(record []byte) (key, value []byte, whole bool) {
+	const keyField, valueField = 1, 5
+	whole = protofield.Each(record, func(f protofield.Field) {
+		switch f.Number {
+		case keyField:
+			key = f.Bytes
+		case valueField:
+			value = f.Bytes
+		default:
+		}
+	})
+	return key, value, whole
 }
 
 func revisionIn(key []byte) int64 { return int64(binary.BigEndian.Uint64(key)) }
