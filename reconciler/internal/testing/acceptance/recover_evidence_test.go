@@ -67,6 +67,7 @@ func TestRecoverSaysWhichOfTwoClustersInTheBackupsItTakes(t *testing.T) {
 
 	t.Log("a management host that remembers its cluster has no choice to explain")
 	l.kill("cp1")
+	l.wipe("cp1")
 	if plan := l.recoveryPlan(); slices.ContainsFunc(plan.Warnings, func(p report.Problem) bool { return p.Code == "backups-exist" }) {
 		t.Fatal(plan)
 	}

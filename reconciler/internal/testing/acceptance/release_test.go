@@ -28,7 +28,7 @@ func (l *lab) failsToInstall() string {
 	if must(l, err); len(done) > 0 || len(left) != 1 {
 		l.Fatalf("apply did %q, and left %v beside the builtin etcd", done, left)
 	}
-	blockers := world.Filter(events, func(e report.Event) bool { return e.Result == report.Blocked })
+	blockers := world.Filter(events, func(e report.Event) bool { return e.Action == "apply.blocked" })
 	if len(blockers) != 1 || blockers[0].Code != "step-failed" {
 		l.Fatalf("want one blocker for the one cause, got %v", blockers)
 	}
@@ -94,7 +94,7 @@ func TestAnInstallDeletesTheReleasesThatNothingNeeds(t *testing.T) {
 	t.Log("a failed install is one blocker in a running cluster too")
 	l.extra = "etcd: " + m.field(next)
 	_, events := l.change(3, "apply")
-	if blockers := world.Filter(events, func(e report.Event) bool { return e.Result == report.Blocked }); len(blockers) != 1 {
+	if blockers := world.Filter(events, func(e report.Event) bool { return e.Action == "apply.blocked" }); len(blockers) != 1 {
 		t.Fatalf("want one blocker, got %v", blockers)
 	}
 
