@@ -25,6 +25,8 @@ func Links(plan *draft.Plan) {
 			continue
 		}
 		plan.Block(world.PeerUnreachable, l.To.Node, l.String()+", so only one of these two members counts towards the fault tolerance",
-			fmt.Sprintf("Open the peer port between the two hosts, or correct the peer URL of %s. The log of %s (%s) says why the connection fails.", l.To.Node, l.From.Node, l.From.Log()))
+			fmt.Sprintf("Open the peer port between the two hosts, or correct the peer URL of %s. The log of %s (%s) says why the connection fails. "+
+				"If the connection works, etcd's report is stale, and a restart of %[2]s clears the report: run %[4]s.",
+				l.To.Node, l.From.Node, l.From.Log(), plan.Command("maintain", "--node", world.ShellWord(l.From.Node), "--", "true")))
 	}
 }

@@ -6,7 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quorate/quorate/reconciler/internal/engine"
 	"github.com/quorate/quorate/reconciler/internal/planner"
+	"github.com/quorate/quorate/reconciler/internal/planner/maintain"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/schema"
 )
@@ -36,6 +38,19 @@ func TestMaintainTakesTheLeaderLastAndDoesWhatItForecast(t *testing.T) {
 	s.wantRuns(t, 1, 1, 1)
 	s.maintain(reboots, noCrash)
 	s.wantRuns(t, 2, 2, 2)
+}
+
+func TestTheRemedyForAStaleReportOfABrokenLinkClearsIt(t *testing.T) {
+	s := running(t, 3)
+	s.machine(dirOf(2)).etcd.misreports, s.hasty = 1, true
+	r := s.apply(noCrash)
+	if expect(t, r.done, r.last.Blocked, nil, world.PeerUnreachable); !strings.Contains(r.last.Blocked[0].Remedy, "--node n2 -- true`") {
+		t.Fatal(r.last.Blocked[0].Remedy)
+	}
+	s.drive(engine.Job{Command: "maintain", Maintains: true}, planner.Maintain(maintain.Request{Nodes: []string{"n2"}, Command: []string{nameOf(patches)}}), noCrash)
+	s.wantRuns(t, 0, 1, 0)
+	r = s.apply(noCrash)
+	expect(t, r.done, r.last.Blocked, nil)
 }
 
 func TestEachHostGetsTheCommandOnceWhereverMaintainIsKilled(t *testing.T) {
