@@ -3,6 +3,8 @@ package cluster
 import (
 	"fmt"
 	"slices"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
 func (cl *Cluster) silence(x *Member) string {
