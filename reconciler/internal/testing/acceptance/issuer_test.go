@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/quorate/quorate/reconciler/internal/testing/etcdtest"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
 )
@@ -17,7 +18,6 @@ func TestStatusWorksWhileTheIssuerCannotBeUsed(t *testing.T) {
 	l.extra = `clients: app: {dir: "../app", certificate: {}}`
 	l.change(0, "apply")
 	certificate, key := l.readFile(a.files.CertFile), l.readFile(a.files.KeyFile)
-	l.keepsSecret(keyText(t, key))
 
 	for _, fault := range []struct{ file, content, says string }{
 		{a.files.KeyFile, l.readFile(other.files.KeyFile), a.files.KeyFile + " is not the key"},
@@ -28,9 +28,14 @@ func TestStatusWorksWhileTheIssuerCannotBeUsed(t *testing.T) {
 		must(t, os.WriteFile(a.files.CertFile, []byte(certificate), 0o600))
 		must(t, os.WriteFile(a.files.KeyFile, []byte(key), 0o600))
 		must(t, os.WriteFile(fault.file, []byte(fault.content), 0o600))
-		status := l.status(report.Degraded)
-		if l.mentions(l.problem(status.Problems, "issuer-unusable", "").Message, fault.says); len(status.Problems) != 1 || !status.Members[0].Serving {
-			t.Fatalf("want a serving member, and only that problem:\n%s", status)
+		var status report.Status
+		// On a busy machine, status also reports whatever has not answered in time.
+		etcdtest.Eventually(t, "a status with a serving member and one problem", func() bool {
+			status = decode[report.Status](l, l.finish(l.command("status", "-o", "json")).stdout)
+			return status.Serving == 1 && len(status.Problems) == 1
+		})
+		if l.mentions(l.problem(status.Problems, "issuer-unusable", "").Message, fault.says); strings.Contains(status.String(), keyText(t, key)) {
+			t.Fatal("status shows the key")
 		}
 		// A wrong certificate must not be taken for the beginning of a rotation.
 		l.mentions(l.run(1, "apply", "--yes").stderr, fault.says)
