@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -23,7 +24,7 @@ func TestAFileThatWasVouchedForIsCheckedAgainOnceItChanges(t *testing.T) {
 	path := f.path("snap/db")
 	content, err := os.ReadFile(path)
 	must(t, err)
-	wronglySummed := append(content, make([]byte, sha256.Size)...) //nolint:gocritic // content is not used again.
+	wronglySummed := slices.Concat(content, make([]byte, sha256.Size))
 	write := func() {
 		must(t, os.WriteFile(path, wronglySummed, 0o600))
 		etcdtest.Eventually(t, "the file's time to be past", func() bool {
