@@ -1,4 +1,4 @@
-# This role has every right that Quorate may need from the API server. docs/guides/kubernetes.md says which rules each feature needs.
+# This role has every right that Quorate may need from the API server. docs/reference/kubernetes.md says which rules each feature needs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

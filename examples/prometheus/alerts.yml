@@ -1,4 +1,4 @@
-# These alerts use the metrics of `quorate watch`, scraped as the job "quorate". docs/guides/monitoring.md has the metrics.
+# These alerts use the metrics of `quorate watch`, scraped as the job "quorate". docs/reference/status-server.md has the metrics.
 # Check a change with `promtool test rules alerts_test.yml`.
 # The annotation `runbook` names a page in Quorate's repository. The Debian package has those pages under /usr/share/doc/quorate.
 groups:
