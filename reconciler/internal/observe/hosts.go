@@ -84,6 +84,7 @@ func (o Observer) addHosts(obs *world.Observed, reports map[world.DataDirKey]hos
 	if o.Away.note(memberSpecs, obs); o.SilentHosts != nil {
 		o.SilentHosts.calls.tidy()
 	}
+	checkArchives(memberSpecs, obs.Binaries)
 	obs.Certificates = pki.Survey(o.Etcd.Certificates, hostSpecs, obs.Hosts)
 }
 

@@ -103,7 +103,7 @@ stopped_within() {
 
 # no_command_runs fails while a command that maintain.sh has begun still has the host.
 no_command_runs() {
-	[ -e "$records/maintain.status" ] || ! [ -e "$records/maintain.lock" ] || flock -n -s 8 8<"$records/maintain.lock" ||
+	! command_runs ||
 		fail "a maintenance command still runs on the member's host; let the command finish, or end it. The command's output is in $records/maintain.log"
 }
 
