@@ -92,7 +92,7 @@ func (b *backupKeeper) look() ship.View {
 func (b *backupKeeper) snapshot(ctx context.Context, reason string) error {
 	_, v := b.view()
 	if now := b.feed.posted.Load().watcher.Result; v.live == nil || now.InDoubt {
-		return errors.New("Quorate is not sure that the members belong to the right cluster")
+		return errors.New("the members may belong to another cluster")
 	}
 	step := v.plan.Steps[0]
 	step.Reason = fmt.Sprintf("%s, to %s", reason, v.Dir)

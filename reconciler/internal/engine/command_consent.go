@@ -108,7 +108,7 @@ func (c *command) switchHold(ctx context.Context, obs *observe.Observation, res 
 	}
 	missed, err := c.State.Hold(ctx, obs, res, control)
 	if err != nil {
-		return fmt.Errorf("Quorate cannot record the order that holds the watchers, so nothing was changed: %w", err)
+		return fmt.Errorf("cannot record the order that holds the watchers, so nothing was changed: %w", err)
 	}
 	if c.job.Holds {
 		c.warnings = append(c.warnings, missed...)
