@@ -32,11 +32,14 @@ func LastWords(log string) string {
 		lastError string
 		since     int
 		signalled bool
+		served    bool
 	)
 	for line := range strings.Lines(log) {
 		since++
 		// After a signal, etcd logs the closing of its listeners as errors, which explain nothing.
 		signalled = signalled || strings.Contains(line, "signal; shutting down") || strings.Contains(line, "signal, shutting down")
+		// An etcd that has served ends with a fatal line, or is killed. It survives its errors, such as those of its first seconds.
+		served = served || strings.Contains(line, "ready to serve client requests")
 		switch level, text := parseLine(line); level {
 		case fatalLine:
 			// A cause is quoted once, although the runtime repeats a logged panic and each layer of etcd repeats a failed start.
@@ -49,7 +52,7 @@ func LastWords(log string) string {
 		case otherLine:
 		}
 	}
-	if len(quotes) == 0 && !signalled && since <= errorReach {
+	if len(quotes) == 0 && !signalled && !served && since <= errorReach {
 		quotes = []string{lastError}
 	}
 	for i := range quotes {
@@ -92,6 +95,22 @@ func JournalLine(priority int, message string) string {
 	return "0 0 " + level + " | " + message
 }
 
+type logEntry struct{ Level, Msg, Error string }
+
+// entryField matches a field of a JSON line up to the end of its text, or to where the line was cut.
+var entryField = regexp.MustCompile(`[{,]"(level|msg|error)":("(?:[^"\\]|\\[^u]|\\u[0-9a-f]{4})*)`)
+
+// cutEntry reads what is left of a line. If the log shares a volume that is full, etcd's fatal line ends where the room did.
+func cutEntry(line string) (entry logEntry) {
+	fields := map[string]*string{"level": &entry.Level, "msg": &entry.Msg, "error": &entry.Error}
+	for _, match := range entryField.FindAllStringSubmatch(line, -1) {
+		if field := fields[match[1]]; *field == "" {
+			_ = json.Unmarshal([]byte(match[2]+`"`), field)
+		}
+	}
+	return entry
+}
+
 func parseLine(line string) (severity, string) {
 	line = strings.TrimRight(line, "\r\n")
 	var level, text string
@@ -99,9 +118,9 @@ func parseLine(line string) (severity, string) {
 		if strings.HasPrefix(line, `{"level":"info"`) {
 			return otherLine, ""
 		}
-		var entry struct{ Level, Msg, Error string }
+		var entry logEntry
 		if json.Unmarshal([]byte(line), &entry) != nil {
-			return otherLine, ""
+			entry = cutEntry(line)
 		}
 		level, text = entry.Level, entry.Msg
 		if entry.Error != "" {

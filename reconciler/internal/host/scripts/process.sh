@@ -114,7 +114,7 @@ processes() {
 }
 
 # telling drops the lines of a log that never explain why etcd exited.
-telling() { awk '!/level\\?":\\?"info/ || /signal/ { print substr($0, 1, 16000) }'; }
+telling() { awk '!/level\\?":\\?"info/ || /signal|ready to serve/ { print substr($0, 1, 16000) }'; }
 
 process_log() {
 	[ -f "$records/etcd.log" ] || return 0
