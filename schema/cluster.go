@@ -46,7 +46,7 @@ func (d *decoder) config(result eval.Result) *Config {
 	d.checkSkipped(root.get("cluster").get("ignore"), result)
 
 	config := &Config{Cluster: d.cluster(root.get("cluster")), Policy: policyOf(root.get("policy"))}
-	config.Limits = limitsOf(root.get("warnings"))
+	config.Limits = d.limits(root.get("warnings"))
 	network := d.network(root.get("network"))
 	d.checkEtcd(root.get("etcd"))
 	nodes := d.nodes(root)

@@ -60,7 +60,7 @@ func (d *decoder) checkCount(at *eval.Value, members int) {
 		d.fail(at, "no-members", "no present node has `role: \"etcd\"`, and the last member is never removed",
 			"Declare at least one member. To take a cluster down, keep its members in the files and run `quorate destroy .` in the configuration's folder.")
 	case members%2 == 0:
-		d.warn(at, "even-members", fmt.Sprintf("%d members tolerate no more failures than %d would", members, members-1),
+		d.warn(at, "even-members", fmt.Sprintf("the number of members is even, and %d members tolerate no more failures than %d would", members, members-1),
 			"Declare an odd number of members.")
 	}
 }

@@ -619,10 +619,10 @@ import (
 	KeyPrefix: !~"^/quorate(/|$)"                        @invalid("is where Quorate keeps its own records", "Use the prefix that the network plugin reads.")
 
 	// A Period or a Schedule must be longer than zero. A Delay may be zero.
-	Period:   time.Duration & =~"^[^-]*[1-9]" @want(#"a duration such as "5m""#) @invalid("is not a positive duration", #"Write a number and a unit (ms, s, m or h), such as "90s" or "1h30m"."#)
+	Period:   time.Duration & =~"^[^-]*[1-9]" @want(#"a duration such as "5m""#) @invalid("is not a positive duration in the units ms, s, m or h", #"Write a number and one of those units, such as "90s", or "24h" for a day."#)
 	Period:   time.Duration                   @atLeast("1ns", "is not a positive duration", "Write a longer one.")
-	Schedule: time.Duration & =~"^[^-]*[1-9]" @want(#"a duration such as "1h""#) @invalid("is not a positive duration", #"Write a number and a unit (s, m or h), such as "30m", or "24h" for a day. For no schedule, leave the field out."#)
-	Delay:    time.Duration & !~"^-"          @want(#"a duration such as "5m""#) @invalid("is not a duration of zero or more", #"Write a number and a unit (ms, s, m or h), such as "90s", or "0s" for no wait."#)
+	Schedule: time.Duration & =~"^[^-]*[1-9]" @want(#"a duration such as "1h""#) @invalid("is not a positive duration in the units s, m or h", #"Write a number and one of those units, such as "30m", or "24h" for a day. For no schedule, leave the field out."#)
+	Delay:    time.Duration & !~"^-"          @want(#"a duration such as "5m""#) @invalid("is not a duration of zero or more in the units ms, s, m or h", #"Write a number and one of those units, such as "90s", or "24h" for a day, or "0s" for no wait."#)
 
 	Port: int & >=1 & <=65535
 

@@ -1,6 +1,9 @@
 package schema
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // Limits are the figures past which Quorate gives an early warning. The files have them under `warnings`.
 type Limits struct {
@@ -25,8 +28,8 @@ type Limits struct {
 	Ignore []string
 }
 
-func limitsOf(f field) Limits {
-	return Limits{
+func (d *decoder) limits(f field) Limits {
+	limits := Limits{
 		Window:           f.get("window").duration(),
 		QuotaPercent:     f.get("quotaPercent").integer(),
 		QuotaWithin:      f.get("quotaWithin").duration(),
@@ -41,4 +44,10 @@ func limitsOf(f field) Limits {
 		CompareEvery:     f.get("compareEvery").duration(),
 		Ignore:           f.get("ignore").texts(),
 	}
+	// A short window makes everything quick, as a trial needs.
+	if every, shortest := limits.CompareEvery, min(limits.Window, 5*time.Minute); every > 0 && every < shortest {
+		d.fail(f.get("compareEvery").at, "invalid-value", fmt.Sprintf("%s is too short, since the members apply no write while their data is compared", every),
+			fmt.Sprintf(`Write at least %q, or "0s" for no comparison. The default is "24h".`, shortest))
+	}
+	return limits
 }

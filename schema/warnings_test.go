@@ -30,6 +30,8 @@ func TestMistakesInWarnings(t *testing.T) {
 		{"a time without a unit", oneMember + `warnings: fsync: 10`, 1, "wrong-type", "duration"},
 		{"a share beyond the whole", oneMember + `warnings: quotaPercent: 120`, 1, "invalid-value", "1 to 100"},
 		{"a window too short", oneMember + `warnings: window: "10ms"`, 1, "invalid-value", "too short"},
+		{"days", oneMember + `warnings: quotaWithin: "1d"`, 1, "invalid-value", "in the units ms, s, m or h"},
+		{"comparisons that would stop the writes", oneMember + `warnings: compareEvery: "1ms"`, 1, "invalid-value", "apply no write"},
 		{"an empty zone", oneMember + `nodes: cp1: zone: ""`, 1, "invalid-value", "is empty"},
 	})
 }
