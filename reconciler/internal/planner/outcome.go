@@ -75,6 +75,9 @@ func Booted(step world.Step, obs *world.Observed) Boot {
 	host := obs.Hosts[step.Host().HostSpec.Key()]
 	if process := host.Process; host.Unreachable == "" && process.Unknown == "" && !process.Running {
 		detail := "etcd exited"
+		if full := host.FullVolume(); full != "" {
+			detail += ", and " + full
+		}
 		if process.LastWords != "" {
 			detail += ": " + process.LastWords
 		}

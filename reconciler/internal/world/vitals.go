@@ -1,8 +1,10 @@
 package world
 
 import (
+	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -27,6 +29,15 @@ const (
 // CrashLoop is a problem while the member is down, and a warning while it serves between two crashes.
 const CrashLoop Code = "crash-loop"
 
+// VolumeFull is a problem of a member that is down while one of its volumes is full.
+const VolumeFull Code = "volume-full"
+
+// WithinLimit begins the message of a warning whose figure has come back, and which a watcher keeps for a while so that it does not flap.
+const WithinLimit = "within the limit since "
+
+// LogSegment is the room that etcd takes at once for each file of its log.
+const LogSegment = 64_000_000
+
 // Space is the room on the volume of a folder.
 type Space struct {
 	Path string `json:"path"`
@@ -38,6 +49,23 @@ type Space struct {
 	// Inodes is 0 on a file system that has no fixed number of them.
 	Inodes     int64 `json:"inodes,omitempty"`
 	FreeInodes int64 `json:"freeInodes,omitempty"`
+}
+
+// IsFull reports whether the volume has no room worth the name.
+func (s Space) IsFull() bool { return s.Free < 1<<20 || s.Inodes > 0 && s.FreeInodes == 0 }
+
+// FullVolume says in a clause which volume leaves etcd no room, or returns "". It needs no line of etcd's log, which may be on that very volume.
+func (h Host) FullVolume() string {
+	refused := strings.Contains(h.Process.LastWords, "no space left")
+	for _, s := range h.Space {
+		switch {
+		case s.Inodes > 0 && s.FreeInodes == 0:
+			return fmt.Sprintf("the volume of %s is full, with no free inode", s.Path)
+		case s.IsFull() || refused && s.Free < LogSegment:
+			return fmt.Sprintf("the volume of %s is full, with %s free", s.Path, Bytes(s.Free))
+		}
+	}
+	return ""
 }
 
 // InCrashLoop reports whether etcd is down after a fault, and has been started again at least twice before.

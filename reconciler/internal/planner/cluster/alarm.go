@@ -61,3 +61,25 @@ func (x *Member) Quota() int64 {
 	}
 	return 0
 }
+
+// CompactCommand returns the etcdctl command that drops all the history, ready to paste.
+func (cl *Cluster) CompactCommand() string {
+	var revision int64
+	for _, x := range cl.ServingVoters() {
+		if x.Answer != nil {
+			revision = max(revision, x.Answer.Revision)
+		}
+	}
+	return cl.Etcdctl().Command("compact", "--physical", strconv.FormatInt(revision, 10))
+}
+
+// HowToDefragment is a clause with an etcdctl command for each member that serves.
+func (cl *Cluster) HowToDefragment() string {
+	var each []string
+	for _, x := range cl.ServingVoters() {
+		if x.Answer != nil {
+			each = append(each, cl.Etcdctl().At(x.Answer.URL).Command("defrag"))
+		}
+	}
+	return "run these commands one after another, each only while every member serves: " + strings.Join(each, ", ")
+}

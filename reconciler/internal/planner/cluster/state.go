@@ -113,8 +113,18 @@ func (cl *Cluster) DescribeState(x *Member) string {
 		return "never started"
 	case stateStopped:
 	}
-	if p := x.DataDir; p != nil && p.Host.Process.InCrashLoop() {
-		return "in a crash loop: " + p.Host.Process.LastWords
+	if x.DataDir == nil {
+		return "stopped"
 	}
-	return "stopped"
+	state, process, full := "stopped", x.DataDir.Host.Process, x.DataDir.Host.FullVolume()
+	if process.InCrashLoop() {
+		state = "in a crash loop"
+	}
+	if full != "" {
+		state += ", and " + full
+	}
+	if state != "stopped" && process.LastWords != "" {
+		state += ": " + process.LastWords
+	}
+	return state
 }

@@ -3,8 +3,6 @@ package explain
 import (
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
 	"github.com/quorate/quorate/reconciler/internal/planner/draft"
@@ -57,19 +55,8 @@ func usageOf(x *cluster.Member) string {
 }
 
 func noSpaceRemedy(cl *cluster.Cluster) string {
-	var revision int64
-	roomy := true
-	for _, a := range cl.Observed.Serving(cl.Identity.ID) {
-		revision, roomy = max(revision, a.Revision), roomy && a.DBSize < a.Quota/2
-	}
-	etcdctl := cl.Etcdctl()
-	var each []string
-	for _, x := range cl.ServingVoters() {
-		if x.Answer != nil {
-			each = append(each, etcdctl.At(x.Answer.URL).Command("defrag"))
-		}
-	}
-	disarm, defragment := etcdctl.Command("alarm", "disarm"), "run these commands one after another, each only while every member serves: "+strings.Join(each, ", ")
+	roomy := !slices.ContainsFunc(cl.Observed.Serving(cl.Identity.ID), func(a world.ClientAnswer) bool { return a.DBSize >= a.Quota/2 })
+	disarm, defragment := cl.Etcdctl().Command("alarm", "disarm"), cl.HowToDefragment()
 	if cl.Config.Defrag != nil {
 		defragment = fmt.Sprintf("run %s, which defragments each member that has reached defrag.minSize", cl.Command("apply"))
 	}
@@ -78,5 +65,5 @@ func noSpaceRemedy(cl *cluster.Cluster) string {
 	}
 	return fmt.Sprintf("Compact the history with %s. If keys must go too, delete them first and compact at the revision after the deletion. "+
 		"Then %s. Then run %s. If the data needs more room, raise quota-backend-bytes in etcd.settings, run %s, and then disarm the alarm.",
-		etcdctl.Command("compact", "--physical", strconv.FormatInt(revision, 10)), defragment, disarm, cl.Command("apply"))
+		cl.CompactCommand(), defragment, disarm, cl.Command("apply"))
 }

@@ -71,7 +71,7 @@ func StartMember(plan *draft.Plan, x *cluster.Member, config world.MemberConfig)
 	}
 	launch := &world.Launch{}
 	reason := "the member is stopped, and its data is intact"
-	if x.DataDir.Host.Process.InCrashLoop() {
+	if host := x.DataDir.Host; host.Process.InCrashLoop() || host.FullVolume() != "" {
 		reason = "the member is " + plan.DescribeState(x)
 	}
 	switch {
