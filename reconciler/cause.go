@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/observe"
+	"github.com/quorate/quorate/reconciler/internal/state/audit"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
 )
@@ -53,13 +54,17 @@ func causeOf(s report.Status, running []report.Event) *report.Cause {
 	from := func(kind report.CauseKind, p *report.Problem) *report.Cause {
 		return &report.Cause{Kind: kind, Node: p.Node, Summary: strings.TrimPrefix(p.Node+": "+p.Message, ": ")}
 	}
-	// A member that Quorate is restarting or removing is down by design.
+	// A member that Quorate is restarting is down by design.
 	down := world.Filter(s.Members, func(m report.Member) bool {
-		return !m.Serving && !m.Learner && (s.Health == report.Unavailable || !slices.ContainsFunc(running, func(e report.Event) bool {
-			return e.Node == m.Node && (e.Action == string(world.EtcdRestart) || e.Action == string(world.MemberDefrag))
-		}))
+		return !m.Serving && !m.Learner && !slices.ContainsFunc(running, func(e report.Event) bool {
+			return e.Node == m.Node && slices.Contains([]world.Action{world.EtcdRestart, world.MemberDefrag, world.MemberPromote}, world.Action(e.Action))
+		})
 	})
-	blocker := first(func(code world.Code) bool { return code != world.StepPending && !slices.Contains(sourceCodes, code) })
+	// A step on a member holds up the next steps until it is over, so only a step that has failed counts as a problem meanwhile.
+	changing := world.Filter(running, isMemberStep)
+	blocker := first(func(code world.Code) bool {
+		return code == world.StepFailed || len(changing) == 0 && code != world.StepPending && !slices.Contains(sourceCodes, code)
+	})
 	switch {
 	case s.Health == report.Healthy || len(s.Problems) == 0:
 		return nil
@@ -68,14 +73,22 @@ func causeOf(s report.Status, running []report.Event) *report.Cause {
 	case among(doubts...) != nil:
 		return from(report.CauseUnavailable, among(doubts...))
 	case s.Health == report.Unavailable && among(world.QuorumLost) != nil:
-		return from(report.CauseUnavailable, among(world.QuorumLost))
+		cause := from(report.CauseUnavailable, among(world.QuorumLost))
+		for _, m := range s.Members {
+			crashed := func(p report.Problem) bool {
+				return p.Node == m.Node && (p.Code == string(world.CrashLoop) || p.Code == string(world.VolumeFull))
+			}
+			if slices.ContainsFunc(s.Problems, crashed) && !strings.Contains(cause.Summary, m.Detail) {
+				cause.Summary += "; " + m.Node + " is " + m.Detail
+			}
+		}
+		return cause
 	case s.Health == report.Unavailable:
 		return from(report.CauseUnavailable, &s.Problems[0])
 	case among(world.Alarm) != nil:
-		alarm := among(world.Alarm)
-		// Each full member raises an alarm of its own, and those are one outage.
-		summary, _, _ := strings.Cut(from(report.CauseAlarm, alarm).Summary, "; a restart")
-		return &report.Cause{Kind: report.CauseAlarm, Summary: summary}
+		cause := from(report.CauseAlarm, among(world.Alarm))
+		cause.Summary, _, _ = strings.Cut(cause.Summary, "; a restart")
+		return cause
 	case len(down) > 0:
 		states := convert(down, func(m report.Member) string { return m.Node + " is " + m.Detail })
 		return &report.Cause{Kind: report.CauseMember, Node: down[0].Node, Summary: strings.Join(states, "; ")}
@@ -88,18 +101,65 @@ func causeOf(s report.Status, running []report.Event) *report.Cause {
 		}
 		return from(report.CauseFiles, p)
 	case len(running) > 0:
-		step := strings.TrimSpace(running[0].Action + " " + running[0].Node)
-		return &report.Cause{Kind: report.CauseChange, Summary: "a change is under way: " + step}
+		step := slices.Concat(changing, running)[0]
+		return &report.Cause{Kind: report.CauseChange, Summary: "a change is under way: " + strings.TrimSpace(step.Action+" "+step.Node)}
 	}
 	return &report.Cause{Kind: report.CauseChange, Summary: "the files ask for a change that is not done yet: " + from("", &s.Problems[0]).Summary}
 }
 
-// sameCause reports whether two causes are of one period.
-func sameCause(a, b report.Cause) bool { return a.Kind == b.Kind && a.Node == b.Node }
+// sameCause reports whether two causes are of one period. Each full member raises an alarm of its own, and those are one outage.
+func sameCause(a, b report.Cause) bool {
+	return a.Kind == b.Kind && (a.Node == b.Node || a.Kind == report.CauseAlarm)
+}
 
-// addCause gives the status of a command its cause, with the start that the watcher's trail or a person's stop has for it.
+func isMemberStep(e report.Event) bool {
+	return world.Action(e.Action).Traits().Lane == world.LaneMembership
+}
+
+// attended returns the steps that explain what the round has observed: the watcher's steps in flight, those
+// of a person's command, and those that have been done since the observation.
+func (f *feed) attended(p *posting, running []report.Event) []report.Event {
+	if p.seen == nil || p.status.Health == report.Healthy {
+		return running
+	}
+	history, _ := audit.Tail(f.first.stateDir, recentRecords)
+	steps, ended, byPerson := slices.Clip(running), map[stepLabel]bool{}, p.watcher.Role == report.RoleYielding
+	for _, r := range slices.Backward(history) {
+		if !isMemberStep(r.Event) {
+			continue
+		}
+		// An earlier command may have been killed in the middle of a step.
+		byPerson = byPerson && r.Command != "watch"
+		step := stepLabel{r.Action, r.Node}
+		if r.Result == report.Done && r.Time.After(p.seen.At) || r.Result == report.Started && byPerson && !ended[step] {
+			steps = append(steps, r.Event)
+		}
+		ended[step] = true
+	}
+	return steps
+}
+
+// withheld are the problems that only a watcher knows of: why it does not take a step that a command's own plan has as due.
+var withheld = []world.Code{world.RepairPending, world.RepairUndone, world.StepFailed}
+
+// addWithheld puts what the watcher knows of a node in the place of the node's pending step.
+func addWithheld(status *report.Status, t trail) {
+	var told []report.Problem
+	for _, p := range t.Withheld {
+		i := slices.IndexFunc(status.Problems, func(own report.Problem) bool { return own.Code == string(world.StepPending) && own.Node == p.Node })
+		if i >= 0 {
+			status.Problems[i], told = p, append(told, p)
+		} else if slices.ContainsFunc(told, func(other report.Problem) bool { return other.Node == p.Node }) {
+			status.Problems = append(status.Problems, p)
+		}
+	}
+}
+
+// addCause gives the status of a command what the watcher knows of its problems, and its cause,
+// with the start that the watcher's trail or a person's stop has for it.
 func addCause(status *report.Status, obs *observe.Observation, t trail) {
-	if status.Cause = causeOf(*status, nil); status.Cause == nil {
+	addWithheld(status, t)
+	if status.Cause = causeOf(*status, t.Running); status.Cause == nil {
 		return
 	}
 	if status.Cause.Since = t.since(*status.Cause); status.Health == report.Unavailable && obs.Control.Stop.On {

@@ -42,9 +42,10 @@ func (r *Reconciler) summaryOf(obs *observe.Observation, v cluster.View) report.
 
 func (r *Reconciler) warningsOf(res draft.Result) []report.Problem {
 	ofFiles := convert(r.config.Warnings, func(p schema.Problem) report.Problem {
-		remedy := p.Remedy
-		p.Remedy = ""
-		return report.Problem{Code: p.Code, Message: p.String(), Remedy: remedy}
+		if p.Line > 0 {
+			p.Message += fmt.Sprintf(" (see %sline %d of %s)", strings.TrimPrefix(p.Field+" in ", " in "), p.Line, p.File)
+		}
+		return report.Problem{Code: p.Code, Message: p.Message, Remedy: p.Remedy}
 	})
 	return append(ofFiles, convert(res.Warnings, problemOf)...)
 }

@@ -151,7 +151,7 @@ func (f *feed) judged(p *posting) report.WatchStatus {
 	if status.Health == report.Healthy && len(status.Problems) > 0 {
 		status.Health = report.Degraded
 	}
-	status.Cause = causeOf(status.Status, status.Running)
+	status.Cause = causeOf(status.Status, f.attended(p, status.Running))
 	return status
 }
 

@@ -41,9 +41,23 @@ type monitor struct {
 	// The rest belongs to the goroutine of measure.
 	judge         warn.Monitor
 	began, readAt time.Time
-	// config and health are those of the last reading. New files, and the return to health, call for the next reading at once.
+	// circumstances are those of the last reading. A change in them calls for the next reading at once.
+	circumstances circumstances
+}
+
+// circumstances are what the words of a warning rest on, apart from its figure.
+type circumstances struct {
 	config *schema.Config
 	health report.Health
+	leader string
+}
+
+func circumstancesOf(p *posting) circumstances {
+	c := circumstances{config: p.r.config, health: p.status.Health}
+	if i := slices.IndexFunc(p.status.Members, func(m report.Member) bool { return m.Leader }); i >= 0 {
+		c.leader = p.status.Members[i].ID
+	}
+	return c
 }
 
 func newMonitor(r *Reconciler) *monitor {
@@ -54,6 +68,7 @@ func newMonitor(r *Reconciler) *monitor {
 		m.trail.follow("", nil, m.trail.At)
 		m.trail.Warnings, m.trail.Vitals = nil, nil
 	}
+	m.trail.Withheld, m.trail.Running = nil, nil
 	m.judge.Resume(convert(m.trail.Warnings, func(p report.Problem) world.Problem {
 		return world.Problem{Code: world.Code(p.Code), Node: p.Node, Message: p.Message, Remedy: p.Remedy}
 	}), m.began)
@@ -92,13 +107,18 @@ func (m *monitor) complete(status *report.WatchStatus) {
 func (f *feed) followHealth(p *posting, status report.WatchStatus) {
 	var ended, begun *report.Period
 	m := f.monitor
+	running := world.Filter(f.attended(p, status.Running), isMemberStep)
+	held := world.Filter(status.Problems, func(p report.Problem) bool { return slices.Contains(withheld, world.Code(p.Code)) })
+	sameStep := func(a, b report.Event) bool { return a.Action == b.Action && a.Node == b.Node }
 	m.edit(func(t *trail) {
 		ended, begun = t.follow(status.Health, status.Cause, p.seen.At)
-		m.unsaved = m.unsaved || ended != nil || begun != nil
-		m.busy = m.busy || p.watcher.Role == report.RoleYielding || slices.ContainsFunc(status.Running, func(e report.Event) bool {
-			// The start of a member that has crashed is a repair. The elections of that crash are not Quorate's doing.
-			return world.Action(e.Action).Traits().Lane == world.LaneMembership && e.Action != string(world.EtcdStart)
-		})
+		m.unsaved = m.unsaved || ended != nil || begun != nil || !slices.Equal(t.Withheld, held) || !slices.EqualFunc(t.Running, running, sameStep)
+		t.Withheld, t.Running = held, running
+		t.nameSteps()
+		// A standby sees the active watcher's change only as steps that are pending.
+		byOthers := p.watcher.Role == report.RoleYielding || p.watcher.Led && changesMembers(p.watcher.Result) && status.Cause != nil && status.Cause.Kind == report.CauseChange
+		// The start of a member that has crashed is a repair. The elections of that crash are not Quorate's doing.
+		m.busy = m.busy || byOthers || slices.ContainsFunc(running, func(e report.Event) bool { return e.Action != string(world.EtcdStart) })
 	})
 	if ended != nil && ended.Kind.IsOutage() {
 		f.record(report.Record{Event: report.Event{
@@ -133,7 +153,7 @@ func (f *feed) measure(ctx context.Context) {
 		p := f.posted.Load()
 		// A round comes a little sooner or later than its interval says.
 		due := time.Since(m.readAt) >= p.r.config.Limits.Window/warn.ReadingsPerWindow*9/10
-		if due || p.r.config != m.config || p.status.Health == report.Healthy && m.health != report.Healthy {
+		if due || circumstancesOf(p) != m.circumstances {
 			f.readVitals(ctx, p)
 		}
 		if m.comparisonIsDue(p) {
@@ -151,13 +171,15 @@ func (f *feed) measure(ctx context.Context) {
 
 func (f *feed) readVitals(ctx context.Context, p *posting) {
 	m := f.monitor
-	m.readAt, m.config, m.health = time.Now(), p.r.config, p.status.Health
+	// A person's command may have come and gone between two rounds.
+	handedOver := slices.ContainsFunc(p.r.handovers(), m.readAt.Before)
+	m.readAt, m.circumstances = time.Now(), circumstancesOf(p)
 	reading := observe.ReadVitals(ctx, p.watcher.Etcd, p.seen.Answered(p.watcher.Result.View.Cluster))
 	if ctx.Err() != nil {
 		return
 	}
 	var busy bool
-	m.edit(func(*trail) { busy, m.busy = m.busy, false })
+	m.edit(func(*trail) { busy, m.busy = m.busy || handedOver, false })
 	verdict := m.judge.Add(p.r.factsOf(p.seen), reading, busy, changesMembers(p.watcher.Result))
 	warnings := convert(verdict.Warnings, problemOf)
 	var before []report.Problem
@@ -172,7 +194,7 @@ func (f *feed) readVitals(ctx context.Context, p *posting) {
 	f.announceWarnings(before, warnings)
 }
 
-// announceWarnings reports the warnings that have been raised or cleared, and saves the trail if there are any.
+// announceWarnings reports the warnings that have been raised or cleared, and saves the trail if any has new words, since status quotes them.
 func (f *feed) announceWarnings(before, after []report.Problem) {
 	missingFrom := func(list []report.Problem) func(report.Problem) bool {
 		return func(w report.Problem) bool {
@@ -180,7 +202,7 @@ func (f *feed) announceWarnings(before, after []report.Problem) {
 		}
 	}
 	raised, cleared := world.Filter(after, missingFrom(before)), world.Filter(before, missingFrom(after))
-	f.saveTrail(len(raised)+len(cleared) > 0)
+	f.saveTrail(!slices.Equal(before, after))
 	for _, w := range raised {
 		f.chronicle(report.Event{Action: "watch.warning", Node: w.Node, Result: report.Started, Message: w.Message, Code: w.Code, Remedy: w.Remedy})
 	}

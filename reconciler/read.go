@@ -112,7 +112,7 @@ func (r *Reconciler) glance(ctx context.Context, observer observe.Observer) (*ob
 		return nil, draft.Result{}, warn.Glance{}, err
 	}
 	res, err := planner.Converge(r.config, &obs.Observed, r.plannerOptions(false))
-	return obs, res, warn.Glance{Cluster: r.factsOf(obs), Readings: readings(obs.Answered(res.View.Cluster)), Changing: changesMembers(res)}, err
+	return obs, res, warn.Glance{Cluster: r.factsOf(obs), Readings: readings(obs.Answered(res.View.Cluster)), Changing: changesMembers(res), Handovers: r.handovers()}, err
 }
 
 func (r *Reconciler) statusWithWatchers(ctx context.Context, obs *observe.Observation, res draft.Result) report.Status {

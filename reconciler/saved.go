@@ -2,15 +2,18 @@ package reconciler
 
 import (
 	"context"
+	"slices"
 
 	"github.com/quorate/quorate/reconciler/internal/errs"
 	"github.com/quorate/quorate/reconciler/internal/observe"
 	"github.com/quorate/quorate/reconciler/internal/planner"
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
 	"github.com/quorate/quorate/reconciler/internal/planner/draft"
+	"github.com/quorate/quorate/reconciler/internal/planner/warn"
 	"github.com/quorate/quorate/reconciler/internal/state/consent"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
+	"github.com/quorate/quorate/schema"
 )
 
 // ApplySaved is Apply within the plan that PlanOptions.Save wrote to path, whose prune setting replaces that of opts.
@@ -53,6 +56,9 @@ func (r *Reconciler) reviewed(obs *observe.Observation, res draft.Result, opts P
 		if err := consent.New(r.config, opts.Prune, roundOf(obs, res)).Save(opts.Save); err != nil {
 			return report.Plan{}, err
 		}
+	}
+	if slices.ContainsFunc(r.config.Nodes, func(n schema.Node) bool { return n.Zone != "" }) {
+		res.Warnings = slices.Concat(res.Warnings, warn.Zones(r.factsOf(obs)))
 	}
 	return r.planOf(obs, res), nil
 }

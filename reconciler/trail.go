@@ -18,6 +18,11 @@ const (
 	pointEvery = 30 * time.Second
 	trendSpan  = time.Hour
 	maxPeriods = 100
+	// A change that follows another within changeGap is part of it, and so is a problem that comes and goes within hitchFor during a change.
+	changeGap = 30 * time.Second
+	hitchFor  = 5 * time.Second
+	// changeSummary begins the summary of a change, once one of its steps has been seen in flight.
+	changeSummary = "a change with the steps "
 )
 
 // trail is what a watcher has measured and seen over time. It is kept in the state folder, for the next watcher
@@ -26,8 +31,11 @@ const (
 type trail struct {
 	versioned.Header
 	// At is when the cluster was last observed.
-	At       time.Time                `json:"at"`
-	Warnings []report.Problem         `json:"warnings,omitempty"`
+	At       time.Time        `json:"at"`
+	Warnings []report.Problem `json:"warnings,omitempty"`
+	// Withheld says why the watcher does not take steps that are due, and Running has the steps on members that are in flight.
+	Withheld []report.Problem         `json:"withheld,omitempty"`
+	Running  []report.Event           `json:"running,omitempty"`
 	Vitals   map[string]report.Vitals `json:"vitals,omitempty"`
 	Trends   []report.Trend           `json:"trends,omitempty"`
 	Timeline []report.Period          `json:"timeline,omitempty"`
@@ -91,12 +99,54 @@ func (t *trail) follow(health report.Health, cause *report.Cause, at time.Time) 
 		t.open().Until = at
 		ended = new(t.Timeline[len(t.Timeline)-1])
 	}
-	if cause != nil {
+	if cause == nil || cause.Kind == report.CauseChange {
+		t.absorbHitches()
+	}
+	if n := len(t.Timeline); cause != nil && cause.Kind == report.CauseChange && n > 0 && t.Timeline[n-1].Kind == cause.Kind && at.Sub(t.Timeline[n-1].Until) <= changeGap {
+		t.Timeline[n-1].Until = time.Time{}
+	} else if cause != nil {
 		begun = &report.Period{Cause: *cause, Health: health}
 		begun.Since = at
 		t.Timeline = append(t.Timeline, *begun)
 	}
 	return ended, begun
+}
+
+// absorbHitches makes the brief problems at the end of the timeline a part of the change before them. It never drops an outage.
+func (t *trail) absorbHitches() {
+	last := len(t.Timeline) - 1
+	for i := last; i >= 0; i-- {
+		switch p := t.Timeline[i]; {
+		case p.Kind == report.CauseChange:
+			t.Timeline[i].Until = t.Timeline[last].Until
+			t.Timeline = t.Timeline[:i+1]
+			return
+		case p.Kind != report.CauseProblem || t.Timeline[last].Until.Sub(p.Since) > hitchFor || i > 0 && p.Since.Sub(t.Timeline[i-1].Until) > hitchFor:
+			return
+		}
+	}
+}
+
+// nameSteps adds the steps in flight to the summary of the change that is under way, so that its row says afterwards what was done.
+func (t *trail) nameSteps() {
+	const longest = 200
+	open := t.open()
+	if open == nil || open.Kind != report.CauseChange {
+		return
+	}
+	var steps []string
+	if named, has := strings.CutPrefix(open.Summary, changeSummary); has {
+		steps = strings.Split(named, ", ")
+	}
+	for _, e := range t.Running {
+		if step := strings.TrimSpace(e.Action + " " + e.Node); !slices.Contains(steps, step) && !slices.Contains(steps, "and more") {
+			if len(strings.Join(steps, ", ")) > longest {
+				step = "and more"
+			}
+			steps, t.Timeline = append(steps, step), slices.Clone(t.Timeline)
+			t.open().Summary = changeSummary + strings.Join(steps, ", ")
+		}
+	}
 }
 
 // plot adds the present vitals to the trends, unless it is too soon for another point.

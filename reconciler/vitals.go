@@ -3,12 +3,14 @@ package reconciler
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/observe"
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
 	"github.com/quorate/quorate/reconciler/internal/planner/draft"
 	"github.com/quorate/quorate/reconciler/internal/planner/warn"
+	"github.com/quorate/quorate/reconciler/internal/state/audit"
 	"github.com/quorate/quorate/reconciler/internal/state/memory"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
@@ -23,12 +25,28 @@ const (
 // timed are the warnings that a running watcher judges better than one command can, because it has measured for longer.
 var timed = []world.Code{world.SlowFsync, world.SlowCommit, world.SlowLink, world.MemberLagging, world.ElectionsFrequent}
 
+// ofQuota are the warnings that a watcher words better, because it knows how fast the database grows.
+var ofQuota = []world.Code{world.QuotaNear, world.QuotaGrowth}
+
 // ofFiles are the warnings that a command judges by its own files, which may not be the watcher's.
 var ofFiles = []world.Code{world.ZoneMajority, world.VersionsDiffer}
 
 // changesMembers reports whether the plan has steps that restart, add or remove members.
 func changesMembers(res draft.Result) bool {
 	return slices.ContainsFunc(res.Steps, func(s world.Step) bool { return s.Lane() == world.LaneMembership })
+}
+
+// handovers returns the times of the latest steps in the audit log that pass the leadership on if their member has it.
+func (r *Reconciler) handovers() (times []time.Time) {
+	const records = 200
+	history, _ := audit.Tail(r.stateDir, records)
+	for _, record := range history {
+		passes := slices.Contains([]world.Action{world.EtcdRestart, world.MemberRemove, world.MemberDefrag, world.LeaderMove}, world.Action(record.Action))
+		if passes && record.Result == report.Done {
+			times = append(times, record.Time)
+		}
+	}
+	return times
 }
 
 // sample makes test requests to the members that serve, and then reads their vitals again.
@@ -59,10 +77,22 @@ func (r *Reconciler) addVitals(status *report.Status, own warn.Verdict, t trail,
 		}
 	}
 	status.Members = withVitals(status.Members, vitals)
-	addWarnings(status, world.Filter(t.Warnings, func(p report.Problem) bool {
-		return !slices.Contains(ofFiles, world.Code(p.Code)) && !slices.Contains(r.config.Limits.Ignore, p.Code)
-	}))
+	watchers := world.Filter(t.Warnings, func(p report.Problem) bool {
+		outdated := slices.Contains(ofQuota, world.Code(p.Code)) && slices.ContainsFunc(status.Members, func(m report.Member) bool {
+			then, now := t.Vitals[m.ID], m.Vitals
+			return m.Node == p.Node && now.DBSize > 0 && (status.RefusesWrites || now.DBSize < then.DBSize || now.Quota != then.Quota)
+		})
+		return !outdated && !slices.Contains(ofFiles, world.Code(p.Code)) && !slices.Contains(r.config.Limits.Ignore, p.Code)
+	})
+	// Of two warnings with one code and node, the first counts. The command's own figures are the newer ones, and are those of its tables.
+	addWarnings(status, world.Filter(watchers, func(p report.Problem) bool { return trustsWatcher && slices.Contains(ofQuota, world.Code(p.Code)) }))
 	addWarnings(status, convert(world.Filter(own.Warnings, func(p world.Problem) bool { return !trustsWatcher || !slices.Contains(timed, p.Code) }), problemOf))
+	addWarnings(status, convert(watchers, func(p report.Problem) report.Problem {
+		if !trustsWatcher && slices.Contains(timed, world.Code(p.Code)) && !strings.HasPrefix(p.Message, world.WithinLimit) {
+			p.Message = "the test requests did not show this, but the watcher has measured for longer: " + p.Message
+		}
+		return p
+	}))
 	addWarnings(status, t.Compared.standing(status.Members))
 }
 
@@ -120,7 +150,7 @@ func (r *Reconciler) factsOf(obs *observe.Observation) *cluster.Cluster {
 	return cluster.New(r.config, &obs.Observed, cluster.Options{Target: r.target})
 }
 
-// addCrashes puts each crash loop first among the problems, and gives a member that has ended in a fault its last words.
+// addCrashes puts each crash loop and full volume first among the problems, and gives a member that has ended in a fault its last words.
 func (r *Reconciler) addCrashes(status *report.Status, obs *observe.Observation) {
 	if !slices.ContainsFunc(status.Members, func(m report.Member) bool { return !m.Serving }) {
 		return
@@ -129,14 +159,14 @@ func (r *Reconciler) addCrashes(status *report.Status, obs *observe.Observation)
 	if len(cl.Doubts) > 0 {
 		return
 	}
-	status.Problems = append(convert(warn.CrashLoops(cl), problemOf), status.Problems...)
+	status.Problems = append(convert(warn.Crashes(cl), problemOf), status.Problems...)
 	for i, m := range status.Members {
 		x := world.Find(cl.Members, func(x *cluster.Member) bool { return x.ID.String() == m.ID })
 		if x == nil || x.Condition != cluster.Stopped || m.Alive {
 			continue
 		}
-		if process := x.DataDir.Host.Process; process.LastWords != "" && !process.InCrashLoop() {
-			status.Members[i].Detail += ": " + process.LastWords
+		if words := x.DataDir.Host.Process.LastWords; !strings.Contains(m.Detail, words) {
+			status.Members[i].Detail += ": " + words
 		}
 	}
 }

@@ -168,7 +168,7 @@ func (s Status) String() string {
 	s.Machines.render(&out)
 	s.Backup.render(&out)
 	s.Comparison.render(&out)
-	s.Latency.render(&out)
+	s.Latency.render(&out, s.RefusesWrites)
 	s.Contents.render(&out)
 	var watchers [][]string
 	for _, w := range s.Watchers {

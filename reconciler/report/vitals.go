@@ -177,15 +177,22 @@ func duration(seconds float64) string {
 	}
 }
 
-func (l *Latency) render(out *page) {
+func (l *Latency) render(out *page, refusesWrites bool) {
 	if l == nil {
 		return
 	}
 	rows := [][]string{{"node", "write", "fsync", "commit", "to leader", ""}}
 	for _, m := range l.Members {
-		rows = append(rows, []string{m.Node, duration(m.ProposalSeconds), duration(m.FsyncSeconds), duration(m.CommitSeconds), duration(m.ToLeaderSeconds), m.Detail})
+		write := duration(m.ProposalSeconds)
+		if refusesWrites {
+			write = "refused"
+		}
+		rows = append(rows, []string{m.Node, write, duration(m.FsyncSeconds), duration(m.CommitSeconds), duration(m.ToLeaderSeconds), m.Detail})
 	}
 	out.table("Latency over "+duration(l.Seconds), rows)
+	if refusesWrites {
+		out.paragraph("etcd refuses every write until its alarm is cleared.")
+	}
 	if len(l.Findings) == 0 {
 		out.paragraph("No disk and no link to the leader was found to be slow.")
 	} else {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/quorate/quorate/reconciler/internal/testing/etcdtest"
 	"github.com/quorate/quorate/reconciler/internal/web/browsertest"
+	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
 )
 
@@ -46,6 +47,10 @@ func refusedFiles(f *facts) {
 	f.Cause = &report.Cause{Kind: report.CauseFiles, Summary: inForce, Since: time.Now().Add(-5 * time.Minute)}
 }
 
+func warned(f *facts) {
+	f.Warnings = []report.Problem{{Code: "slow-fsync", Node: "cp1", Message: "the syncs of the member's log take 401ms on average", Remedy: "Look at `iostat -x 1`."}}
+}
+
 func TestPageInEachStateOnADesktopAndAPhone(t *testing.T) {
 	t.Parallel()
 	feed := newFeed(pastOutage, measured)
@@ -58,6 +63,7 @@ func TestPageInEachStateOnADesktopAndAPhone(t *testing.T) {
 		firstProblem, command string
 	}{
 		{"healthy", measured, []string{"Healthy"}, "", "quorate history /srv/etcd/prod"},
+		{"warned", warned, []string{"Healthy", "1 warning"}, "slow-fsync", "iostat -x 1"},
 		{"degraded", troubled, []string{"Degraded", "cp3 is not answering", "Since 20"}, "host-unreachable", "quorate resume /srv/etcd/prod"},
 		{"quorum-lost", quorumLost, []string{"Unavailable", "there is no quorum", "Since 20"}, "quorum-lost", "quorate recover /srv/etcd/prod"},
 		{"refused-files", refusedFiles, []string{"Degraded", "the new files were refused; those loaded at 2026-03-01T09:00:00Z stay in force"}, "source-invalid", "quorate validate /srv/etcd/prod"},
@@ -82,9 +88,12 @@ func TestPageInEachStateOnADesktopAndAPhone(t *testing.T) {
 				`[...document.querySelectorAll(".plot path")].filter((p) => p.getBBox().width > 100).length === 6`,
 				`document.querySelectorAll(".strip .band-warn").length > 0 && document.querySelectorAll(".strip .band-change").length > 0`,
 			}
+			if screen.width > 1000 {
+				checks = append(checks, `document.querySelector("#role").offsetTop === document.querySelector("#voters").offsetTop`)
+			}
 			if state.firstProblem != "" {
-				checks = append(checks, fmt.Sprintf(`document.querySelector("#problems li code").innerText === %q`, state.firstProblem),
-					fmt.Sprintf(`document.querySelector("#problems li .remedy").getBoundingClientRect().bottom + scrollY <= %d`, screen.height))
+				checks = append(checks, fmt.Sprintf(`document.querySelector(".problems li code").innerText === %q`, state.firstProblem),
+					fmt.Sprintf(`document.querySelector(".problems li .remedy").getBoundingClientRect().bottom + scrollY <= %d`, screen.height))
 			}
 			for _, check := range checks {
 				etcdtest.Eventually(t, name+" to have "+check, func() bool { return eval[bool](p, check) })
@@ -121,6 +130,19 @@ func TestTheHistoryHasOneRowForAStep(t *testing.T) {
 		t.Errorf("there are %d rows:\n%s", rows, history)
 	}
 	has(t, history, "done after 34 s")
+}
+
+func TestAFigureThatIsWithinItsLimitAgainIsNotMarked(t *testing.T) {
+	t.Parallel()
+	const marked = `class="warn" data-fallback="was: 3.4 ms"`
+	has(t, get(t, serve(t, newFeed(measured, warned))).body, marked)
+	lacks(t, get(t, serve(t, newFeed(measured, warned, func(f *facts) { f.Warnings[0].Message = world.WithinLimit + "noon" }))).body, marked)
+}
+
+func TestChangesDoNotPushAnOutageOutOfTheTimeline(t *testing.T) {
+	t.Parallel()
+	feed := newFeed(pastOutage, func(f *facts) { f.Timeline = append(f.Timeline, slices.Repeat(f.Timeline[1:], 20)...) })
+	has(t, get(t, serve(t, feed)).body, `"message">cp2 is stopped: it was killed by signal 9`, "12 more")
 }
 
 func TestAnAlarmIsNotCalledTolerant(t *testing.T) {

@@ -26,7 +26,9 @@ func (v view) ShownProblems() excerpt[report.Problem] {
 	progress := v.Progress().Items
 	problems := world.Filter(v.Problems, func(p report.Problem) bool {
 		inHand := v.Role == report.RoleActive || slices.ContainsFunc(progress, func(e report.Event) bool { return e.Node == p.Node })
-		return p.Code != string(world.StepPending) || !inHand
+		// A roll that has stopped for the member's own restart goes on when that step ends.
+		restarting := slices.ContainsFunc(progress, func(e report.Event) bool { return e.Node == p.Node && e.Action == string(world.EtcdRestart) })
+		return (p.Code != string(world.StepPending) || !inHand) && (p.Code != string(world.RollStopped) || !restarting)
 	})
 	rank := func(p report.Problem) int {
 		switch c := v.Cause; {
@@ -125,13 +127,21 @@ func toneOf(p report.Period) tone {
 	return warn
 }
 
-// ShownPeriods are the newest first.
+// ShownPeriods are the newest first. If there are too many, the older changes make way for outages.
 func (v view) ShownPeriods() excerpt[period] {
 	var periods []period
 	for _, p := range slices.Backward(v.Timeline) {
 		periods = append(periods, period{p, toneOf(p), span(p.Until.Sub(p.Since).Seconds())})
 	}
-	return first(periods, maxPeriods)
+	const alwaysShown = 3
+	for i := len(periods) - 1; i >= alwaysShown && len(periods) > maxPeriods; i-- {
+		if !periods[i].Kind.IsOutage() {
+			periods = slices.Delete(periods, i, i+1)
+		}
+	}
+	shown := first(periods, maxPeriods)
+	shown.More = len(v.Timeline) - len(shown.Items)
+	return shown
 }
 
 // The timeline's strip and the plots show the last hour, in drawings of these sizes.
@@ -141,8 +151,26 @@ const (
 	plotWidth, plotHeight = 120.0, 24.0
 )
 
-func (v view) position(t time.Time, width float64) float64 {
-	return width * min(max(1-float64(v.Now.Sub(t))/float64(shownSpan), 0), 1)
+func (v view) position(t time.Time, length time.Duration, width float64) float64 {
+	return width * min(max(1-float64(v.Now.Sub(t))/float64(length), 0), 1)
+}
+
+// plotSpan is shorter than shownSpan while the watcher has measured for only a few minutes, so that its plots are more than a dot.
+func (v view) plotSpan() time.Duration {
+	for _, length := range []time.Duration{5 * time.Minute, 15 * time.Minute} {
+		if !slices.ContainsFunc(v.Trends, func(t report.Trend) bool { return len(t.Points) > 0 && v.Now.Sub(t.Points[0].Time) > length }) {
+			return length
+		}
+	}
+	return shownSpan
+}
+
+// PlotLength is plotSpan in words.
+func (v view) PlotLength() string {
+	if length := v.plotSpan(); length < shownSpan {
+		return world.Count(int(length.Minutes()), "minute")
+	}
+	return "hour"
 }
 
 // band is one period, or one step, in the timeline's strip.
@@ -157,8 +185,8 @@ func (v view) Bands() (bands []band) {
 	const thinnest = 3
 	add := func(from, to time.Time, t tone, title string) {
 		if v.Now.Sub(to) < shownSpan {
-			x := min(v.position(from, stripWidth), stripWidth-thinnest)
-			bands = append(bands, band{x, max(v.position(to, stripWidth)-x, thinnest), t, stamp(from) + ": " + title})
+			x := min(v.position(from, shownSpan, stripWidth), stripWidth-thinnest)
+			bands = append(bands, band{x, max(v.position(to, shownSpan, stripWidth)-x, thinnest), t, stamp(from) + ": " + title})
 		}
 	}
 	for _, r := range v.mergedHistory() {
@@ -187,14 +215,14 @@ func (v view) plotOf(m report.Member, what string, value func(report.Point) floa
 	}
 	var path strings.Builder
 	for i, p := range points {
-		x, y := v.position(p.Time, plotWidth), plotHeight-2-(plotHeight-4)*value(p)/highest
+		x, y := v.position(p.Time, v.plotSpan(), plotWidth), plotHeight-2-(plotHeight-4)*value(p)/highest
 		// The line is broken where nothing was measured. A point that stands alone is drawn as a dot.
 		if i == 0 || p.Time.Sub(points[i-1].Time) > 3*time.Minute {
 			fmt.Fprintf(&path, "M%.1f %.1f", x, y)
 		}
 		fmt.Fprintf(&path, "L%.1f %.1f", x, y)
 	}
-	return plot{path.String(), fmt.Sprintf("%s in the last hour: at most %s", what, words(highest))}
+	return plot{path.String(), fmt.Sprintf("%s in the last %s: at most %s", what, v.PlotLength(), words(highest))}
 }
 
 func (v view) SizePlot(m report.Member) plot {
@@ -212,13 +240,15 @@ func milliseconds(seconds float64) string {
 	return fmt.Sprintf("%.0f ms", 1000*seconds)
 }
 
-// figure is a claim about a member's measurement, which is marked if one of those warnings stands for the member.
+// figure is a claim about a member's measurement, which is marked while one of those warnings has it past its limit.
 func (v view) figure(m report.Member, text string, codes ...world.Code) claim {
 	if text == "-" {
 		return v.Claim(text, "")
 	}
 	c := v.Was(text)
-	if !v.Stale && slices.ContainsFunc(v.Warnings, func(p report.Problem) bool { return p.Node == m.Node && slices.Contains(codes, world.Code(p.Code)) }) {
+	if !v.Stale && slices.ContainsFunc(v.Warnings, func(p report.Problem) bool {
+		return p.Node == m.Node && slices.Contains(codes, world.Code(p.Code)) && !strings.HasPrefix(p.Message, world.WithinLimit)
+	}) {
 		c.Tone = warn
 	}
 	return c

@@ -83,6 +83,12 @@ func (v view) Verdict() claim {
 	return v.claim(t, string(v.Health), string(report.Stale))
 }
 
+// WarningCount stands beside the health, which warnings leave as it is.
+func (v view) WarningCount() claim {
+	text := world.Count(len(v.Warnings), "warning")
+	return v.claim(warn, text, "was: "+text)
+}
+
 func (v view) Tolerance() claim {
 	t, text := good, "tolerates "+world.Count(v.FaultTolerance, "more failure")
 	switch {

@@ -34,7 +34,9 @@ type checkup struct {
 	compaction compaction
 	// changing is true while members are being changed, so that their versions may differ for a good reason.
 	changing bool
-	found    []finding
+	// watched is how long a watcher has been reading the members.
+	watched time.Duration
+	found   []finding
 }
 
 // note records a finding if the figure is past near, which is a share of the limit.
@@ -62,8 +64,8 @@ func (c *checkup) run() []finding {
 	for _, f := range c.figures {
 		c.quota(f)
 		c.volumes(f)
-		c.disk(f, world.SlowFsync, "fsync", "syncs of the member's log", f.Fsync, c.limits.Fsync)
-		c.disk(f, world.SlowCommit, "commit", "commits of the member's database", f.Commit, c.limits.Commit)
+		c.disk(f, world.SlowFsync, "fsync", "syncs of the member's log", f.Fsync, f.FsyncSpan, c.limits.Fsync)
+		c.disk(f, world.SlowCommit, "commit", "commits of the member's database", f.Commit, f.CommitSpan, c.limits.Commit)
 		c.links(f)
 		c.lag(f)
 		c.clock(f)
@@ -83,7 +85,7 @@ const (
 	fewestSlow = 5
 )
 
-func (c *checkup) disk(f *Figures, code world.Code, field, operations string, h world.Histogram, limit time.Duration) {
+func (c *checkup) disk(f *Figures, code world.Code, field, operations string, h world.Histogram, span, limit time.Duration) {
 	slow := float64(h.Above(limit))
 	// A few seconds have too few operations for a percentile. There, the disk is slow only if it is so on average.
 	if slow == 0 || c.brief && (slow < 2 || h.Mean() <= limit) {
@@ -96,7 +98,7 @@ func (c *checkup) disk(f *Figures, code world.Code, field, operations string, h 
 		}
 	}
 	message := fmt.Sprintf("the %s take %s on average and about %s at the 99th percentile, over the last %s; the limit is %s (warnings.%s)",
-		operations, world.Rounded(h.Mean()), world.Rounded(h.P99()), world.Rounded(f.Span), limit, field)
+		operations, world.Rounded(h.Mean()), world.Rounded(h.P99()), world.Rounded(span), limit, field)
 	remedy := fmt.Sprintf("On the host of %s, find what else uses the disk of %s with `iostat -x 1`, and stop that program, or give etcd a fast disk of its own.", f.Node, folder)
 	if c.Leads(f.Member) && len(c.Voters()) > 1 {
 		remedy += " This member leads, so every write waits for its disk."
@@ -165,6 +167,6 @@ func (c *checkup) frequentElections() {
 		Code: world.ElectionsFrequent,
 		Message: fmt.Sprintf("the cluster has had %s in the last %s, and %s; the limit is %d (warnings.elections)",
 			world.Count(int(c.elections), "election"), world.Rounded(longWindows*c.limits.Window), leader, c.limits.Elections),
-		Remedy: fmt.Sprintf("Writes stall during each election. Run %s, which names a slow disk or link. Also look for a member that restarts, or is short of CPU. Without a watcher, the handovers of a rolling change are counted too.", c.Command("status", "--deep")),
+		Remedy: fmt.Sprintf("Writes stall during each election. Run %s, which names a slow disk or link. Also look for a member that restarts, or is short of CPU.", c.Command("status", "--deep")),
 	}}, float64(c.elections), float64(c.limits.Elections), 0.5)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
 	"github.com/quorate/quorate/reconciler/internal/world"
+	"github.com/quorate/quorate/schema"
 )
 
 // longWindows is how many of warnings.window growth and elections are measured over.
@@ -23,10 +24,11 @@ type Figures struct {
 	// Growth is in bytes a second, over the last LongSpan.
 	Growth   float64
 	LongSpan time.Duration
-	// Fsync and Commit are those of the last Span.
-	Fsync, Commit world.Histogram
-	Span          time.Duration
-	RoundTrips    map[world.MemberID]time.Duration
+	// Fsync and Commit are those of the last FsyncSpan and CommitSpan.
+	Fsync, Commit         world.Histogram
+	FsyncSpan, CommitSpan time.Duration
+	// RoundTrips has 0 for a link that was slower a moment ago, and whose present time is not known yet.
+	RoundTrips map[world.MemberID]time.Duration
 	// Lag is how many entries the member has yet to apply of those that the cluster has committed.
 	Lag int64
 	// Skew is how far the member's clock is at least ahead of that of the node SkewFrom.
@@ -70,8 +72,11 @@ func measure(cl *cluster.Cluster, readings []world.Reading) []*Figures {
 		}
 		if len(series) > 0 {
 			f.Last = series[len(series)-1]
-			f.measureGrowth(series, longWindows*cl.Config.Limits.Window)
-			f.measureLatency(series, cl.Config.Limits.Window)
+			f.measureLatency(series, cl.Config.Limits)
+			// Under that alarm, no time is left.
+			if !cl.Alarmed(cluster.AlarmNoSpace) {
+				f.measureGrowth(series, longWindows*cl.Config.Limits.Window)
+			}
 		}
 		f.Size, f.InUse = x.Answer.DBSize, x.Answer.DBInUse
 		if quota := cmp.Or(x.Answer.Quota, f.Last.Quota, x.Quota()); quota > 0 && quota < math.MaxInt64 {
@@ -102,20 +107,57 @@ func (f *Figures) measureGrowth(series []world.Vitals, window time.Duration) {
 	}
 }
 
-func (f *Figures) measureLatency(series []world.Vitals, window time.Duration) {
+func (f *Figures) measureLatency(series []world.Vitals, limits schema.Limits) {
 	// A reading without metrics, as when they did not come in time, must not pass for a restart.
 	if series = world.Filter(series, func(v world.Vitals) bool { return len(v.Fsync.Buckets) > 0 }); len(series) == 0 {
 		return
 	}
-	last, first := series[len(series)-1], oldestWithin(series, window, world.Vitals.Continues)
-	f.Span, f.Fsync, f.Commit = last.At.Sub(first.At), last.Fsync.Since(first.Fsync), last.Commit.Since(first.Commit)
-	// etcd adds to its histogram of round trips only every 30 seconds.
-	first = oldestWithin(series, max(window, 35*time.Second), world.Vitals.Continues)
-	for peer, trips := range last.RoundTrips {
-		if recent := trips.Since(first.RoundTrips[peer]); recent.Count() > 0 {
-			f.RoundTrips[peer] = recent.Mean()
+	f.Fsync, f.FsyncSpan = diskTimes(series, limits.Window, limits.Fsync, func(v world.Vitals) world.Histogram { return v.Fsync })
+	f.Commit, f.CommitSpan = diskTimes(series, limits.Window, limits.Commit, func(v world.Vitals) world.Histogram { return v.Commit })
+	for peer := range series[len(series)-1].RoundTrips {
+		if trip, known := roundTrip(series, peer); known {
+			f.RoundTrips[peer] = trip
 		}
 	}
+}
+
+// diskTimes returns the operations of the window. If the disk is slow on average right now, it returns only the latest operations,
+// since a slow disk does few, and the many fast ones of a burst before would hide them.
+func diskTimes(series []world.Vitals, window, limit time.Duration, of func(world.Vitals) world.Histogram) (world.Histogram, time.Duration) {
+	const latestShare = 15
+	last, first := series[len(series)-1], oldestWithin(series, window/latestShare, world.Vitals.Continues)
+	if latest := of(last).Since(of(first)); latest.Above(limit) < fewestSlow || latest.Mean() <= limit {
+		first = oldestWithin(series, window, world.Vitals.Continues)
+	}
+	return of(last).Since(of(first)), last.At.Sub(first.At)
+}
+
+// etcd probes each peer every 4 s, and keeps a moving average of the round trips. Every reportEvery, it adds that average to its histogram,
+// once for each of two probers. By then, the average of the report before has lost over half of its weight.
+const (
+	reportEvery = 30 * time.Second
+	// reportsSpan is how far back the readings must go for roundTrip.
+	reportsSpan = 4 * reportEvery
+)
+
+// roundTrip works out what the link to a peer takes now, from etcd's newest report and from the round of reports before that.
+// One stalled probe keeps the average high for minutes, so the share of the earlier reports is taken out, and both rounds must be high.
+func roundTrip(series []world.Vitals, peer world.MemberID) (trip time.Duration, known bool) {
+	var newest time.Duration
+	var newestAt, earlierAt time.Time
+	for i := len(series) - 1; i > 0 && series[i].Continues(series[i-1]); i-- {
+		at, reports := series[i].At, series[i].RoundTrips[peer].Since(series[i-1].RoundTrips[peer])
+		switch {
+		case known && earlierAt.Sub(at) >= reportEvery*2/3:
+			return trip, true
+		case reports.Count() == 0:
+		case newestAt.IsZero():
+			newest, newestAt, trip = reports.Mean(), at, reports.Mean()
+		case newestAt.Sub(at) >= reportEvery*2/3:
+			trip, known, earlierAt = max(min(trip, reports.Mean(), 2*newest-reports.Mean()), 0), true, cmp.Or(earlierAt, at)
+		}
+	}
+	return trip, known
 }
 
 // lagOf is the smaller lag of the last two readings, since the members are not read at the same instant.

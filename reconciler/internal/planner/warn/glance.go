@@ -23,6 +23,8 @@ type Glance struct {
 	Timings map[world.MemberID]world.Timing
 	// Changing is true while members are being changed.
 	Changing bool
+	// Handovers has the time of each step by which Quorate may have passed the leadership on.
+	Handovers []time.Time
 }
 
 // Suspects reports whether a disk or a link has been slow, lately or since its member started.
@@ -49,7 +51,8 @@ func (g Glance) checkup() *checkup {
 		// Of a process that is older than the window, only the average rate of elections is known.
 		if uptime := uptimeOf(f.Last); !f.Last.Started.IsZero() {
 			share := min(1, (longWindows*c.limits.Window).Seconds()/max(uptime.Seconds(), 1))
-			c.elections = max(c.elections, int64(float64(f.Last.Leaders-1)*share))
+			own := world.Filter(g.Handovers, func(at time.Time) bool { return f.Last.At.Sub(at) <= uptime })
+			c.elections = max(c.elections, int64(float64(f.Last.Leaders-1-int64(len(own)))*share))
 		}
 	}
 	g.timeLinks(c)

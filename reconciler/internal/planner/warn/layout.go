@@ -47,6 +47,16 @@ func (c *checkup) versions() {
 	})
 }
 
+// Zones returns the warning of a zone that holds a majority, for a plan: a review should see that before the files are applied.
+func Zones(cl *cluster.Cluster) (warnings []world.Problem) {
+	c := &checkup{Cluster: cl, limits: cl.Config.Limits}
+	c.zones()
+	for _, f := range c.found {
+		warnings = append(warnings, f.Problem)
+	}
+	return warnings
+}
+
 // zones goes by the files, so that a change that is under way does not raise or clear the warning as it passes.
 func (c *checkup) zones() {
 	wanted, byZone := c.Wanted(), map[string][]string{}
@@ -103,28 +113,34 @@ func uptimeOf(v world.Vitals) time.Duration {
 	return max(v.At.Sub(v.Started), 0)
 }
 
-// CrashLoops returns a problem for each member that is down in a crash loop.
-func CrashLoops(cl *cluster.Cluster) (problems []world.Problem) {
+// Crashes returns a problem for each member that is down in a crash loop, or on a volume that is full.
+func Crashes(cl *cluster.Cluster) (problems []world.Problem) {
 	for _, x := range cl.Members {
-		if x.DataDir == nil || x.Serving || !x.DataDir.Host.Process.InCrashLoop() {
+		if x.DataDir == nil || x.Serving {
 			continue
 		}
-		process := x.DataDir.Host.Process
-		problems = append(problems, world.Problem{
-			Code: world.CrashLoop, Node: x.Node, Remedy: crashRemedy(x),
-			Message: fmt.Sprintf("the member's etcd is in a crash loop: it has been restarted %d times, and last ended with: %s", process.Restarts, process.LastWords),
-		})
+		switch process, full := x.DataDir.Host.Process, x.DataDir.Host.FullVolume(); {
+		case process.InCrashLoop():
+			problems = append(problems, world.Problem{
+				Code: world.CrashLoop, Node: x.Node, Remedy: crashRemedy(x),
+				Message: fmt.Sprintf("the member's etcd is in a crash loop: it has been restarted %d times, and last ended with: %s", process.Restarts, process.LastWords),
+			})
+		case full != "" && !process.Running && !x.Alive && x.Fate == cluster.Kept:
+			message := "the member's etcd is not running, and " + full
+			if process.LastWords != "" {
+				message += "; etcd ended with: " + process.LastWords
+			}
+			problems = append(problems, world.Problem{Code: world.VolumeFull, Node: x.Node, Message: message, Remedy: crashRemedy(x)})
+		}
 	}
 	return problems
 }
 
 func crashRemedy(x *cluster.Member) string {
 	host := x.DataDir.Host
-	for _, v := range host.Space {
-		if v.Free < logSegment || v.Inodes > 0 && v.FreeInodes == 0 {
-			return fmt.Sprintf("The volume of %s is full or nearly full, with %s and %d inodes free. Make room there, but never delete a file in etcd's folder \"member\". Until then, no start will last.",
-				v.Path, world.Bytes(v.Free), v.FreeInodes)
-		}
+	if full := host.FullVolume(); full != "" {
+		return fmt.Sprintf("On the host of %s, %s. Free at least %s there, or enlarge the volume. Never delete a file in etcd's folder \"member\". Until then, no start will last.",
+			x.Node, full, world.Bytes(world.LogSegment))
 	}
 	remedy := "Fix the cause of the crash. Until then, no start will last."
 	if log := host.Process.Log; log != "" {

@@ -3,6 +3,7 @@ package warn
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -16,7 +17,9 @@ func (c *checkup) quota(f *Figures) {
 	}
 	size := fmt.Sprintf("the member's database has %s, which is %d%% of its quota of %s", world.Bytes(f.Size), f.Size*100/f.Limit, world.Bytes(f.Limit))
 	growth := ""
-	if left := f.FullIn(); left > 0 {
+	if c.Alarmed(cluster.AlarmNoSpace) {
+		growth = "; etcd already refuses writes"
+	} else if left := f.FullIn(); left > 0 {
 		growth = fmt.Sprintf("; at the growth of the last %s, etcd refuses writes in %s", world.Rounded(f.LongSpan), world.Rounded(left))
 		if !c.brief && f.LongSpan >= c.limits.Window {
 			found := about(f, world.QuotaGrowth, fmt.Sprintf("%s%s; the limit is %s (warnings.quotaWithin)", size, growth, world.Rounded(c.limits.QuotaWithin)), c.roomRemedy(f))
@@ -33,18 +36,17 @@ func (c *checkup) quota(f *Figures) {
 func (c *checkup) roomRemedy(f *Figures) string {
 	raise := fmt.Sprintf("If the data needs the room, raise quota-backend-bytes in etcd.settings, and run %s.", c.Command("apply"))
 	if f.InUse == 0 || f.InUse > f.Size*3/4 {
-		return fmt.Sprintf("Run %s to see what fills the database. Delete the keys or compact the history that you do not need, and then defragment. %s", c.Command("status", "--deep"), raise)
+		return fmt.Sprintf("Run %s to see what fills the database. If that is history, compact it with %s. If keys must go too, delete them first and compact at the revision after the deletion. Then %s. %s",
+			c.Command("status", "--deep"), c.CompactCommand(), c.HowToDefragment(), raise)
 	}
 	// This database meets these limits. It need not meet the defaults, with which apply would then do nothing.
-	how := fmt.Sprintf("Add `defrag: {minWastePercent: 20, minSize: \"%dMi\"}` to the files, and run", min(f.Size>>20, 100))
+	how := fmt.Sprintf("add `defrag: {minWastePercent: 20, minSize: \"%dMi\"}` to the files", min(f.Size>>20, 100))
 	if c.Config.Defrag != nil {
-		how = "Lower defrag.minWastePercent and defrag.minSize if need be, and run"
+		how = "lower defrag.minWastePercent and defrag.minSize if need be"
 	}
-	return fmt.Sprintf("Only %s are in use, and a defragmentation frees the rest. %s %s. %s", world.Bytes(f.InUse), how, c.Command("apply"), raise)
+	return fmt.Sprintf("Only %s are in use, and a defragmentation frees the rest. To have Quorate defragment, %s, and run %s. To defragment by hand, %s. %s",
+		world.Bytes(f.InUse), how, c.Command("apply"), c.HowToDefragment(), raise)
 }
-
-// logSegment is the room that etcd takes at once for each file of its log.
-const logSegment = 64_000_000
 
 // volumes reports the fullest of the member's volumes.
 func (c *checkup) volumes(f *Figures) {
@@ -52,16 +54,16 @@ func (c *checkup) volumes(f *Figures) {
 	for _, v := range f.Space() {
 		volume := "the volume of the data dir " + v.Path
 		// A defragmentation, or a snapshot from the leader, puts a second database beside the first.
-		need, purpose := logSegment+f.InUse, "the next file of the log and a copy of the database"
+		need, purpose := world.LogSegment+f.InUse, "the next file of the log and a copy of the database"
 		if v.Log {
-			volume, need, purpose = "the volume of the log "+v.Path, logSegment, "the next file of the log"
+			volume, need, purpose = "the volume of the log "+v.Path, world.LogSegment, "the next file of the log"
 		}
 		limit, why := v.Size/100*int64(c.limits.FreePercent), fmt.Sprintf("which is %d%% (warnings.freePercent)", c.limits.FreePercent)
 		if need > limit {
 			limit, why = need, "which is the room for "+purpose
 		}
 		state := "has " + world.Bytes(v.Free) + " of free space"
-		if v.Free < 1<<20 {
+		if v.IsFull() {
 			state = "is full, with " + world.Bytes(v.Free) + " free"
 		}
 		// The figure is the limit's share of the free space, so that it rises as the volume fills.
@@ -106,7 +108,7 @@ func (c *checkup) history() {
 	var newest *Figures
 	for _, f := range c.figures {
 		flags, known := flagsOf(f.Member)
-		if retention := flags[cluster.RetentionFlag]; known && strings.Trim(retention, "0hms") != "" {
+		if retention := flags[cluster.RetentionFlag]; known && compacts(retention) {
 			return
 		}
 		if known && f.Last.Revision > 0 && (newest == nil || f.Last.Compacted > newest.Last.Compacted) {
@@ -126,10 +128,32 @@ func (c *checkup) history() {
 	if neglected {
 		c.note(finding{Problem: world.Problem{
 			Code: world.HistoryUncompacted,
-			Message: fmt.Sprintf("%s keeps %d revisions of history, no member has %s, and no client seems to compact; the limit is %d (warnings.historyRevisions)",
+			Message: fmt.Sprintf("%s keeps %d revisions of history, no member compacts by %s, and no client seems to compact; the limit is %d (warnings.historyRevisions)",
 				newest.Node, kept, cluster.RetentionFlag, c.limits.HistoryRevisions),
-			Remedy: fmt.Sprintf("The history grows until the quota stops all writes. Add `%q: \"1h\"` to etcd.settings, and run %s. If kube-apiserver uses this cluster, find out why it does not compact.",
-				cluster.RetentionFlag, c.Command("apply")),
+			Remedy: fmt.Sprintf("The history grows until the quota stops all writes. %s, and run %s. If kube-apiserver uses this cluster, find out why it does not compact.",
+				c.retentionEdit(), c.Command("apply")),
 		}}, float64(kept), float64(c.limits.HistoryRevisions), nearLimit)
 	}
+}
+
+func compacts(retention string) bool { return strings.Trim(retention, "0hms") != "" }
+
+// retentionEdit says what to write in the files. A second value for a setting that the files have would conflict with the first.
+func (c *checkup) retentionEdit() string {
+	wanted := cluster.FoundingRetention
+	for _, s := range c.Wanted() {
+		settings := s.Etcd.Settings
+		if c.IsDefault(s, cluster.RetentionFlag) {
+			break
+		}
+		if settings["auto-compaction-mode"] == "revision" {
+			wanted = strconv.Itoa(max(c.limits.HistoryRevisions/2, 1))
+		}
+		if now, set := settings[cluster.RetentionFlag]; compacts(now) {
+			return fmt.Sprintf("Keep the %s that the files now have", cluster.RetentionFlag)
+		} else if set {
+			return fmt.Sprintf("In etcd.settings, change %s from %q to %q", cluster.RetentionFlag, now, wanted)
+		}
+	}
+	return fmt.Sprintf("Add `%q: %q` to etcd.settings", cluster.RetentionFlag, wanted)
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quorate/quorate/reconciler/internal/testing/etcdtest"
 	"github.com/quorate/quorate/reconciler/report"
 )
 
@@ -60,11 +61,41 @@ func TestStatusLeadsWithTheCauseAndAnOutageLeavesATrace(t *testing.T) {
 
 	t.Log("NOSPACE")
 	l.fillQuota()
-	w.awaitCause(report.CauseAlarm)
+	if cause := w.awaitCause(report.CauseAlarm); cause.Node == "" {
+		t.Fatalf("the cause names no member: %+v", cause)
+	}
+	l.mentions(l.run(3, "status", "--deep").stdout, "  refused  ", "until its alarm is cleared")
 	lines := strings.Split(l.status(report.Degraded).String(), "\n")
 	l.mentions(lines[0], "NOSPACE", "refuses writes")
 	if !strings.HasSuffix(lines[1], "3 of 3 voters serving reads, but etcd refuses every write") {
 		t.Fatalf("got %q", lines[1])
+	}
+}
+
+func TestARollingChangeIsOnePeriodAndStatusKnowsWhatTheWatcherWaitsFor(t *testing.T) {
+	etcdtest.VariantOf(t, "TestStatusLeadsWithTheCauseAndAnOutageLeavesATrace")
+	t.Parallel()
+	l := newLab(t, 3)
+	l.policy(often)
+	l.bootstrap()
+	w := l.watch(report.RoleActive)
+	l.extra = `etcd: settings: "snapshot-count": 9000`
+	l.write()
+	w.until("the change", func(s report.WatchStatus) bool { return len(s.Timeline) > 0 })
+	timeline := w.awaitHealthy().Timeline
+	if len(timeline) != 1 || timeline[0].Kind != report.CauseChange {
+		t.Fatalf("got %+v", timeline)
+	}
+	l.mentions(timeline[0].Summary, "etcd.restart cp1", "etcd.restart cp2", "etcd.restart cp3")
+	w.stopWhenIdle()
+
+	t.Log("a member that has lost its data")
+	l.kill("cp3")
+	l.wipe("cp3")
+	waiting := l.watch(report.RoleActive).awaitProblem("repair-pending", "cp3")
+	status := l.statusUntil("the watcher's problem", func(s report.Status) bool { return slices.Contains(s.Problems, waiting) })
+	if strings.Contains(status.String(), "[step-pending]") {
+		t.Fatalf("got:\n%s", status)
 	}
 }
 

@@ -1,15 +1,19 @@
 package acceptance
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/testing/etcdtest"
+	"github.com/quorate/quorate/reconciler/internal/testing/testhosts"
+	"github.com/quorate/quorate/reconciler/internal/timing"
 	"github.com/quorate/quorate/reconciler/report"
 )
 
@@ -45,6 +49,68 @@ func TestVolumesThatFillAreWarnedOf(t *testing.T) {
 	})
 }
 
+// The log of a process is beside its data dir, so etcd may have no room for its fatal line, and Quorate none for its lock.
+func TestAFullVolumeIsTheHeadline(t *testing.T) {
+	t.Parallel()
+	etcdtest.WithMounts(t, func() {
+		l := newLab(t, 3)
+		l.policy(often)
+		volume := filepath.Join(l.root, "volume")
+		etcdtest.Mount(t, volume)
+		must(t, syscall.Mount("volume", volume, "tmpfs", 0, "size=200m"))
+		t.Cleanup(func() { _ = syscall.Unmount(volume, syscall.MNT_DETACH) })
+		l.nodes["cp3"].dataDir = volume + "/cp3"
+		l.bootstrap()
+		l.lead("cp1")
+		w := l.watch(report.RoleActive)
+		if err := os.WriteFile(volume+"/filler", make([]byte, 200<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
+			t.Fatalf("the volume is not full: %v", err)
+		}
+		end := l.keepPutting("cp1", 200_000, 100*time.Millisecond)
+		w.awaitCause(report.CauseMember)
+		end()
+		failure := w.awaitProblem("step-failed", "cp3")
+		full := "the volume of " + volume + "/cp3 is full"
+		w.until("the full volume", func(s report.WatchStatus) bool { return s.Cause != nil && strings.Contains(s.Cause.Summary, full) })
+		status := l.statusUntil("the watcher's failed start", func(s report.Status) bool {
+			return len(s.Problems) > 0 && strings.Contains(s.Problems[0].Remedy, full) &&
+				slices.ContainsFunc(s.Problems, func(p report.Problem) bool { return p.Code == failure.Code && p.Node == "cp3" })
+		})
+		t.Log(status)
+		l.mentions(strings.SplitN(status.String(), "\n", 2)[0], full)
+		l.mentions(status.Problems[0].String(), full, "Free at least")
+		if strings.Contains(status.String(), "is stopped, and its data is intact") {
+			t.Fatal("the member is called merely stopped")
+		}
+		w.stop()
+		must(t, os.Remove(volume+"/filler"))
+		l.change(0, "apply")
+		l.status(report.Healthy)
+	})
+}
+
+func TestHostsNameACrashLoopOfAStaticPod(t *testing.T) {
+	etcdtest.VariantOf(t, "TestHostsNameACrashLoopOnAFullDisk")
+	t.Parallel()
+	l := labOn(t, testhosts.Up(t, 1), "h1")
+	h := l.host("h1")
+	h.Run("mkdir -p /var/lib/etcd && mount -t tmpfs -o size=256m tmpfs /var/lib/etcd")
+	h.StartKubelet()
+	l.hosts += fmt.Sprintf("\netcd: {insecure: true, runner: \"staticPod\", image: %q}", testhosts.EtcdImage)
+	l.change(0, "apply")
+	h.Run("head -c 256M /dev/zero >/var/lib/etcd/filler || true")
+	l.keepPutting("h1", 200_000, 200*time.Millisecond)
+	var status report.Status
+	// The kubelet waits longer before each restart.
+	etcdtest.Within(t, 5*time.Minute, "the crash loop", func() bool {
+		status = decode[report.Status](l.lab, l.finish(l.command("status", "-o", "json")).stdout)
+		return len(status.Problems) > 0 && status.Problems[0].Code == "crash-loop" || !timing.Sleep(t.Context(), 2*time.Second)
+	})
+	t.Log(status)
+	l.mentions(status.Problems[0].String(), "no space left on device", "the volume of /var/lib/etcd is full")
+	l.mentions(status.Cause.Summary, "crash loop", "the volume of /var/lib/etcd is full")
+}
+
 func TestHostsNameACrashLoopOnAFullDisk(t *testing.T) {
 	t.Parallel()
 	l := newHostLab(t, 3)
@@ -60,9 +126,9 @@ func TestHostsNameACrashLoopOnAFullDisk(t *testing.T) {
 	status := l.statusUntil("the crash loop", func(s report.Status) bool { return len(s.Problems) > 0 && s.Problems[0].Code == "crash-loop" })
 	end()
 	t.Log(status)
-	l.mentions(l.problem(status.Problems, "crash-loop", "h3").String(), "no space left on device", "The volume of /var/lib/etcd is full")
+	l.mentions(l.problem(status.Problems, "crash-loop", "h3").String(), "no space left on device", "the volume of /var/lib/etcd is full")
 	l.mentions(l.problem(status.Warnings, "volume-low-space", "h3").Message, "is full")
-	if text := status.String(); !strings.HasPrefix(text, "Degraded: h3 is in a crash loop: ") || strings.Contains(text, "is stopped, and its data is intact") {
+	if text := status.String(); !strings.HasPrefix(text, "Degraded: h3 is in a crash loop, and the volume of /var/lib/etcd is full") || strings.Contains(text, "is stopped, and its data is intact") {
 		t.Fatalf("got:\n%s", text)
 	}
 	h.Run("rm /var/lib/etcd/filler")

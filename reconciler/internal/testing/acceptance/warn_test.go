@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -27,11 +28,11 @@ func TestADatabaseThatFillsIsWarnedOfBeforeItIsFull(t *testing.T) {
 		t.Log("growth, and history that nobody compacts")
 		end := l.keepPutting("cp1", 2<<10, 50*time.Millisecond)
 		l.mentions(w.awaitWarning("quota-growth", "cp1").Message, "of its quota of 16.0 MiB", "etcd refuses writes in", "the limit is 4h0m")
-		l.mentions(w.awaitWarning("history-uncompacted", "").Message, "the limit is 30")
+		l.mentions(w.awaitWarning("history-uncompacted", "").String(), "the limit is 30", `from "0" to "1h"`)
 		l.putBallast(32)
 		const secret = "a value that must not be printed"
 		l.put("/secrets/team/token-in-a-key", secret)
-		l.mentions(w.awaitWarning("quota-near", "cp1").Message, "the limit is 50%")
+		l.mentions(w.awaitWarning("quota-near", "cp1").String(), "the limit is 50%", "etcdctl compact --physical ", "etcdctl defrag --endpoints=")
 		l.mentions(l.warned("quota-near", "cp1").Message, "etcd refuses writes in")
 		end()
 		w.awaitCleared("quota-growth", "cp1")
@@ -61,9 +62,11 @@ func TestADatabaseThatFillsIsWarnedOfBeforeItIsFull(t *testing.T) {
 			_, err := e.Maintenance.Defragment(ctx, &pb.DefragmentRequest{})
 			return err
 		})
+		if status := l.status(report.Healthy); warns(status, "quota-near", "cp1") {
+			t.Fatalf("status repeats the watcher's old figure:\n%s", status)
+		}
 		w.awaitCleared("quota-near", "cp1")
 		w.awaitCleared("history-uncompacted", "")
-		l.notWarned("quota-near", "cp1")
 		w.began()
 		l.same("the processes", l.pids(), pids)
 		var logged []report.Result
@@ -163,10 +166,33 @@ func TestASlowLinkAndAWrongClockAreNamed(t *testing.T) {
 	l.warned("slow-link", "cp3")
 }
 
+func TestAMemberThatWasFrozenLeavesNoSlowLink(t *testing.T) {
+	etcdtest.VariantOf(t, "TestASlowLinkAndAWrongClockAreNamed")
+	t.Parallel()
+	l := newLab(t, 3)
+	l.policy(`interval: "2s"`)
+	l.limits, l.heeded = `window: "1m"`, []string{"slow-link"}
+	l.bootstrap()
+	w := l.watch(report.RoleActive)
+	calmFor := func(length time.Duration) {
+		for began := time.Now(); time.Since(began) < length; {
+			if status := w.turns(0); slices.ContainsFunc(status.Warnings, func(p report.Problem) bool { return p.Code == "slow-link" }) {
+				t.Fatalf("got:\n%s", status)
+			}
+		}
+	}
+	l.freeze("cp2")
+	calmFor(32 * time.Second)
+	must(t, syscall.Kill(l.pid("cp2"), syscall.SIGCONT))
+	// etcd's average of the round trips stays over the limit for that long.
+	calmFor(2 * time.Minute)
+	w.awaitHealthy()
+}
+
 func TestElectionsAndDataThatDiffersAreWarnedOf(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, 3)
-	l.heed(`compareEvery: "1s", elections: 3, window: "4s"`, "elections-frequent")
+	l.heed(`compareEvery: "4s", elections: 3, window: "4s"`, "elections-frequent")
 	l.bootstrap()
 	l.put("/balance", trueBalance)
 	l.falsify("cp1")
@@ -201,6 +227,7 @@ func TestVersionsAndZonesAreWarnedOf(t *testing.T) {
 	}
 	l.bootstrap()
 	l.mentions(l.warned("zone-majority", "").Message, `the zone "east" holds 2 of the 3 voters (cp1, cp2)`)
+	l.problem(l.plan().Warnings, "zone-majority", "")
 	l.nodes["cp2"].more = `zone: "north"`
 	l.converge()
 	l.unwarned()
@@ -215,7 +242,9 @@ func TestVersionsAndZonesAreWarnedOf(t *testing.T) {
 	l.change(0, "apply")
 	l.unwarned()
 	l.retire("cp3")
-	l.problem(l.status(report.Degraded).Warnings, "even-members", "")
+	if message := l.problem(l.status(report.Degraded).Warnings, "even-members", "").Message; !strings.HasPrefix(message, "the number of members is even") {
+		t.Fatal(message)
+	}
 }
 
 func TestAVersionWithKnownBugsIsWarnedOf(t *testing.T) {

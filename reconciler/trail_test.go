@@ -1,0 +1,66 @@
+package reconciler
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/quorate/quorate/reconciler/report"
+)
+
+func TestAChangeIsOnePeriodOfTheTimeline(t *testing.T) {
+	t.Parallel()
+	// Each input has the kind of cause from that second on, and "-" for health.
+	for input, want := range map[string]string{
+		"0 change, 2 problem, 3 change, 9 problem, 10 -": "change 0-10",
+		"0 change, 5 -, 15 change, 20 -":                 "change 0-20",
+		"0 change, 5 -, 100 change, 105 -":               "change 0-5, change 100-105",
+		"0 change, 2 problem, 60 change, 70 -":           "change 0-2, problem 2-60, change 60-70",
+		"0 change, 2 member, 3 change, 9 -":              "change 0-2, member 2-3, change 3-9",
+		"0 change, 5 -, 100 problem, 101 -":              "change 0-5, problem 100-101",
+	} {
+		var got []string
+		var tr trail
+		for turn := range strings.SplitSeq(input, ", ") {
+			var second int64
+			cause := &report.Cause{}
+			if _, err := fmt.Sscan(turn, &second, &cause.Kind); err != nil {
+				t.Fatal(err)
+			}
+			if cause.Kind == "-" {
+				cause = nil
+			}
+			tr.follow(report.Degraded, cause, time.Unix(second, 0))
+		}
+		for _, p := range tr.Timeline {
+			got = append(got, fmt.Sprintf("%s %d-%d", p.Kind, p.Since.Unix(), p.Until.Unix()))
+		}
+		if strings.Join(got, ", ") != want {
+			t.Errorf("%s: got %q, want %q", input, got, want)
+		}
+	}
+}
+
+func TestWhatAStepInFlightHoldsUpIsPartOfTheChange(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		down, problem, action string
+		want                  report.CauseKind
+	}{
+		"a restart":                        {"cp1", "quorum-at-risk", "etcd.restart", report.CauseChange},
+		"a configuration that is unproved": {"", "roll-stopped", "etcd.restart", report.CauseChange},
+		"a crash during a restart":         {"cp2", "quorum-at-risk", "etcd.restart", report.CauseMember},
+		"the start of a crashed member":    {"cp1", "step-pending", "etcd.start", report.CauseMember},
+		"a step that has failed":           {"", "step-failed", "etcd.restart", report.CauseProblem},
+		"a step on no member":              {"", "roll-stopped", "snapshot.save", report.CauseProblem},
+	} {
+		status := report.Status{Health: report.Degraded, Problems: []report.Problem{{Code: tc.problem, Node: "cp3"}}}
+		for _, node := range []string{"cp1", "cp2", "cp3"} {
+			status.Members = append(status.Members, report.Member{Node: node, Serving: node != tc.down})
+		}
+		if got := causeOf(status, []report.Event{{Action: tc.action, Node: "cp1"}}); got.Kind != tc.want {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}
