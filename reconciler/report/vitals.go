@@ -58,7 +58,7 @@ type Vitals struct {
 	Quota   int64 `json:"quota,omitempty"`
 	// FullInSeconds is the time until the database reaches its quota, at the present growth.
 	FullInSeconds float64 `json:"fullInSeconds,omitempty"`
-	// FsyncSeconds and CommitSeconds are 99th percentiles, and RoundTripSeconds is the mean of the slowest link to a peer.
+	// FsyncSeconds and CommitSeconds are 99th percentiles, and RoundTripSeconds is the time of the slowest link to a peer.
 	FsyncSeconds     float64 `json:"fsyncSeconds,omitempty"`
 	CommitSeconds    float64 `json:"commitSeconds,omitempty"`
 	RoundTripSeconds float64 `json:"roundTripSeconds,omitempty"`

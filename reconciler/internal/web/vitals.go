@@ -16,7 +16,7 @@ var (
 	memberFullIn    = describe("member_quota_left_seconds", "The time until the database reaches its quota, while it grows.", "node", "member_id")
 	memberFsync     = describe("member_fsync_p99_seconds", "The 99th percentile of the syncs of the member's log, over warnings.window.", "node", "member_id")
 	memberCommit    = describe("member_commit_p99_seconds", "The 99th percentile of the commits of the member's database, over warnings.window.", "node", "member_id")
-	memberRoundTrip = describe("member_round_trip_seconds", "The mean round trip to the member's slowest peer, over warnings.window.", "node", "member_id")
+	memberRoundTrip = describe("member_round_trip_seconds", "The round trip to the member's slowest peer, by etcd's last two reports.", "node", "member_id")
 	memberLag       = describe("member_lag_entries", "Committed entries that the member has yet to apply.", "node", "member_id")
 	memberSkew      = describe("member_clock_skew_seconds", "How far the member's clock is sure to be ahead of the middle one of the members' clocks.", "node", "member_id")
 	volumeSize      = describe("volume_size_bytes", "The size of a member's data or log volume.", "node", "member_id", "volume")
