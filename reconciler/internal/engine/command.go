@@ -217,6 +217,7 @@ func (c *command) awaitSteps(ctx context.Context, r *round) error {
 		if len(unfinished) < busy {
 			since, busy, someEnded = c.now(), len(unfinished), true
 		}
+		c.remind()
 		// Only the planner of a goal that converges knows how to treat a step that is half done.
 		leaving = c.converges && !c.awaitsAll && !c.late(0) && (someEnded || c.hasOtherWork(r)) &&
 			(c.now().Sub(since) >= slowAfter || !slices.ContainsFunc(unfinished, func(b *Batch) bool { return !b.slow }))
@@ -227,14 +228,13 @@ func (c *command) awaitSteps(ctx context.Context, r *round) error {
 			continue
 		}
 		c.enforceTimeout()
-		c.remind()
 		c.Clock.Sleep(ctx, pollEvery, c.finished)
 	}
 }
 
-// hasOtherWork reports whether anything is planned or awaited that does not depend on the running steps.
+// hasOtherWork reports whether anything is due or awaited that does not depend on the running steps.
 func (c *command) hasOtherWork(r *round) bool {
-	return c.tracker.booting() || slices.ContainsFunc(r.plan.Steps, func(s world.Step) bool { return !conflicts(s, c.running) })
+	return c.tracker.booting() || slices.ContainsFunc(r.plan.Steps, func(s world.Step) bool { return s.Due && !conflicts(s, c.running) })
 }
 
 func (c *command) enforceTimeout() {

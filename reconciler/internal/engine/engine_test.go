@@ -72,6 +72,34 @@ func TestASlowHostDelaysNoOtherLane(t *testing.T) {
 	}, cleanup("old"), update("a"), update("b"), update("c"))
 }
 
+func TestALongStepKeepsReportingBesideOtherLanes(t *testing.T) {
+	waits := cleanup("other")
+	waits.Waiting = "for a volume"
+	for name, other := range map[string]world.Step{"a step that waits": waits, "a step that must come after it": cleanup("later")} {
+		inLab(t, func(l *lab) {
+			var lines, observations int
+			l.do["slow"] = takes(40 * time.Second)
+			l.job.Progress = func(r report.Record) {
+				if r.Node == "slow" && r.Result == report.Waiting {
+					lines++
+				}
+			}
+			remaining := l.plan
+			l.plan = func(opts cluster.Options) draft.Result {
+				res := remaining(opts)
+				if len(res.Steps) == 2 && other.Waiting == "" {
+					res.Steps[1].Due = false
+					observations++
+				}
+				return res
+			}
+			if l.drive(); lines < 15 || observations > 2 {
+				l.Errorf("beside %s, the step had %d lines of progress, and the cluster was observed %d times for nothing", name, lines, observations)
+			}
+		}, update("slow"), other)
+	}
+}
+
 func TestNothingIsPlannedFromAHalfDoneStepUnlessAnotherLaneWaits(t *testing.T) {
 	for _, c := range []struct {
 		converges bool

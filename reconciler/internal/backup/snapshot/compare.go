@@ -32,10 +32,11 @@ func Compare(ctx context.Context, client *etcd.Client, poll world.Poll, source w
 		for _, a := range voters {
 			size = max(size, a.DBSize)
 		}
-		ctx, cancel := context.WithTimeout(ctx, compareTime+time.Duration(size/compareRate)*time.Second)
+		turn := compareTime + time.Duration(size/compareRate)*time.Second
+		ctx, cancel := context.WithTimeout(ctx, turn*time.Duration(len(voters)))
 		defer cancel()
 		done := make(chan []world.MemberHash, 1)
-		go func() { done <- Hashes(ctx, client, voters) }()
+		go func() { done <- hashesWithin(ctx, client, voters, turn) }()
 		for began := time.Now(); ; {
 			progress("comparing the members' hashes: " + time.Since(began).Round(time.Second).String())
 			select {
