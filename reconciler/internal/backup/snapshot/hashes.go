@@ -66,7 +66,7 @@ func hashOnce(ctx context.Context, client *etcd.Client, members []world.ClientAn
 				if err := client.With(a.URL, func(e etcd.Endpoint) error {
 					header, err := ask(ctx, e, &hashes[i])
 					if err == nil && (world.MemberID(header.GetMemberId()) != a.Member || world.ClusterID(header.GetClusterId()) != a.Cluster) {
-						return errors.New("another member answers at its URL now")
+						return errors.New("another member answers at this member's URL now")
 					}
 					return err
 				}); err != nil {
