@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/observe"
+	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
 	"github.com/quorate/quorate/reconciler/internal/state/audit"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
@@ -74,6 +75,7 @@ func causeOf(s report.Status, running []report.Event) *report.Cause {
 		return from(report.CauseUnavailable, among(doubts...))
 	case s.Health == report.Unavailable && among(world.QuorumLost) != nil:
 		cause := from(report.CauseUnavailable, among(world.QuorumLost))
+		cause.Summary = briefLoss(cause.Summary, s.Members)
 		for _, m := range s.Members {
 			crashed := func(p report.Problem) bool {
 				return p.Node == m.Node && (p.Code == string(world.CrashLoop) || p.Code == string(world.VolumeFull))
@@ -104,7 +106,52 @@ func causeOf(s report.Status, running []report.Event) *report.Cause {
 		step := slices.Concat(changing, running)[0]
 		return &report.Cause{Kind: report.CauseChange, Summary: "a change is under way: " + strings.TrimSpace(step.Action+" "+step.Node)}
 	}
-	return &report.Cause{Kind: report.CauseChange, Summary: "the files ask for a change that is not done yet: " + from("", &s.Problems[0]).Summary}
+	if i := slices.IndexFunc(s.Warnings, func(p report.Problem) bool { return p.Code == string(world.RollStopped) }); i >= 0 {
+		return &report.Cause{Kind: report.CauseProblem, Node: s.Warnings[i].Node, Summary: s.Warnings[i].Node + rolledBack}
+	}
+	const unfinished = "the files ask for a change that is not done yet"
+	if action, _, found := strings.Cut(s.Problems[0].Message, " is due: "); found {
+		return &report.Cause{Kind: report.CauseChange, Summary: strings.TrimSpace(unfinished + ", beginning with " + action + " " + s.Problems[0].Node)}
+	}
+	return &report.Cause{Kind: report.CauseChange, Summary: unfinished + ", and " + s.Problems[0].Message}
+}
+
+// briefLoss shortens the message of a lost quorum, which lists the state of every voter, to the voters that do not answer.
+func briefLoss(message string, members []report.Member) string {
+	if !strings.HasPrefix(message, cluster.NoQuorum) {
+		return message
+	}
+	message, _, _ = strings.Cut(message, ": ")
+	silent := convert(world.Filter(members, func(m report.Member) bool { return !m.Alive && !m.Learner }), func(m report.Member) string { return m.Node })
+	switch len(silent) {
+	case 0:
+		return message
+	case 1:
+		return fmt.Sprintf("%s; %s does not answer", message, silent[0])
+	}
+	last := len(silent) - 1
+	return fmt.Sprintf("%s; %s and %s do not answer", message, strings.Join(silent[:last], ", "), silent[last])
+}
+
+// rolledBack follows the node's name in the cause of a rollout that has failed.
+const rolledBack = " failed with the configuration in the files, and was rolled back"
+
+// whyRolledBack returns the failure that led to the node's rollback, with etcd's fatal line, or "" if the audit log here lacks that failure.
+func (r *Reconciler) whyRolledBack(obs *observe.Observation, node string) string {
+	// A rollback begins as soon as a step has failed, so an older failure is that of another try.
+	const within, reach = 2 * time.Minute, 200
+	cl := r.factsOf(obs)
+	x := world.Find(cl.Members, func(x *cluster.Member) bool { return x.Node == node && cl.RollbackOf(x) != nil })
+	if x == nil {
+		return ""
+	}
+	history, _ := audit.Tail(r.stateDir, reach)
+	for _, record := range slices.Backward(history) {
+		if record.Node == node && record.Result == report.Failed && isMemberStep(record.Event) && cl.RollbackOf(x).At.Sub(record.Time).Abs() <= within {
+			return record.Message
+		}
+	}
+	return ""
 }
 
 // sameCause reports whether two causes are of one period. Each full member raises an alarm of its own, and those are one outage.
@@ -157,10 +204,13 @@ func addWithheld(status *report.Status, t trail) {
 
 // addCause gives the status of a command what the watcher knows of its problems, and its cause,
 // with the start that the watcher's trail or a person's stop has for it.
-func addCause(status *report.Status, obs *observe.Observation, t trail) {
+func (r *Reconciler) addCause(status *report.Status, obs *observe.Observation, t trail) {
 	addWithheld(status, t)
 	if status.Cause = causeOf(*status, t.Running); status.Cause == nil {
 		return
+	}
+	if node := status.Cause.Node; status.Cause.Summary == node+rolledBack {
+		status.Cause.Summary = strings.TrimSuffix(status.Cause.Summary+"; "+r.whyRolledBack(obs, node), "; ")
 	}
 	if status.Cause.Since = t.since(*status.Cause); status.Health == report.Unavailable && obs.Control.Stop.On {
 		status.Cause.Since = obs.Control.Stop.At

@@ -62,7 +62,7 @@ func (r *Reconciler) DeepStatus(ctx context.Context) (report.Status, error) {
 	t, _ := r.watchersTrail()
 	t.Compared = comparison{}
 	r.addVitals(&status, verdict, t, false)
-	addCause(&status, obs, t)
+	r.addCause(&status, obs, t)
 	return status, nil
 }
 

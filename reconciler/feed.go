@@ -116,6 +116,8 @@ func (r *Reconciler) watchStatusOf(watcher engine.Status) report.WatchStatus {
 	switch {
 	case watcher.Files.Behind:
 		remedy = leaveOutdated
+	case obs.Control.Pause.On:
+		remedy = pauseNotice(obs) + r.afterPause()
 	case watcher.Role != report.RoleActive:
 		remedy = fmt.Sprintf("This watcher's role is %s, so the watcher does not make this change. To make the change yourself, run %s.", watcher.Role, world.Command("apply", r.target))
 	}

@@ -94,7 +94,7 @@ func (r *Reconciler) Status(ctx context.Context) (report.Status, error) {
 	status := r.statusWithWatchers(ctx, obs, res)
 	addStores(&status, obs)
 	r.addVitals(&status, glance.Judge(), t, watched)
-	addCause(&status, obs, t)
+	r.addCause(&status, obs, t)
 	for i, p := range status.Problems {
 		if p.Code == string(world.HostUnreachable) && strings.HasSuffix(p.Message, "timed out") {
 			status.Problems[i].Remedy = fmt.Sprintf("The host may only be slow. A status waits at most %s for a host, and %s waits longer. %s", statusBudget, world.Command("plan", r.target), p.Remedy)
@@ -115,11 +115,27 @@ func (r *Reconciler) glance(ctx context.Context, observer observe.Observer) (*ob
 	return obs, res, warn.Glance{Cluster: r.factsOf(obs), Readings: readings(obs.Answered(res.View.Cluster)), Changing: changesMembers(res), Handovers: r.handovers()}, err
 }
 
+// pauseNotice begins the remedy of a step that is due while the watchers are paused. Whoever has paused them may have stopped a member on purpose.
+func pauseNotice(obs *observe.Observation) string {
+	if !obs.Control.Pause.On {
+		return ""
+	}
+	return fmt.Sprintf("No watcher makes this change, since %s. First find out whether that work is done. ", strings.TrimSuffix(cluster.WhoHolds(obs.Control.Pause), "."))
+}
+
+func (r *Reconciler) afterPause() string {
+	return fmt.Sprintf("Then run %s, or make the change yourself with %s.", world.Command("resume", r.target), world.Command("apply", r.target))
+}
+
 func (r *Reconciler) statusWithWatchers(ctx context.Context, obs *observe.Observation, res draft.Result) report.Status {
 	watchers, apply := orders.Watchers(obs), world.Command("apply", r.target)
 	remedy := "Run " + apply + "."
 	if i := slices.IndexFunc(watchers, func(w memory.Presence) bool { return w.Role == string(report.RoleActive) }); i >= 0 {
 		remedy = fmt.Sprintf("The watcher on %s makes this change if the watcher's own files ask for the change too. The watcher's log says what the watcher is waiting for. Otherwise run %s.", watchers[i].Host, apply)
+	}
+	paused := pauseNotice(obs)
+	if paused != "" {
+		remedy = r.afterPause()
 	}
 	if i := slices.IndexFunc(res.Warnings, func(p world.Problem) bool { return p.Code == world.RollStopped }); i >= 0 {
 		remedy = fmt.Sprintf("%s has failed with the configuration that the files give it. %s Then run %s.", res.Warnings[i].Node, res.Warnings[i].Remedy, apply)
@@ -128,7 +144,7 @@ func (r *Reconciler) statusWithWatchers(ctx context.Context, obs *observe.Observ
 	if len(outdated) > 0 {
 		remedy = leaveOutdated
 	}
-	status := r.statusOf(obs, res, remedy)
+	status := r.statusOf(obs, res, paused+remedy)
 	status.Warnings = append(status.Warnings, convert(outdated, problemOf)...)
 	for i, watcher := range watchers {
 		status.Watchers = append(status.Watchers, watcherOf(watcher))

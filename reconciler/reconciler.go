@@ -18,6 +18,8 @@ import (
 const (
 	stateDirVariable = "QUORATE_STATE_DIR"
 	systemStateDirs  = "/var/lib/quorate"
+	// labStateDir is the cluster.stateDir that `quorate init --local` writes.
+	labStateDir = ".quorate"
 )
 
 // Options say where a Reconciler finds what is not in the files.
@@ -63,7 +65,7 @@ func Recall(name string, opts Options) (*Reconciler, error) {
 	}
 	files, err := memory.Folder(stateDir).LoadFiles()
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("no files of a cluster %q are kept in %s. Name the cluster's state folder with --state-dir, or give the configuration's folder", name, stateDir)
+		return nil, fmt.Errorf("no files of a cluster %q are kept in %s. Give the configuration's folder in place of --cluster, or name the cluster's state folder with --state-dir. %s", name, stateDir, stateDirHint(name))
 	}
 	if err != nil {
 		return nil, err
@@ -78,6 +80,20 @@ func Recall(name string, opts Options) (*Reconciler, error) {
 	r := newReconciler(config, opts, stateDir, "--cluster "+name)
 	r.recalled = true
 	return r, nil
+}
+
+// stateDirHint points to the state folder of a cluster whose files were written by `quorate init --local`.
+func stateDirHint(name string) string {
+	for _, dir := range []string{filepath.Join(name, labStateDir), labStateDir} {
+		files, err := memory.Folder(dir).LoadFiles()
+		if err != nil {
+			continue
+		}
+		if config, err := schema.LoadFiles(files); err == nil && config.Cluster.Name == name {
+			return fmt.Sprintf("%s keeps that cluster's files, so this command works: %s", dir, world.Command("status", "--cluster "+name, "--state-dir", world.ShellWord(dir)))
+		}
+	}
+	return "A relative cluster.stateDir is in the configuration's folder, as in DIR/" + labStateDir
 }
 
 // RecallDir is Recall for a folder whose files do not load now. It finds the state folder that has their last good version.
@@ -108,7 +124,7 @@ func RecallDir(dir string, opts Options) (*Reconciler, error) {
 			return nil, fmt.Errorf("both %s and %s keep files of %s. Choose the state folder with --state-dir", found.stateDir, stateDir, dir)
 		}
 		if found, r.recalled = r, true; whichever {
-			r.target = r.keptTarget()
+			r.target = r.KeptFlags()
 		}
 	}
 	if found == nil {
@@ -122,7 +138,7 @@ func likelyStateDirs(dir string, opts Options) []string {
 		named, _ = filepath.Abs(named)
 		return []string{named}
 	}
-	dirs := []string{filepath.Join(dir, ".quorate")}
+	dirs := []string{filepath.Join(dir, labStateDir)}
 	user, _ := userStateDirs()
 	for _, parent := range []string{systemStateDirs, user} {
 		entries, _ := os.ReadDir(parent)
@@ -133,9 +149,9 @@ func likelyStateDirs(dir string, opts Options) []string {
 	return dirs
 }
 
-// keptTarget returns the flags with which a remedy names the files kept in the state folder.
+// KeptFlags returns the flags with which a command names the files kept in the state folder.
 // They include the folder unless it is the system's, because a person's shell may default to another.
-func (r *Reconciler) keptTarget() string {
+func (r *Reconciler) KeptFlags() string {
 	name := r.config.Cluster.Name
 	if r.stateDir == filepath.Join(systemStateDirs, name) {
 		return "--cluster " + name

@@ -107,10 +107,10 @@ func planRestore(ctx context.Context, v backupView, work *restore.Work, scratch 
 	})
 	if plan.Revision == 0 {
 		points, err := find()
-		if err != nil && v.Settings.Continuous {
-			return nil, err
-		} else if err != nil {
-			return nil, fmt.Errorf("%w. Only the change log records times. If you give --at a revision, Quorate can also restore from etcd's own history. To find the revisions of deletions, run %s", err, v.Command("backup list", "--prefix", world.ShellWord(opts.Prefixes[0])))
+		if err != nil {
+			return nil, fmt.Errorf("%w. Only the change log records times, but a revision in --at needs no backup while etcd has the history. To find the revisions of deletions, run %s. "+
+				"For a key that was overwritten, run `etcdctl get KEY -w fields`, give --at the key's ModRevision minus 1, and add --overwrite",
+				err, v.Command("backup list", "--prefix", world.ShellWord(opts.Prefixes[0])))
 		}
 		plan.Revision = points[0].Revision
 	}

@@ -187,7 +187,7 @@ func (o WatchOptions) prepare(files source.Source) (f *feed, job engine.Watch, d
 		return nil, job, nil, err
 	}
 	if o.Dir == "" {
-		r.target = r.keptTarget()
+		r.target = r.KeptFlags()
 	}
 	observer, disconnect, err := r.connect()
 	if err != nil {

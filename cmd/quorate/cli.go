@@ -104,7 +104,7 @@ func (c *cli) outputFlag(cmd *cobra.Command) {
 
 func (c *cli) clusterFlags(cmd *cobra.Command) {
 	c.outputFlag(cmd)
-	cmd.Flags().StringVar(&c.stateDir, "state-dir", "", "use this state `folder` (default: the first that applies of $QUORATE_STATE_DIR, cluster.stateDir, /var/lib/quorate/<name> and $XDG_STATE_HOME/quorate/<name>)")
+	cmd.Flags().StringVar(&c.stateDir, "state-dir", "", "use this state `folder`, whatever $QUORATE_STATE_DIR and cluster.stateDir say")
 	cmd.Flags().StringVar(&c.cluster, "cluster", "", "in place of DIR, use the files that Quorate has kept in the state folder of the cluster with this `name`")
 	cmd.Args = atMost(1)
 }
@@ -150,10 +150,18 @@ func (c *cli) open(args []string) (*reconciler.Reconciler, error) {
 	}
 	config, err := schema.Load(dir)
 	if err != nil {
-		return nil, fmt.Errorf("the configuration in %s cannot be used, so nothing was changed:\n%w\n%s", dir, err,
-			"To use the files of the last apply instead, give --cluster NAME in place of the folder. If the files set cluster.stateDir, also give its value as --state-dir.")
+		return nil, fmt.Errorf("the configuration in %s cannot be used, so nothing was changed:\n%w\n%s", dir, err, keptFilesHint(dir, opts))
 	}
 	return reconciler.New(config, opts)
+}
+
+// keptFilesHint says how to go on with the last good files of a folder whose files do not load.
+func keptFilesHint(dir string, opts reconciler.Options) string {
+	if kept, err := reconciler.RecallDir(dir, opts); err == nil {
+		return fmt.Sprintf("To use the last good files instead, run `quorate status %s`. The other commands take the same flags in place of the folder.", kept.KeptFlags())
+	}
+	return "To use the files of the last apply instead, give --cluster NAME in place of the folder. " +
+		"If the files set cluster.stateDir, also give the full path of that folder as --state-dir."
 }
 
 // print writes a result to stdout, in the chosen format.

@@ -45,7 +45,11 @@ func (v validation) String() string {
 	for _, w := range v.Warnings {
 		fmt.Fprintf(&out, "warning: %s\n", schema.Problem(w))
 	}
-	fmt.Fprintf(&out, "The configuration of cluster %s is valid. Nodes: %d, of which etcd members: %d.", v.Cluster, v.Nodes, v.Members)
+	verdict := "is valid"
+	if len(v.Warnings) > 0 {
+		verdict = "loads, but read each warning above before you apply it"
+	}
+	fmt.Fprintf(&out, "The configuration of cluster %s %s. Nodes: %d, of which etcd members: %d.", v.Cluster, verdict, v.Nodes, v.Members)
 	return out.String()
 }
 

@@ -48,7 +48,7 @@ func localTime(t time.Time) string { return t.Local().Format(time.RFC3339) }
 // Cost says in words what the loss of every member would cost, if only this store were left.
 func (s Store) Cost() string {
 	if !s.OffHost && s.Revision > 0 {
-		return s.lacks() + "; all data if this folder is lost too"
+		return s.lacks() + "; but this folder could be lost too"
 	}
 	return s.lacks()
 }
@@ -56,19 +56,19 @@ func (s Store) Cost() string {
 func (s Store) lacks() string {
 	switch {
 	case s.Revision == 0 && !s.Reachable:
-		return "not known, since the store cannot be listed"
+		return "the loss is not known, since the store cannot be listed"
 	case s.BeforeRecovery:
-		return "every write since the recovery, until a snapshot is taken"
+		return "every write since the recovery would be lost, until a snapshot is taken"
 	case s.Revision == 0:
-		return "all data, since the store has no snapshot of this cluster"
+		return "all data would be lost, since the store has no snapshot of this cluster"
 	case s.Drill != nil && s.Drill.Outcome == string(world.OutcomeFailed):
-		return fmt.Sprintf("not known: the store goes up to revision %d, but its last drill failed", s.Revision)
+		return fmt.Sprintf("the loss is not known: the store goes up to revision %d, but its last drill failed", s.Revision)
 	case s.RevisionsAtRisk == nil:
-		return fmt.Sprintf("any write after revision %d, which dates from %s", s.Revision, localTime(s.At))
+		return fmt.Sprintf("any write after revision %d would be lost, and that revision dates from %s", s.Revision, localTime(s.At))
 	case *s.RevisionsAtRisk == 0:
-		return fmt.Sprintf("no write: the store has everything up to revision %d", s.Revision)
+		return fmt.Sprintf("no write would be lost, since the store has everything up to revision %d", s.Revision)
 	}
-	return fmt.Sprintf("%s, written since %s", world.Count(int(*s.RevisionsAtRisk), "revision"), localTime(s.At))
+	return fmt.Sprintf("%s, written since %s, would be lost", world.Count(int(*s.RevisionsAtRisk), "revision"), localTime(s.At))
 }
 
 func renderStores(out *page, stores []Store) {
@@ -82,9 +82,9 @@ func renderStores(out *page, stores []Store) {
 		default:
 			cost += fmt.Sprintf("; the last drill %s at %s", d.Outcome, localTime(d.At))
 		}
-		rows = append(rows, []string{"with " + s.Location, cost})
+		rows = append(rows, []string{"with the backups in " + s.Location, cost})
 	}
-	out.table("Losing every member now would cost", rows)
+	out.table("If every member were lost now", rows)
 }
 
 // DrillOutcome is how `backup verify` ended.

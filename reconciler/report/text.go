@@ -36,7 +36,8 @@ func (p *page) table(title string, rows [][]string) {
 	} else {
 		p.paragraph(title)
 	}
-	w := tabwriter.NewWriter(p, 0, 0, 2, ' ', 0)
+	var aligned strings.Builder
+	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i, cell := range row {
 			row[i] = world.Visible(cell)
@@ -44,6 +45,10 @@ func (p *page) table(title string, rows [][]string) {
 		_, _ = w.Write([]byte("  " + strings.Join(row, "\t") + "\n"))
 	}
 	_ = w.Flush()
+	// A row that ends in empty cells is padded.
+	for line := range strings.Lines(aligned.String()) {
+		p.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
 }
 
 func (p *page) problems(title string, problems []Problem) {

@@ -133,7 +133,13 @@ func (s salvaging) prepareBase(ctx context.Context, b world.Base) (string, error
 }
 
 func findingOf(flat salvage.Flat, base string) string {
-	finding := fmt.Sprintf("revision %d; entries replayed from the log: %d, of which not known to be committed: %d", flat.Revision, flat.Applied, flat.Uncommitted)
+	finding := fmt.Sprintf("revision %d", flat.Revision)
+	if flat.Applied > 0 {
+		finding += fmt.Sprintf(", after replaying %d of the log's entries", flat.Applied)
+	}
+	if flat.Uncommitted > 0 {
+		finding += fmt.Sprintf("; %d of those entries may never have been committed", flat.Uncommitted)
+	}
 	if base != "" {
 		finding += "; the member's own database could not be used, so the log was replayed onto " + base
 	}

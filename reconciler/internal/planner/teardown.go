@@ -207,11 +207,7 @@ func addDestroySteps(plan *draft.Plan) world.Memory {
 	stopAll(plan, "the cluster is destroyed", false)
 	plan.Quorum, plan.Predicted = false, len(plan.Steps) > 0
 	for _, p := range plan.DataDirs {
-		record := world.DataDirRecord{HostSpec: p.HostSpec, Node: p.Node, Default: p.Wanted != nil && p.Wanted.Etcd.DataDir == ""}
-		if p.Record != nil {
-			record = *p.Record
-		}
-		during.DataDirs[p.HostSpec.Key()] = record
+		during.DataDirs[p.HostSpec.Key()] = remember.RecordAt(plan.Cluster, p)
 		switch content := plan.Content(p); {
 		case len(plan.Blocked) > 0 || !plan.Ours(p):
 		case content != cluster.Empty:

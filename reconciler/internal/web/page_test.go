@@ -45,7 +45,7 @@ func asShown(text string) string { return strings.ReplaceAll(text, "`", "") }
 
 func looksStale(t *testing.T, p *browsertest.Page, cause string) {
 	t.Helper()
-	lacks(t, p.Await("Stale", cause), "Healthy", "tolerates", "have theirs", "None.", "No steps.")
+	lacks(t, p.Await("Stale", cause), "Healthy", "tolerates", "have their subnets", "None.", "No steps.")
 	if title, good := eval[string](p, `document.title`), eval[int](p, `document.querySelectorAll(".good").length`); title != "Stale · prod" || good > 0 {
 		t.Errorf("the title is %q, and %d things are marked as good", title, good)
 	}

@@ -131,7 +131,7 @@ func (v view) SubnetsPresent() claim {
 	if n.Present < n.Wanted {
 		t = warn
 	}
-	return v.claim(t, fmt.Sprintf("%d of %s have theirs", n.Present, world.Count(n.Wanted, "node")), "unknown")
+	return v.claim(t, fmt.Sprintf("%d of %s have their subnets", n.Present, world.Count(n.Wanted, "node")), "unknown")
 }
 
 func (v view) SubnetsUsed() claim {

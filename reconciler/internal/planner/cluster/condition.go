@@ -77,7 +77,7 @@ func (cl *Cluster) diagnose(x *Member) {
 	case guard.Requires("a wiped member is not started", cl.neverHadLog(x)):
 		x.Condition = Fresh
 	default:
-		x.Condition, x.Trouble = Lost, "its log is gone: "+cl.DescribeDataDir(p)
+		x.Condition, x.Trouble = Lost, "its data is lost, since "+cl.DescribeDataDir(p)
 	}
 	if x.Problem != nil {
 		x.Trouble = x.Problem.Message

@@ -197,7 +197,7 @@ func (cl *Cluster) compareTuning(x *Member) Differences {
 	if ours {
 		for _, name := range SortedKeys(host.Config.Settings) {
 			if !x.Spec.declares(name, host.Config.Settings[name]) {
-				d = append(d, fmt.Sprintf("etcd.settings.%s (%s, which the files lack)", name, Shown(name, host.Config.Settings[name])))
+				d = append(d, fmt.Sprintf("etcd.settings.%s (set to %s on the member, but not in the files)", name, Shown(name, host.Config.Settings[name])))
 			}
 		}
 	}

@@ -50,7 +50,7 @@ func (cl *Cluster) strayCommand(node string) *world.Problem {
 	if p == nil || cl.Maintenance.InTurn() && cl.Maintenance.Node == node {
 		return nil
 	}
-	return world.NewProblem(world.MemberUnstartable, node, fmt.Sprintf("the command of a cancelled `quorate maintain` still runs on the host of %s, so etcd is not started there", node),
+	return world.NewProblem(world.MemberUnstartable, node, fmt.Sprintf("a command that a cancelled maintenance began still runs on the host of %s, so etcd is not started there", node),
 		fmt.Sprintf("Let the command finish, or end it on the host. Its output is in %s. A watcher or %s then starts the member.", p.HostSpec.Path(p.Host.CommandLog), cl.Command("apply")))
 }
 

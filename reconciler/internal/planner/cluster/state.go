@@ -101,7 +101,7 @@ func (cl *Cluster) DescribeState(x *Member) string {
 	case stateOutOfSight:
 		return "not answering, and " + cl.DescribeDataDir(x.DataDir)
 	case stateDown:
-		return "down: " + x.Trouble
+		return "down, and " + x.Trouble
 	case stateAtUnaskedAddress:
 		return fmt.Sprintf("set up for %s, which the files do not name, so it may be serving where Quorate does not look", URLs(x.DataDir.Host.Config.ClientURLs))
 	case stateSilentToClients:

@@ -29,7 +29,7 @@ func warnOfUnitFiles(plan *draft.Plan, x *cluster.Member) {
 
 func extraSettings(cl *cluster.Cluster, x *cluster.Member) (fields []string) {
 	for _, name := range cl.ExtraSettings(x) {
-		fields = append(fields, fmt.Sprintf("etcd.settings.%s (%s, which the files lack)", name, cluster.Shown(name, x.DataDir.Host.Setup.Flags[name])))
+		fields = append(fields, fmt.Sprintf("etcd.settings.%s (set to %s on the member, but not in the files)", name, cluster.Shown(name, x.DataDir.Host.Setup.Flags[name])))
 	}
 	return fields
 }

@@ -231,10 +231,10 @@ func (r *recovery) locate(c *draft.Candidate) {
 		if c.Version == "" && host.Config != nil {
 			c.Version = host.Config.Version
 		}
-		notes = append(notes, "the member runs, so its log may go further; the log is ranked again once the member has stopped")
+		notes = append(notes, "the member still runs and may have later entries, so Quorate compares the sources again after stopping it")
 	case host.Disk.Unscanned:
 		c.Term, c.Index = 0, r.Observed.Memory.Watermarks.Applied[c.Member]
-		notes = append(notes, "its log was not read to its end, and may go further; the log is ranked again after a full read")
+		notes = append(notes, "its log was not read to its end and may have later entries, so Quorate compares the sources again after a full read")
 	case c.Index == 0:
 		c.Usable, notes = false, append(notes, "its log has no entries")
 	}

@@ -97,10 +97,7 @@ func withFoundersVersions(cl *cluster.Cluster, op *world.Operation) *world.Opera
 func dataDirRecords(cl *cluster.Cluster) map[world.DataDirKey]world.DataDirRecord {
 	records := map[world.DataDirKey]world.DataDirRecord{}
 	for _, p := range cl.DataDirs {
-		record := world.DataDirRecord{HostSpec: p.HostSpec, Node: p.Node, Default: p.Wanted != nil && p.Wanted.Etcd.DataDir == ""}
-		if p.Record != nil {
-			record = *p.Record
-		}
+		record := RecordAt(cl, p)
 		x, former, content := cl.Resident(p), cl.MemberByID(record.Member), cl.Content(p)
 		// The host's own record of its volumes stops counting once there is a memory, so the memory takes it over.
 		missesVolume := p.Record == nil && content == cluster.NotMounted && cl.LostMount(p) != ""
@@ -133,6 +130,16 @@ func dataDirRecords(cl *cluster.Cluster) map[world.DataDirKey]world.DataDirRecor
 		}
 	}
 	return records
+}
+
+// RecordAt returns the data dir's record, or a new record without a member. A retired node's data dir is marked as Quorate's choice too.
+// Otherwise the path would count as taken, and the node would get another data dir each time that its data dir is remembered.
+func RecordAt(cl *cluster.Cluster, p *cluster.DataDir) world.DataDirRecord {
+	if p.Record != nil {
+		return *p.Record
+	}
+	spec := cmp.Or(p.Wanted, world.Find(cl.Specs, func(s *cluster.Spec) bool { return s.DataDir == p }))
+	return world.DataDirRecord{HostSpec: p.HostSpec, Node: p.Node, Default: spec != nil && spec.Etcd.DataDir == ""}
 }
 
 // RecordOf returns what to remember of the member's data dir.

@@ -24,10 +24,13 @@ func explainNoQuorum(plan *draft.Plan) {
 			fmt.Sprintf("Put the nodes back as they were until the cluster has formed, or start over with %s.", plan.Command("destroy")))
 		return
 	}
-	startOver := fmt.Sprintf("To give up the cluster's data and start over, run %s, and then run %s.", plan.Command("destroy"), plan.Command("apply"))
+	startOver := ""
+	if noDataIsLeft(plan.Cluster) {
+		startOver = fmt.Sprintf(" Quorate finds no data and no backup. If you have no copy either, start over with an empty cluster: run %s, and then run %s.", plan.Command("destroy"), plan.Command("apply"))
+	}
 	if len(voters) == 0 {
 		plan.Block(world.QuorumLost, "", fmt.Sprintf("the hosts have the marker of cluster %s, but no host has that cluster's data", plan.Identity.ID),
-			fmt.Sprintf("Put the data dirs back, or go back to a snapshot with %s. %s", plan.Command("recover"), startOver))
+			fmt.Sprintf("Put the data dirs back, or go back to a snapshot with %s.%s", plan.Command("recover"), startOver))
 		return
 	}
 	states := make([]string, len(voters))
@@ -36,7 +39,7 @@ func explainNoQuorum(plan *draft.Plan) {
 	}
 	remedy := fmt.Sprintf("Fix whatever keeps those members down or keeps them from reaching each other. Then run %s, which starts the members that are stopped. If the members will not return, or all have new addresses, run %s.", plan.Command("apply"), plan.Command("recover"))
 	if gone := world.Filter(voters, func(x *cluster.Member) bool { return x.Condition == cluster.Lost }); len(voters)-len(gone) < world.Quorum(len(voters)) {
-		remedy = fmt.Sprintf("Put back the data dirs of %s as they last were. If you cannot, run %s, which rebuilds the cluster from the freshest data dir or snapshot, and keeps the writes that --force-new-cluster would drop. %s",
+		remedy = fmt.Sprintf("Put back the data dirs of %s as they last were. If you cannot, run %s, which rebuilds the cluster from the freshest data dir or snapshot, and keeps the writes that --force-new-cluster would drop.%s",
 			cluster.Nodes(gone), plan.Command("recover"), startOver)
 		// The old copies can be accepted only if every data dir was rolled back. Otherwise those members would forget what they have told the others.
 		if len(world.Filter(gone, func(x *cluster.Member) bool {
@@ -45,8 +48,18 @@ func explainNoQuorum(plan *draft.Plan) {
 			remedy = fmt.Sprintf("If all the data dirs were put back to one older copy on purpose, run %s, then run %s, and restart the clients. If they were not, do the following. %s", plan.AcceptCommand(plan.Identity.ID), plan.Command("apply"), remedy)
 		}
 	}
-	plan.Block(world.QuorumLost, "", fmt.Sprintf("there is no quorum, which takes %d of %s: %s",
+	plan.Block(world.QuorumLost, "", fmt.Sprintf("%s, which takes %d of %s: %s", cluster.NoQuorum,
 		world.Quorum(len(voters)), world.Count(len(voters), "voter"), strings.Join(states, "; ")), remedy)
+}
+
+// noDataIsLeft reports whether a recovery is known to have nothing to start from. A bucket is not listed for a repair, so it may hold anything.
+func noDataIsLeft(cl *cluster.Cluster) bool {
+	if b := cl.Observed.Backups; cl.Config.Backup.S3 != nil || b != nil && (b.Unknown != "" || len(b.Standing) > 0 || len(cl.OwnSnapshots()) > 0) {
+		return false
+	}
+	return !slices.ContainsFunc(cl.DataDirs, func(p *cluster.DataDir) bool {
+		return cl.Content(p) != cluster.Empty || len(p.Host.Quarantined) > 0
+	})
 }
 
 // ColdStart starts members only if that brings back a quorum. Otherwise their

@@ -196,7 +196,7 @@ func TestTheChangeLogSurvivesATakeoverAndReportsAGap(t *testing.T) {
 		t.Fatalf("want one span from one snapshot, got %+v", spans)
 	}
 	second.stop()
-	l.mentions(l.run(0, "status").stdout, "Losing every member now would cost", "no write: the store has everything")
+	l.mentions(l.run(0, "status").stdout, "If every member were lost now", "no write would be lost, since the store has everything")
 
 	t.Log("etcd compacts what no watcher has read")
 	l.writeKey()

@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -184,4 +187,34 @@ func TestPlainBackupsGoToAFolderAndToABucket(t *testing.T) {
 	}
 	l.change(0, "recover", "--at", fmt.Sprint(revision))
 	l.recovered(old)
+}
+
+func TestABucketThatRefusesDeletionsIsWarnedOfUntilADeletionWorks(t *testing.T) {
+	etcdtest.VariantOf(t, "TestEverythingIsLostButGitTheCredentialsAndTheIdentity")
+	t.Parallel()
+	server, l := s3test.Start(t), newLab(t, 1)
+	l.extra = fmt.Sprintf(`backup: {keep: 1, s3: %s & {unencrypted: true}}`, server.CUE())
+	l.bootstrap()
+	l.saveSnapshot()
+	direct, err := url.Parse(server.Direct)
+	must(t, err)
+	mend := server.Fail(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodDelete || r.URL.Query().Has("delete") {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		httputil.NewSingleHostReverseProxy(direct).ServeHTTP(w, r)
+	})
+	l.mentions(l.run(0, "snapshot").stdout, "[backup-retention-failed]")
+	warning := l.problem(l.status(report.Healthy).Warnings, "backup-retention-failed", "")
+	l.mentions(warning.Message, "s3://backups/", "keeps growing")
+	l.mentions(warning.Remedy, "may delete objects")
+
+	mend()
+	l.saveSnapshot()
+	if status := l.status(report.Healthy); warns(status, "backup-retention-failed", "") {
+		t.Fatalf("the warning stands after a deletion has worked:\n%s", status)
+	}
+	// One snapshot and its description are left.
+	etcdtest.Equal(t, len(l.objects(l.archive().Bucket)), 2)
 }

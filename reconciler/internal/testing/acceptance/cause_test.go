@@ -32,12 +32,12 @@ func TestStatusLeadsWithTheCauseAndAnOutageLeavesATrace(t *testing.T) {
 		}
 	}
 	l.member("cp4")
-	leads(report.Degraded, "Degraded: the files ask for a change that is not done yet: cp4: member.add is due")
+	leads(report.Degraded, "Degraded: the files ask for a change that is not done yet, beginning with member.add cp4.\n")
 	delete(l.nodes, "cp4")
 
 	t.Log("a dead member, while the watcher may not start it")
 	w := l.watch(report.RoleActive)
-	l.run(0, "pause")
+	l.run(0, "pause", "--reason", "disk swap on cp2")
 	paused := w.until("the pause", func(s report.WatchStatus) bool { return s.Role == report.RolePaused }).Watchers[0]
 	if !paused.RoleSince.After(paused.Since) {
 		t.Fatalf("the role is as old as the watcher: %+v", paused)
@@ -50,6 +50,7 @@ func TestStatusLeadsWithTheCauseAndAnOutageLeavesATrace(t *testing.T) {
 	}
 	status := l.statusUntil("the start", func(s report.Status) bool { return s.Cause != nil && !s.Cause.Since.IsZero() })
 	l.mentions(strings.SplitN(status.String(), "\n", 2)[0], "Degraded since "+status.Cause.Since.Format(time.RFC3339), "cp3 is stopped")
+	l.mentions(l.problem(status.Problems, "step-pending", "cp3").Remedy, "paused the watchers at", ": disk swap on cp2. First", "quorate resume")
 	l.run(0, "resume")
 	w.awaitHealthy()
 	w.stopWhenIdle()
@@ -64,7 +65,10 @@ func TestStatusLeadsWithTheCauseAndAnOutageLeavesATrace(t *testing.T) {
 	if cause := w.awaitCause(report.CauseAlarm); cause.Node == "" {
 		t.Fatalf("the cause names no member: %+v", cause)
 	}
-	l.mentions(l.run(3, "status", "--deep").stdout, "  refused  ", "until its alarm is cleared")
+	deep := l.run(3, "status", "--deep").stdout
+	if l.mentions(deep, "  refused  ", "until its alarm is cleared"); strings.Contains(deep, " \n") {
+		t.Fatalf("a line ends in a space:\n%s", deep)
+	}
 	lines := strings.Split(l.status(report.Degraded).String(), "\n")
 	l.mentions(lines[0], "NOSPACE", "refuses writes")
 	if !strings.HasSuffix(lines[1], "3 of 3 voters serving reads, but etcd refuses every write") {

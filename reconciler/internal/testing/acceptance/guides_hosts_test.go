@@ -41,39 +41,30 @@ func TestHostsGuideToImporting(t *testing.T) {
 func TestHostsGuideToMembers(t *testing.T) {
 	etcdtest.VariantOf(t, "TestHostsTheTutorialForRealHostsDoesWhatItSays")
 	t.Parallel()
-	l := newHostLab(t, 5)
+	l := newHostLab(t, 4)
 	r := openGuide(l.lab, "docs/guides/members.md")
 	r.useHosts(l.group)
 	l.withIssuer()
 	l.found()
-	r.before(`cp2: state: "absent"`, func() {
-		l.declare("h4")
-		l.outOfLead("h2")
-		l.host("h2").Off()
-	})
-	r.before("quorate forget", func() {
-		r.takeOut("h2")
-		delete(l.nodes, "h2")
-	})
 	r.before("etcd-a", func() {
 		l.retire("h3")
-		l.declare("h5")
+		l.declare("h4")
 		l.settled()
 	})
 	r.before("stopUnits", func() {
-		h := l.host("h5")
+		h := l.host("h2")
 		h.WriteFile("/etc/systemd/system/node-agent.service", "[Service]\nExecStart=/bin/sleep infinity\n", 0o644)
 		h.WriteFile("/etc/systemd/system/etcd.service.d/agent.conf", "[Unit]\nPartOf=node-agent.service\n", 0o644)
 		h.WriteFile("/etc/vendor/kube.env", "ETCD_ENV=stale\n", 0o644)
 		h.Run("mkdir -p /var/opt/vendor/kube; systemctl daemon-reload; systemctl start node-agent")
 	})
 	r.before("quorate destroy", func() {
-		l.shows("h5", "the vendor's stack is cleaned up", "! systemctl is-active node-agent && ! test -e /var/opt/vendor/kube && ! grep stale /etc/vendor/kube.env")
-		l.retire("h5")
+		l.shows("h2", "the vendor's stack is cleaned up", "! systemctl is-active node-agent && ! test -e /var/opt/vendor/kube && ! grep stale /etc/vendor/kube.env")
+		l.retire("h2")
 		l.checkKeys()
 	})
 	r.followAll()
-	for _, name := range []string{"h1", "h3", "h4", "h5"} {
+	for _, name := range []string{"h1", "h2", "h3", "h4"} {
 		l.shows(name, "neither etcd nor its data is left", noEtcdRuns+" && ! find /var/lib/etcd* -name '*.wal' | grep .")
 	}
 }

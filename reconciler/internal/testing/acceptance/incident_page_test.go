@@ -90,7 +90,7 @@ func (o *onCall) runs(exit int, words string) {
 	var out output
 	asShown := func() bool {
 		cmd := o.process("timeout", "5m", "sh", "-ec", "exec 2>&1\n"+consenting+script)
-		cmd.Env, cmd.WaitDelay = append(cmd.Env, "QUORATE_STATE_DIR="+o.state), time.Second
+		cmd.WaitDelay = time.Second
 		out = o.finish(cmd)
 		return out.exit == exit && shown(lines).MatchString(out.stdout)
 	}

@@ -378,6 +378,9 @@ func TestRunbookForABlockedApply(t *testing.T) {
 func TestRunbookForAWatcherThatDoesNotAct(t *testing.T) {
 	t.Parallel()
 	o := openRunbook(newLab(t, 1), "watcher-idle.md")
+	// The state folder is where `init --local` puts it.
+	o.state = filepath.Join(o.dir, ".quorate")
+	o.linkBuiltin(o.state)
 	o.policy(often)
 	o.found()
 	if o.runs(0, "status"); strings.Contains(o.printed, "Watchers") {
@@ -393,7 +396,9 @@ func TestRunbookForAWatcherThatDoesNotAct(t *testing.T) {
 	t.Log("refused files")
 	o.extra = "defrag: minWastePercent: 101"
 	o.write()
-	o.runs(3, "status")
+	o.runs(1, "status")
+	o.runs(3, "status --cluster")
+	o.mentions(o.quorate(1, "status", "--cluster", "prod").stderr, "`quorate status --cluster prod --state-dir prod/.quorate`")
 	o.extra = ""
 	o.write()
 	o.runs(0, "validate")

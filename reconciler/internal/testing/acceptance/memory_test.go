@@ -222,3 +222,20 @@ func TestApplyResumesAfterAKillAtEveryStep(t *testing.T) {
 		l.quarantined(old, id)
 	}
 }
+
+func TestARetiredNodeThatIsForgottenKeepsItsOneDataDir(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 2)
+	l.bootstrap()
+	l.retire("cp2")
+	l.change(0, "apply")
+	l.change(0, "forget", "--node", "cp2")
+	for _, verb := range []string{"apply", "destroy", "purge"} {
+		l.change(0, verb)
+	}
+	var paths []string
+	for _, dir := range l.status(report.Unavailable).DataDirs {
+		paths = append(paths, dir.Path)
+	}
+	l.same("the data dirs", paths, []string{l.dataDir("cp1"), l.dataDir("cp2")})
+}

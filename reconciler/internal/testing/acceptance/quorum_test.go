@@ -55,7 +55,10 @@ func TestTwoWipedMembersFormNoTwin(t *testing.T) {
 	survivor := l.fingerprint(l.dataDir("cp1"))
 	nothingStarted := func() {
 		t.Helper()
-		l.mentions(l.blocked("quorum-lost", "").Remedy, "Put back the data dirs of cp2, cp3")
+		remedy := l.blocked("quorum-lost", "").Remedy
+		if l.mentions(remedy, "Put back the data dirs of cp2, cp3"); strings.Contains(remedy, "destroy") {
+			t.Fatalf("cp1 has its data, and the remedy gives that up: %s", remedy)
+		}
 		l.untouched(l.dataDir("cp1"), survivor)
 		if exists(l.dataDir("cp2")) || exists(l.dataDir("cp3")) {
 			t.Fatal("a wiped member was started")

@@ -47,9 +47,11 @@ func TestAFailedRestartIsTakenBackAndEndsTheRoll(t *testing.T) {
 			done, events := l.change(3, "apply")
 			l.same("steps", done, []string{"etcd.start cp1"})
 			l.mentions(fmt.Sprint(events), "NO_SUCH_AGE", "as it ran before")
-			if status := l.status(report.Degraded); status.Serving != size {
+			status := l.status(report.Degraded)
+			if status.Serving != size {
 				t.Fatalf("want every member serving:\n%s", status)
 			}
+			l.mentions(status.Cause.Summary, "cp1 failed with the configuration in the files, and was rolled back; ", "NO_SUCH_AGE")
 			l.extra = ""
 			l.converge(each("etcd.restart", l.wanted()...)...)
 		})

@@ -49,6 +49,11 @@ func TestDeletedKeysComeBackFromEtcdsOwnHistory(t *testing.T) {
 		} {
 			l.mentions(l.run(1, "restore", append(args, "--yes")...).stderr, want)
 		}
+		plain := l.extra
+		l.extra += "\nbackup: continuous: true"
+		l.mentions(l.run(1, "restore", "--prefix", "/app/", "--at", "2s", "--yes").stderr, "needs no backup while etcd has the history", "ModRevision minus 1")
+		l.extra = plain
+		l.write()
 		etcdtest.Equal(t, l.revision(), revision)
 
 		t.Log("a client that writes after the plan wins")

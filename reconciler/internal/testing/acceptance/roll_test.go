@@ -238,7 +238,7 @@ func TestAnAdoptedMemberIsRolledOnlyForWhatTheFilesSay(t *testing.T) {
 	l.declareDirs()
 	l.handProgram = []string{etcdtest.Quorate(t), "builtin-etcd", "--snapshot-count=4321"}
 	l.byHand("theirs", "cp1")
-	l.mentions(l.problem(l.plan().Warnings, "settings-changed", "cp1").Message, "snapshot-count (4321, which the files lack)")
+	l.mentions(l.problem(l.plan().Warnings, "settings-changed", "cp1").Message, "snapshot-count (set to 4321 on the member, but not in the files)")
 	l.converge()
 
 	l.extra = fatalSetting
