@@ -116,13 +116,16 @@ lint: .bin/golangci-lint-v$(GOLANGCI_LINT_VERSION)
 
 BENCH ?= .
 ROUNDS ?= 5
-# With AGAINST=COMMIT, each benchmark also runs on that commit, and the figures are compared.
+# With AGAINST=COMMIT, each benchmark also runs on that commit, and the figures are compared. With HOSTS=1, the benchmarks that need test hosts run too.
 bench: build older-etcds .bin/cue .bin/etcdctl .bin/etcdutl
 ifdef AGAINST
 	rm -rf .bin/against && mkdir .bin/against
 	git archive --output .bin/against/source.tar $(AGAINST)
 	cd .bin/against && tar -xf source.tar && go build -buildvcs=false -o .bin/quorate ./cmd/quorate
 	testdata/bench-against "$(BIN)/against" '$(BENCH)' $(ROUNDS)
+else ifdef HOSTS
+	testdata/testhosts/testhosts setup
+	QUORATE_TEST_HOSTS=1 $(ON_HOSTS) -timeout 0 -v -run '^$$' -bench '$(BENCH)' -benchtime $(ROUNDS)x $(ACCEPTANCE)
 else
 	$(GO_TEST) -timeout 0 -run '^$$' -bench '$(BENCH)' -benchtime $(ROUNDS)x -p 1 ./schema ./reconciler/...
 endif

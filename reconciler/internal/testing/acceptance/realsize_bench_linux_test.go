@@ -152,6 +152,12 @@ func (l hostLab) replaceByTurns(leader bool, carryOut func(scenario)) (cost repl
 		load.end(l)
 		load.done.Wait()
 		cost.stall, cost.slowest, cost.failed = load.longestStall().Seconds()*1000, load.slowest.Seconds()*1000, load.failed
+		// These times show, beside apply's own lines, which step has stalled the writes.
+		for i := 1; i < len(load.times); i++ {
+			if gap := load.times[i].Sub(load.times[i-1]); gap > 100*time.Millisecond {
+				fmt.Println(load.times[i-1].Format("15:04:05.0"), "writes stalled for", gap.Round(time.Millisecond))
+			}
+		}
 		found, _ := l.get(spare, "/load/")
 		if i := slices.IndexFunc(load.keys, func(key string) bool { return found[key] == "" }); i >= 0 {
 			l.Fatalf("%s is lost", load.keys[i])

@@ -144,7 +144,7 @@ func TestStopHoldsTheWatchersUntilTheNextApply(t *testing.T) {
 	t.Log("a watcher that knows nothing of it finds it on the hosts")
 	must(t, os.Remove(l.root+"/second/control.json"))
 	far = l.watch(report.RolePaused, l.secondHost()...)
-	l.mentions(l.run(0, "resume").stdout, "`quorate stop`", "quorate apply")
+	l.mentions(l.run(0, "resume").stdout, "stopped the cluster at", "quorate apply")
 	status := far.turns(5)
 	far.began()
 
