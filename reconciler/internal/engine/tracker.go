@@ -44,7 +44,7 @@ type attempt struct {
 	step world.Step
 	// advanced is when the step last made progress. Its deadline counts from then.
 	advanced time.Time
-	// received is the most that the step's member has had of the leader's database. A transfer that keeps starting over makes no progress.
+	// received is the most bytes of the leader's database that the step's member has held so far. Only a rise counts as progress, so a transfer that keeps starting over times out.
 	received int64
 	pace     world.Transfer
 	// running is true while the executor is at work on the step. No observation can judge the step until that ends.

@@ -32,7 +32,11 @@ func (o Observer) inspectHosts(ctx context.Context, obs *world.Observed) map[wor
 	memberSpecs := world.MemberSpecs(o.Config, obs.Memory, o.StateDir)
 	programs, wanted := map[world.DataDirKey]*string{}, map[world.DataDirKey]bool{}
 	for _, s := range memberSpecs {
-		if wanted[s.HostSpec.Key()] = wanted[s.HostSpec.Key()] || s.Wanted; s.Wanted && s.HostSpec.Runner != schema.RunnerExternal {
+		if !s.Wanted {
+			continue
+		}
+		wanted[s.HostSpec.Key()] = true
+		if s.HostSpec.Runner != schema.RunnerExternal {
 			programs[s.HostSpec.Key()] = new(s.Program())
 		}
 	}
@@ -91,7 +95,7 @@ func (o Observer) addHosts(obs *world.Observed, reports map[world.DataDirKey]hos
 // SilentHosts remembers the hosts that have not answered, so that such a host delays one observation and not every later one.
 type SilentHosts struct {
 	calls slowCalls[hostReport]
-	// leaving is to apply what Observer.Recent is to a watcher, but only for the members that the files do not keep.
+	// leaving remembers the silence of the members that the files do not keep. Only apply uses it, since a watcher has Observer.Recent.
 	// A dead member that is being replaced then delays one observation, while every member that is to stay is always waited for.
 	leaving *Recent
 }

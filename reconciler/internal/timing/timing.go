@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Accept is how long a host that is on takes at most to accept a TCP connection, if the first packet is lost and is sent again after a second.
+// Accept is how long a host is given to accept a TCP connection. That allows for a lost first packet, which is sent again after a second.
 // The kernel accepts, so a busy or frozen program makes no difference.
 const Accept = 1500 * time.Millisecond
 

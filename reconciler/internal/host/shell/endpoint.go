@@ -82,7 +82,7 @@ func (e *endpoint) connect(ctx context.Context) (*connection, *UnreachableError)
 }
 
 // Connect logs in to a host, so that no script has to wait for that. It returns as soon as the host has shown that it is on, or has failed.
-// The result is nil unless the host has not accepted a connection within timing.Accept, in which case the login goes on in the background.
+// Connect returns an error only if the host has accepted no connection within timing.Accept. The login then goes on in the background.
 func (p *Pool) Connect(ctx context.Context, target world.SSH) *UnreachableError {
 	const poll = 20 * time.Millisecond
 	if !p.admit() {

@@ -158,10 +158,7 @@ func (l hostLab) replaceByTurns(leader bool, carryOut func(scenario)) (cost repl
 				fmt.Println(load.times[i-1].Format("15:04:05.0"), "writes stalled for", gap.Round(time.Millisecond))
 			}
 		}
-		found, _ := l.get(spare, "/load/")
-		if i := slices.IndexFunc(load.keys, func(key string) bool { return found[key] == "" }); i >= 0 {
-			l.Fatalf("%s is lost", load.keys[i])
-		}
+		l.hasEveryWrite(spare, "/load/", load)
 	} else {
 		l.boot(old)
 	}

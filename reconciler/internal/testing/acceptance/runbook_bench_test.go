@@ -198,14 +198,20 @@ func (l *lab) hasTheWantedVoters() {
 	l.same("the members", voters, l.wanted())
 }
 
+// hasEveryWrite checks that the member has every write of the load that was acknowledged. The load's keys begin with prefix.
+func (l *lab) hasEveryWrite(name, prefix string, load *steadyWrites) {
+	l.Helper()
+	found, _ := l.get(name, prefix)
+	if i := slices.IndexFunc(load.keys, func(key string) bool { return found[key] == "" }); i >= 0 {
+		l.Fatalf("%s has lost %s", name, load.keys[i])
+	}
+}
+
 // conclude checks that the newest member has every write that was acknowledged.
 func (c *contestant) conclude() {
 	for name, load := range c.loads {
 		load.done.Wait()
-		found, _ := c.get("cp7", "/load/"+name+"/")
-		if i := slices.IndexFunc(load.keys, func(key string) bool { return found[key] == "" }); i >= 0 {
-			c.Fatalf("%s has lost %s", c.name, load.keys[i])
-		}
+		c.hasEveryWrite("cp7", "/load/"+name+"/", load)
 		t := c.tallies[name]
 		t.stalls = append(t.stalls, load.longestStall().Seconds()*1000)
 		t.writes, t.failed = t.writes+len(load.keys)+load.failed, t.failed+load.failed
