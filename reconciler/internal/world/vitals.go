@@ -51,17 +51,19 @@ type Space struct {
 	FreeInodes int64 `json:"freeInodes,omitempty"`
 }
 
-// IsFull reports whether the volume has no room worth the name.
-func (s Space) IsFull() bool { return s.Free < 1<<20 || s.Inodes > 0 && s.FreeInodes == 0 }
+// LeavesNoRoom reports whether a volume of the host has too few free bytes for etcd. A process that crashes gives back
+// the room that it had reserved, so a volume that has refused etcd's write counts until a whole file of the log fits.
+func (h Host) LeavesNoRoom(s Space) bool {
+	return s.Free < 1<<20 || s.Free < LogSegment && strings.Contains(h.Process.LastWords, "no space left")
+}
 
 // FullVolume says in a clause which volume leaves etcd no room, or returns "". It needs no line of etcd's log, which may be on that very volume.
 func (h Host) FullVolume() string {
-	refused := strings.Contains(h.Process.LastWords, "no space left")
 	for _, s := range h.Space {
 		switch {
 		case s.Inodes > 0 && s.FreeInodes == 0:
 			return fmt.Sprintf("the volume of %s is full, with no free inode", s.Path)
-		case s.IsFull() || refused && s.Free < LogSegment:
+		case h.LeavesNoRoom(s):
 			return fmt.Sprintf("the volume of %s is full, with %s free", s.Path, Bytes(s.Free))
 		}
 	}

@@ -134,3 +134,22 @@ func TestACommandLeavesOutTheHandoversOfQuoratesOwnSteps(t *testing.T) {
 		t.Fatal(warnings)
 	}
 }
+
+// etcd frees what it had reserved when it crashes, so the volume that refused its write then has some room.
+func TestAWarningAndAProblemAgreeOnWhetherAVolumeIsFull(t *testing.T) {
+	const refused = "cannot commit tx (write /var/lib/etcd/member/snap/db: no space left on device)"
+	for _, c := range []struct {
+		free      int64
+		lastWords string
+		full      bool
+	}{{0, "", true}, {12 << 20, refused, true}, {12 << 20, "", false}, {70 << 20, refused, false}} {
+		b := newBench(t)
+		host := &b.cl.Members[0].DataDir.Host
+		host.Space, host.Process.LastWords = []world.Space{{Path: "/var/lib/etcd", Size: 1 << 30, Free: c.free}}, c.lastWords
+		b.pass(time.Minute, idle)
+		b.want("+volume-low-space cp1")
+		if message := b.last.Warnings[0].Message; strings.Contains(message, "is full") != c.full || (host.FullVolume() != "") != c.full {
+			t.Errorf("with %+v, the warning says %q, and the problem says %q", c, message, host.FullVolume())
+		}
+	}
+}

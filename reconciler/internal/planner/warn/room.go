@@ -63,7 +63,7 @@ func (c *checkup) volumes(f *Figures) {
 			limit, why = need, "which is the room for "+purpose
 		}
 		state := "has " + world.Bytes(v.Free) + " of free space"
-		if v.IsFull() {
+		if f.DataDir.Host.LeavesNoRoom(v) {
 			state = "is full, with " + world.Bytes(v.Free) + " free"
 		}
 		// The figure is the limit's share of the free space, so that it rises as the volume fills.
