@@ -176,6 +176,9 @@ func (x Executor) stop(ctx context.Context, s host.Session, change *world.HostCh
 			return err
 		}
 	}
+	if change.Kill {
+		return s.Kill(ctx)
+	}
 	x.tell("for etcd to end, which first gives its clients some seconds to finish")
 	if err := s.Stop(ctx); err != nil || !change.StaysStopped {
 		return err

@@ -62,6 +62,8 @@ type Session interface {
 	Start(ctx context.Context, launch world.Launch) error
 	// Stop ends the etcd that uses the data dir, whoever started it, and returns once that etcd has closed its files.
 	Stop(ctx context.Context) error
+	// Kill is Stop without the time that etcd gives its clients to finish. A static pod is still left to its kubelet.
+	Kill(ctx context.Context) error
 	// KeepStopped keeps the host's next boot from starting etcd, until Start or Clear.
 	KeepStopped(ctx context.Context) error
 	// FindProgram fails unless the host has that program.

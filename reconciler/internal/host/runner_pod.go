@@ -301,7 +301,7 @@ func (v *view) setAside(to string) (script, error) {
 	return commands, nil
 }
 
-func (staticPod) stop(v *view) (script, error) { return v.setAside(v.parked()) }
+func (staticPod) stop(v *view, _ grace) (script, error) { return v.setAside(v.parked()) }
 
 func (staticPod) clear(v *view) (script, error) {
 	commands, err := v.setAside(v.retired())

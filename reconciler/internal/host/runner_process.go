@@ -16,8 +16,8 @@ import (
 // unsupervised has the methods that the runners share for which nothing on the host starts etcd.
 type unsupervised struct{}
 
-func (unsupervised) stop(*view) (script, error)  { return nil, nil }
-func (unsupervised) clear(*view) (script, error) { return nil, nil }
+func (unsupervised) stop(*view, grace) (script, error) { return nil, nil }
+func (unsupervised) clear(*view) (script, error)       { return nil, nil }
 
 func (unsupervised) obstacle(*view) *world.Obstacle { return nil }
 

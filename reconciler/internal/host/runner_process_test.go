@@ -1,6 +1,7 @@
 package host_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -13,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/quorate/quorate/reconciler/internal/host"
 	"github.com/quorate/quorate/reconciler/internal/host/records"
 	"github.com/quorate/quorate/reconciler/internal/host/runner"
 	"github.com/quorate/quorate/reconciler/internal/testing/etcdtest"
@@ -146,6 +148,17 @@ func TestAFrozenProcessGetsToShutDown(t *testing.T) {
 		etcdtest.Eventually(t, "the freeze to show", func() bool { return m.inspect().Process.Suspended })
 		must(t, m.stop())
 		if found := m.inspect().Process; found.Running || !strings.Contains(m.output(), "farewell") {
+			t.Errorf("the process is %+v, and logged:\n%s", found, m.output())
+		}
+	})
+}
+
+func TestAKilledProcessGetsNoTimeToShutDown(t *testing.T) {
+	t.Parallel()
+	eachSystem(t, func(t *testing.T, m *member) {
+		pid := m.run(`sleep 600 & trap 'echo farewell; exit' TERM; echo ready; wait`)
+		must(t, m.change(func(ctx context.Context, s host.Session) error { return s.Kill(ctx) }))
+		if found := m.inspect().Process; found.Running || !exited(pid) || strings.Contains(m.output(), "farewell") {
 			t.Errorf("the process is %+v, and logged:\n%s", found, m.output())
 		}
 	})

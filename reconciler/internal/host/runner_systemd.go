@@ -21,8 +21,6 @@ const (
 	header = "# Written by Quorate for "
 	// retiredMark begins the line of a drop-in that names the data dir whose member was retired.
 	retiredMark = "# Retired: "
-	// etcdGrace is how many seconds etcd gets to stop. A leader tries for seven seconds to hand over.
-	etcdGrace = "10"
 )
 
 // retiredText disables a unit with a condition that never holds. A unit in /etc/systemd/system
@@ -221,11 +219,11 @@ func (v *view) ownsUnit() (bool, error) {
 	return v.elsewhere == "", nil
 }
 
-func (systemd) stop(v *view) (script, error) {
+func (systemd) stop(v *view, g grace) (script, error) {
 	if owns, err := v.ownsUnit(); !owns {
 		return nil, err
 	}
-	return script{call("remove", v.firstStartFile()), call("stop_unit", v.Unit, etcdGrace)}, nil
+	return script{call("remove", v.firstStartFile()), call("stop_unit", v.Unit, string(g))}, nil
 }
 
 // clear writes the drop-in before it disables the variables. A unit that started without them would use its default data dir.

@@ -70,7 +70,7 @@ func (systemd) start(ctx context.Context, s *session, v *view, launch world.Laun
 		commands.act("still_idle", v.Unit)
 	} else {
 		// No etcd uses the data dir and the unit is not idle, so the unit is in a crash loop.
-		commands.act("stop_unit", v.Unit, etcdGrace)
+		commands.act("stop_unit", v.Unit, string(etcdGrace))
 	}
 	commands = append(commands, knowsSettings(program, launch.Config.Settings))
 	commands.call("owner_of_unit", v.Unit)

@@ -10,7 +10,19 @@ import (
 	"github.com/quorate/quorate/schema"
 )
 
-func (s *session) Stop(ctx context.Context) error {
+// grace is how many seconds etcd gets to stop before it is killed.
+type grace string
+
+const (
+	// etcdGrace outlasts the seven seconds for which a leader tries to hand over.
+	etcdGrace grace = "10"
+	noGrace   grace = "0"
+)
+
+func (s *session) Stop(ctx context.Context) error { return s.stop(ctx, etcdGrace) }
+func (s *session) Kill(ctx context.Context) error { return s.stop(ctx, noGrace) }
+
+func (s *session) stop(ctx context.Context, g grace) error {
 	const verb = "stop etcd in"
 	var (
 		stopped []*task
@@ -34,8 +46,8 @@ func (s *session) Stop(ctx context.Context) error {
 			case v.etcd == nil && !first:
 				return nil, v.aboutToRestart(stopped)
 			}
-			if commands, err = s.supervisor().stop(v); v.etcd != nil {
-				commands = append(commands, v.end())
+			if commands, err = s.supervisor().stop(v, g); v.etcd != nil {
+				commands = append(commands, v.end(g))
 			}
 			return commands, err
 		}, unitsOf(stopped)...)
@@ -60,7 +72,7 @@ func (s *session) Stop(ctx context.Context) error {
 }
 
 // end is the command that ends the running etcd, if systemd or the kubelet has not done so.
-func (v *view) end() string {
+func (v *view) end(g grace) string {
 	target, wait := v.etcd.pid, "0"
 	if v.etcd.Leader {
 		target = "-" + target
@@ -68,7 +80,7 @@ func (v *view) end() string {
 	if v.Runner == schema.RunnerStaticPod && v.kubeletRuns() && v.etcd.contained() {
 		wait = "10"
 	}
-	return call("end", v.etcd.pid, v.etcd.Started, target, wait)
+	return call("end", v.etcd.pid, v.etcd.Started, target, wait, string(g))
 }
 
 // respawnTime is how long Stop goes on watching for something to start etcd again.

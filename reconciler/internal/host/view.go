@@ -27,7 +27,7 @@ type supervisor interface {
 	// start, stop and clear return the commands for those methods of a session, and start also stores the records. Prepare rehearses
 	// start while etcd still runs, so every command that does more than check or write a file must be added with act.
 	start(ctx context.Context, s *session, v *view, launch world.Launch) (script, error)
-	stop(v *view) (script, error)
+	stop(v *view, g grace) (script, error)
 	clear(v *view) (script, error)
 	// owner returns the commands that set the script's variable owner to the user that etcd runs as.
 	owner(v *view) script

@@ -30,6 +30,8 @@ type HostChange struct {
 	Former *MemberConfig
 	// StaysStopped is true for a stop that must outlast a reboot.
 	StaysStopped bool
+	// Kill is true for a stop that gives the member's clients no time to finish.
+	Kill bool
 	// Paths are the quarantined data to delete or to move.
 	Paths []string
 }

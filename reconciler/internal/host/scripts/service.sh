@@ -14,20 +14,21 @@ signal() {
 		fail "cannot signal process $1: $said; use ssh.sudo, or stop the process by hand"
 }
 
-# end PID STARTED TARGET WAIT ends a process. It first gives the kubelet WAIT
-# seconds to do that. TARGET is the pid, or minus the pid for its group.
+# end PID STARTED TARGET WAIT GRACE ends a process, and kills it after GRACE seconds. It first
+# gives the kubelet WAIT seconds to do that. TARGET is the pid, or minus the pid for its group.
 end() {
 	if [ "$4" != 0 ]; then
 		signal "$1" "$2" "$3" CONT
 		ended_within "$1" "$2" "$4" && return
 	fi
-	signal "$1" "$2" "$3" TERM
-	# A frozen process acts on TERM only once it continues.
-	signal "$1" "$2" "$3" CONT
-	# A leader tries for seven seconds to hand over.
-	deadline 10
+	if [ "$5" != 0 ]; then
+		signal "$1" "$2" "$3" TERM
+		# A frozen process acts on TERM only once it continues.
+		signal "$1" "$2" "$3" CONT
+	fi
+	deadline "$5"
 	while alive "$1" "$2" || left_child "$@"; do
-		in_time && continue
+		[ "$5" != 0 ] && in_time && continue
 		signal "$1" "$2" "$3" KILL
 		ended_within "$1" "$2" 20 || fail "process $1 is still there 20s after being killed, probably stuck on its disk; check the disk"
 		if left_child "$@"; then kill -KILL "$3" 2>/dev/null || true; fi
@@ -91,7 +92,7 @@ stop_unit() {
 	if [ -z "$value" ] && [ -d /run/systemd/system ] && has systemctl; then try systemctl show -p LoadState -- "$1"; fi
 	if [ "${value:-not-found}" = not-found ] && idle "$1"; then return; fi
 	try systemctl --no-ask-password --no-block stop -- "$1"
-	stopped_within "$1" "$2" && return
+	[ "$2" != 0 ] && stopped_within "$1" "$2" && return
 	systemctl --no-ask-password kill -s KILL -- "$1" >/dev/null 2>&1 || true
 	stopped_within "$1" 20 || fail "$1 has not stopped; see why with: systemctl status $1"
 }

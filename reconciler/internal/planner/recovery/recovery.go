@@ -270,7 +270,11 @@ func (r *recovery) stopOld() {
 		if !r.runsOldMember(p) || p.RunExternally() || r.seedIsGood() && p.Owner() == r.Identity.ID {
 			continue
 		}
-		if r.StopForShutdown(p, p.Change(), "no old member may run beside the new cluster") {
+		// Without a quorum, no request can finish. An etcd that shuts down would still keep its watches open for seven seconds while it refuses
+		// new connections. Patroni takes that for a lost lock, and demotes its primary even in failsafe mode.
+		change := p.Change()
+		change.Kill = !r.Quorum
+		if r.StopForShutdown(p, change, "no old member may run beside the new cluster") {
 			p.Host.Process = world.Process{}
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/quorate/quorate/reconciler"
+	"github.com/quorate/quorate/reconciler/internal/host/records"
 	"github.com/quorate/quorate/reconciler/internal/testing/etcdtest"
 	"github.com/quorate/quorate/reconciler/report"
 )
@@ -41,6 +42,9 @@ func TestRecoveryKeepsEveryWriteThatReachedTheSurvivor(t *testing.T) {
 		// It is suspended for as long as the watchers need to see the cluster of one.
 		run := l.recoverUntil(report.Started, "member.add")
 		must(t, run.Process.Signal(syscall.SIGSTOP))
+		if log := l.readFile(records.FolderOf(l.dataDir("cp3")).LogFile()); strings.Contains(log, "shutting down") {
+			t.Fatalf("the survivor was given time to shut down, in which it keeps its watches and refuses connections:\n%s", log)
+		}
 		for _, w := range watchers {
 			w.awaitHealth(report.Degraded)
 		}
