@@ -1,6 +1,7 @@
 package reconciler
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,10 +35,13 @@ func withFilesInForce(p world.Problem, loadedAt time.Time) world.Problem {
 	}
 	switch {
 	case slices.Contains(refusals, p.Code):
-		p.Message = fmt.Sprintf("the new files were refused; those loaded %s stay in force: %s", loaded, p.Message)
+		p.Brief = fmt.Sprintf("the new files were refused; those loaded %s stay in force", loaded)
 	case p.Code != world.CommitBehind:
-		p.Message = fmt.Sprintf("the newest files cannot be read; those loaded %s stay in force: %s", loaded, p.Message)
+		p.Brief = fmt.Sprintf("the newest files cannot be read; those loaded %s stay in force", loaded)
+	default:
+		return p
 	}
+	p.Message = p.Brief + ": " + p.Message
 	return p
 }
 
@@ -53,7 +57,7 @@ func causeOf(s report.Status, running []report.Event) *report.Cause {
 		return first(func(code world.Code) bool { return slices.Contains(codes, code) })
 	}
 	from := func(kind report.CauseKind, p *report.Problem) *report.Cause {
-		return &report.Cause{Kind: kind, Node: p.Node, Summary: strings.TrimPrefix(p.Node+": "+p.Message, ": ")}
+		return &report.Cause{Kind: kind, Node: p.Node, Summary: strings.TrimPrefix(p.Node+": "+cmp.Or(p.Brief, p.Message), ": ")}
 	}
 	// A member that Quorate is restarting is down by design.
 	down := world.Filter(s.Members, func(m report.Member) bool {
@@ -75,7 +79,6 @@ func causeOf(s report.Status, running []report.Event) *report.Cause {
 		return from(report.CauseUnavailable, among(doubts...))
 	case s.Health == report.Unavailable && among(world.QuorumLost) != nil:
 		cause := from(report.CauseUnavailable, among(world.QuorumLost))
-		cause.Summary = briefLoss(cause.Summary, s.Members)
 		for _, m := range s.Members {
 			crashed := func(p report.Problem) bool {
 				return p.Node == m.Node && (p.Code == string(world.CrashLoop) || p.Code == string(world.VolumeFull))
@@ -86,22 +89,19 @@ func causeOf(s report.Status, running []report.Event) *report.Cause {
 		}
 		return cause
 	case s.Health == report.Unavailable:
-		return from(report.CauseUnavailable, &s.Problems[0])
+		// The brief of a step that is due does not stand alone.
+		whole := s.Problems[0]
+		whole.Brief = ""
+		return from(report.CauseUnavailable, &whole)
 	case among(world.Alarm) != nil:
-		cause := from(report.CauseAlarm, among(world.Alarm))
-		cause.Summary, _, _ = strings.Cut(cause.Summary, "; a restart")
-		return cause
+		return from(report.CauseAlarm, among(world.Alarm))
 	case len(down) > 0:
 		states := convert(down, func(m report.Member) string { return m.Node + " is " + m.Detail })
 		return &report.Cause{Kind: report.CauseMember, Node: down[0].Node, Summary: strings.Join(states, "; ")}
 	case blocker != nil:
 		return from(report.CauseProblem, blocker)
 	case among(sourceCodes...) != nil:
-		p := among(sourceCodes...)
-		if before, _, found := strings.Cut(p.Message, " stay in force: "); found {
-			return &report.Cause{Kind: report.CauseFiles, Summary: before + " stay in force"}
-		}
-		return from(report.CauseFiles, p)
+		return from(report.CauseFiles, among(sourceCodes...))
 	case len(running) > 0:
 		step := slices.Concat(changing, running)[0]
 		return &report.Cause{Kind: report.CauseChange, Summary: "a change is under way: " + strings.TrimSpace(step.Action+" "+step.Node)}
@@ -109,28 +109,8 @@ func causeOf(s report.Status, running []report.Event) *report.Cause {
 	if i := slices.IndexFunc(s.Warnings, func(p report.Problem) bool { return p.Code == string(world.RollStopped) }); i >= 0 {
 		return &report.Cause{Kind: report.CauseProblem, Node: s.Warnings[i].Node, Summary: s.Warnings[i].Node + rolledBack}
 	}
-	const unfinished = "the files ask for a change that is not done yet"
-	if action, _, found := strings.Cut(s.Problems[0].Message, " is due: "); found {
-		return &report.Cause{Kind: report.CauseChange, Summary: strings.TrimSpace(unfinished + ", beginning with " + action + " " + s.Problems[0].Node)}
-	}
-	return &report.Cause{Kind: report.CauseChange, Summary: unfinished + ", and " + s.Problems[0].Message}
-}
-
-// briefLoss shortens the message of a lost quorum, which lists the state of every voter, to the voters that do not answer.
-func briefLoss(message string, members []report.Member) string {
-	if !strings.HasPrefix(message, cluster.NoQuorum) {
-		return message
-	}
-	message, _, _ = strings.Cut(message, ": ")
-	silent := convert(world.Filter(members, func(m report.Member) bool { return !m.Alive && !m.Learner }), func(m report.Member) string { return m.Node })
-	switch len(silent) {
-	case 0:
-		return message
-	case 1:
-		return fmt.Sprintf("%s; %s does not answer", message, silent[0])
-	}
-	last := len(silent) - 1
-	return fmt.Sprintf("%s; %s and %s do not answer", message, strings.Join(silent[:last], ", "), silent[last])
+	next := cmp.Or(s.Problems[0].Brief, "and "+s.Problems[0].Message)
+	return &report.Cause{Kind: report.CauseChange, Summary: "the files ask for a change that is not done yet, " + next}
 }
 
 // rolledBack follows the node's name in the cause of a rollout that has failed.

@@ -30,7 +30,7 @@ func convert[From, To any](items []From, each func(From) To) []To {
 func list(items []string) []string { return append([]string{}, items...) }
 
 func problemOf(p world.Problem) report.Problem {
-	return report.Problem{Code: string(p.Code), Node: p.Node, Message: p.Message, Remedy: p.Remedy}
+	return report.Problem{Code: string(p.Code), Node: p.Node, Message: p.Message, Remedy: p.Remedy, Brief: p.Brief}
 }
 
 func (r *Reconciler) summaryOf(obs *observe.Observation, v cluster.View) report.Summary {
@@ -150,7 +150,7 @@ func pending(s world.Step, remedy string) world.Problem {
 	case s.Machine().Hitch != "":
 		message += fmt.Sprintf(" (so far: %s)", s.Machine().Hitch)
 	}
-	return world.Problem{Code: world.StepPending, Node: s.Node, Message: message, Remedy: remedy}
+	return world.Problem{Code: world.StepPending, Node: s.Node, Message: message, Remedy: remedy, Brief: strings.TrimSpace("beginning with " + string(s.Action) + " " + s.Node)}
 }
 
 func memberOf(m cluster.MemberView) report.Member {

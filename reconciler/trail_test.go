@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
 )
 
@@ -67,14 +68,12 @@ func TestWhatAStepInFlightHoldsUpIsPartOfTheChange(t *testing.T) {
 
 func TestTheHeadlineIsOneShortSentence(t *testing.T) {
 	t.Parallel()
-	due := []report.Problem{{Code: "step-pending", Node: "cp2", Message: "subnet.release is due: frees 10.0.0.0/24: the node is retired"}}
-	lost := []report.Problem{{Code: "quorum-lost", Message: "there is no quorum, which takes 2 of 3 voters: cp1 is running, but serves no reads: it has no leader"}}
+	due := []report.Problem{problemOf(pending(world.Step{Action: world.SubnetRelease, Node: "cp2", Reason: "frees 10.0.0.0/24: the node is retired"}, ""))}
+	refused := withFilesInForce(world.Problem{Code: world.SourceInvalid, Message: "cluster.cue:12: unknown field rolle"}, time.Time{})
 	for want, status := range map[string]report.Status{
 		"the files ask for a change that is not done yet, beginning with subnet.release cp2": {Problems: due},
 		"cp2 failed with the configuration in the files, and was rolled back":                {Problems: due, Warnings: []report.Problem{{Code: "roll-stopped", Node: "cp2"}}},
-		"there is no quorum, which takes 2 of 3 voters; cp2 and cp3 do not answer": {
-			Health: report.Unavailable, Problems: lost, Members: []report.Member{{Node: "cp1", Alive: true}, {Node: "cp2"}, {Node: "cp3"}, {Node: "cp4", Learner: true}},
-		},
+		"the new files were refused; those loaded before stay in force":                      {Problems: []report.Problem{problemOf(refused)}},
 	} {
 		if got := causeOf(status, nil).Summary; got != want {
 			t.Errorf("got %q, want %q", got, want)

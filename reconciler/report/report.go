@@ -17,6 +17,8 @@ type Problem struct {
 	Node    string `json:"node"`
 	Message string `json:"message"`
 	Remedy  string `json:"remedy"`
+	// Brief is the short form of a long message. A document has it only as the summary of its Cause.
+	Brief string `json:"-"`
 }
 
 // Summary is the state of the cluster when it was observed.

@@ -6,6 +6,8 @@ type Problem struct {
 	Node    string
 	Message string
 	Remedy  string
+	// Brief stands for the message in a headline, if the message is too long for that.
+	Brief string
 }
 
 // Code names a kind of problem. Scripts match on these values, so they never change.

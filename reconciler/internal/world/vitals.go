@@ -38,6 +38,9 @@ const WithinLimit = "within the limit since "
 // LogSegment is the room that etcd takes at once for each file of its log.
 const LogSegment = 64_000_000
 
+// NoSpace is in the error of a write to a volume that is full.
+const NoSpace = "no space left"
+
 // Space is the room on the volume of a folder.
 type Space struct {
 	Path string `json:"path"`
@@ -54,7 +57,7 @@ type Space struct {
 // LeavesNoRoom reports whether a volume of the host has too few free bytes for etcd. A process that crashes gives back
 // the room that it had reserved, so a volume that has refused etcd's write counts until a whole file of the log fits.
 func (h Host) LeavesNoRoom(s Space) bool {
-	return s.Free < 1<<20 || s.Free < LogSegment && strings.Contains(h.Process.LastWords, "no space left")
+	return s.Free < 1<<20 || s.Free < LogSegment && strings.Contains(h.Process.LastWords, NoSpace)
 }
 
 // FullVolume says in a clause which volume leaves etcd no room, or returns "". It needs no line of etcd's log, which may be on that very volume.

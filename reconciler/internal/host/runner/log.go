@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
 const (
@@ -30,6 +32,7 @@ func LastWords(log string) string {
 	var (
 		quotes    []string
 		lastError string
+		noRoom    string
 		since     int
 		signalled bool
 		served    bool
@@ -48,9 +51,15 @@ func LastWords(log string) string {
 				quotes = append(quotes, text)
 			}
 		case errorLine:
-			lastError, since = text, 0
+			if lastError, since = text, 0; strings.Contains(text, world.NoSpace) {
+				noRoom = text
+			}
 		case otherLine:
 		}
+	}
+	// A full volume can end etcd with a line that names only the consequence, such as a log that cannot be repaired.
+	if noRoom != "" && len(quotes) > 0 && !strings.Contains(strings.Join(quotes, ""), world.NoSpace) {
+		quotes = []string{noRoom, quotes[0]}
 	}
 	if len(quotes) == 0 && !signalled && !served && since <= errorReach {
 		quotes = []string{lastError}

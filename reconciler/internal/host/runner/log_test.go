@@ -24,9 +24,13 @@ func TestLastWords(t *testing.T) {
 		"the console format":     {"2026-01-02T03:04:05Z\tfatal\tetcd.go:1\tno room\n", "no room"},
 		"a cut stack trace":      {`{"level":"fatal","msg":"no commit","error":"write \"db\": full","stacktrace":"go.etcd`, `no commit: write "db": full`},
 		"a cut error":            {`{"level":"fatal","msg":"no commit","error":"no space le\u00`, "no commit: no space le"},
-		"a cut warning":          {`{"level":"warn","msg":"slow`, ""},
-		"control characters":     {"panic: \x1b[2Ja\tb\n", "panic: [2Ja b"},
-		"a long line":            {"panic: " + strings.Repeat("é", 999), "panic: " + strings.Repeat("é", maxQuote-7) + "..."},
+		"a consequence": {
+			"0 0 E | no new wal file (no space left on device)\n0 0 E | failed to copy file\n0 0 C | WAL error cannot be repaired\n",
+			"no new wal file (no space left on device); WAL error cannot be repaired",
+		},
+		"a cut warning":      {`{"level":"warn","msg":"slow`, ""},
+		"control characters": {"panic: \x1b[2Ja\tb\n", "panic: [2Ja b"},
+		"a long line":        {"panic: " + strings.Repeat("é", 999), "panic: " + strings.Repeat("é", maxQuote-7) + "..."},
 	} {
 		if got := LastWords(tc.log); got != tc.want {
 			t.Errorf("%s: got %q, want %q", name, got, tc.want)

@@ -13,9 +13,6 @@ import (
 // to make Nodes Unknown. Shorter gaps must not count, or an API server that is slow now and then would put every remediation off for ever.
 const LongAPIOutage = 30 * time.Second
 
-// NoQuorum begins the message that gives the state of each voter of a cluster without a quorum.
-const NoQuorum = "there is no quorum"
-
 // TooFewRun describes a cluster whose members only have to be started. It says so if a person has stopped them.
 func TooFewRun(stop world.Hold) string {
 	const message = "too few members run for a quorum"

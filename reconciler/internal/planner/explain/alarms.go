@@ -39,7 +39,10 @@ func Alarms(plan *draft.Plan) {
 				`Give that member's node state: "absent", and run %s, which keeps the member's data in quarantine. Once the remaining members agree, run `+
 				"%s. Then declare the node as present again, and run %s.", plan.Command("status", "--deep"), plan.Command("apply"), disarm, plan.Command("apply"))
 		}
-		plan.Block(world.Alarm, node, message+"; a restart does not clear the alarm, and Quorate makes only the changes that help to clear it", remedy)
+		plan.Report(world.Problem{
+			Code: world.Alarm, Node: node, Brief: message, Remedy: remedy,
+			Message: message + "; a restart does not clear the alarm, and Quorate makes only the changes that help to clear it",
+		})
 	}
 }
 

@@ -48,8 +48,16 @@ func explainNoQuorum(plan *draft.Plan) {
 			remedy = fmt.Sprintf("If all the data dirs were put back to one older copy on purpose, run %s, then run %s, and restart the clients. If they were not, do the following. %s", plan.AcceptCommand(plan.Identity.ID), plan.Command("apply"), remedy)
 		}
 	}
-	plan.Block(world.QuorumLost, "", fmt.Sprintf("%s, which takes %d of %s: %s", cluster.NoQuorum,
-		world.Quorum(len(voters)), world.Count(len(voters), "voter"), strings.Join(states, "; ")), remedy)
+	lost := fmt.Sprintf("there is no quorum, which takes %d of %s", world.Quorum(len(voters)), world.Count(len(voters), "voter"))
+	brief := lost
+	switch silent := world.Filter(voters, func(x *cluster.Member) bool { return !x.Alive }); {
+	case len(silent) == 1:
+		brief += fmt.Sprintf("; %s does not answer", silent[0].Node)
+	case len(silent) > 1:
+		last := len(silent) - 1
+		brief += fmt.Sprintf("; %s and %s do not answer", cluster.Nodes(silent[:last]), silent[last].Node)
+	}
+	plan.Report(world.Problem{Code: world.QuorumLost, Message: lost + ": " + strings.Join(states, "; "), Brief: brief, Remedy: remedy})
 }
 
 // noDataIsLeft reports whether a recovery is known to have nothing to start from. A bucket is not listed for a repair, so it may hold anything.

@@ -55,6 +55,7 @@ type Trouble struct {
 	Node    string     `json:"-"`
 	Message string     `json:"message"`
 	Remedy  string     `json:"remedy"`
+	Brief   string     `json:"-"`
 }
 
 // ID is the same for every watcher that runs on one state folder.

@@ -37,7 +37,9 @@ func TestRecoveryKeepsEveryWriteThatReachedTheSurvivor(t *testing.T) {
 		for _, w := range watchers {
 			w.awaitHealth(report.Unavailable)
 		}
-		l.snippet(l.problem(l.status(report.Unavailable).Problems, "quorum-lost", ""), "quorate recover")
+		lost := l.status(report.Unavailable)
+		l.snippet(l.problem(lost.Problems, "quorum-lost", ""), "quorate recover")
+		l.same("the headline", []string{lost.Cause.Summary}, []string{"there is no quorum, which takes 2 of 3 voters; cp1 and cp2 do not answer"})
 
 		// It is suspended for as long as the watchers need to see the cluster of one.
 		run := l.recoverUntil(report.Started, "member.add")

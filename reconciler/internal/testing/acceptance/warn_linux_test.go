@@ -104,11 +104,27 @@ func TestHostsNameACrashLoopOfAStaticPod(t *testing.T) {
 	// The kubelet waits longer before each restart.
 	etcdtest.Within(t, 5*time.Minute, "the crash loop", func() bool {
 		status = decode[report.Status](l.lab, l.finish(l.command("status", "-o", "json")).stdout)
-		return len(status.Problems) > 0 && status.Problems[0].Code == "crash-loop" || !timing.Sleep(t.Context(), 2*time.Second)
+		return crashesOnAFullVolume(status) || !timing.Sleep(t.Context(), 2*time.Second)
 	})
 	t.Log(status)
-	l.mentions(status.Problems[0].String(), "no space left on device", "the volume of /var/lib/etcd is full")
+	l.quotesTheLog(status.Problems[0], h.Run("cat /var/log/pods/*/*/*.log*"))
 	l.mentions(status.Cause.Summary, "crash loop", "the volume of /var/lib/etcd is full")
+}
+
+// crashesOnAFullVolume is awaited as a whole, since each start of etcd frees some room for a moment.
+func crashesOnAFullVolume(s report.Status) bool {
+	return len(s.Problems) > 0 && s.Problems[0].Code == "crash-loop" && strings.Contains(s.Problems[0].Remedy, "the volume of /var/lib/etcd is full")
+}
+
+// quotesTheLog checks that a crash loop is given with lines that etcd has logged. Which lines those are depends on the write that first finds no room.
+func (l *lab) quotesTheLog(p report.Problem, log string) {
+	l.Helper()
+	_, quoted, _ := strings.Cut(p.Message, "last ended with: ")
+	for line := range strings.SplitSeq(quoted, "; ") {
+		if line == "" || !strings.Contains(strings.Join(strings.Fields(log), " "), strings.TrimSuffix(line, "...")) {
+			l.Fatalf("etcd has not logged %q, of %s", line, p)
+		}
+	}
 }
 
 func TestHostsNameACrashLoopOnAFullDisk(t *testing.T) {
@@ -123,10 +139,10 @@ func TestHostsNameACrashLoopOnAFullDisk(t *testing.T) {
 	l.lead("h1")
 	h.Run("head -c 256M /dev/zero >/var/lib/etcd/filler || true")
 	end := l.keepPutting("h1", 200_000, 100*time.Millisecond)
-	status := l.statusUntil("the crash loop", func(s report.Status) bool { return len(s.Problems) > 0 && s.Problems[0].Code == "crash-loop" })
+	status := l.statusUntil("the crash loop", crashesOnAFullVolume)
 	end()
 	t.Log(status)
-	l.mentions(l.problem(status.Problems, "crash-loop", "h3").String(), "no space left on device", "the volume of /var/lib/etcd is full")
+	l.quotesTheLog(l.problem(status.Problems, "crash-loop", "h3"), h.Run("journalctl -q -o cat -u etcd"))
 	l.mentions(l.problem(status.Warnings, "volume-low-space", "h3").Message, "is full")
 	if text := status.String(); !strings.HasPrefix(text, "Degraded: h3 is in a crash loop, and the volume of /var/lib/etcd is full") || strings.Contains(text, "is stopped, and its data is intact") {
 		t.Fatalf("got:\n%s", text)
