@@ -232,7 +232,7 @@ func findDeletions(ctx context.Context, v backupView, all []archive.Catalog, own
 	found.Bursts = convert(bursts.Largest(), func(b restore.Burst) report.Burst {
 		return report.Burst{FirstRevision: b.First, LastRevision: b.Last, From: b.From, To: b.To, Keys: b.Keys, Example: b.Example}
 	})
-	found.Smaller = bursts.Smaller
+	found.Smaller, found.Incomplete = bursts.Smaller, len(warnings) > 0
 	return found, warnings
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/observe"
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
 	"github.com/quorate/quorate/reconciler/internal/state/audit"
+	"github.com/quorate/quorate/reconciler/internal/state/memory"
 	"github.com/quorate/quorate/reconciler/internal/world"
 	"github.com/quorate/quorate/reconciler/report"
 )
@@ -67,9 +68,9 @@ func causeOf(s report.Status, running []report.Event) *report.Cause {
 	})
 	// A step on a member holds up the next steps until it is over, so only a step that has failed counts as a problem meanwhile.
 	changing := world.Filter(running, isMemberStep)
-	blocker := first(func(code world.Code) bool {
+	blocker := cmp.Or(among(world.IssuerUnusable), first(func(code world.Code) bool {
 		return code == world.StepFailed || len(changing) == 0 && code != world.StepPending && !slices.Contains(sourceCodes, code)
-	})
+	}))
 	switch {
 	case s.Health == report.Healthy || len(s.Problems) == 0:
 		return nil
@@ -90,7 +91,7 @@ func causeOf(s report.Status, running []report.Event) *report.Cause {
 		return cause
 	case s.Health == report.Unavailable:
 		// The brief of a step that is due does not stand alone.
-		whole := s.Problems[0]
+		whole := *cmp.Or(among(world.BackupsExist), &s.Problems[0])
 		whole.Brief = ""
 		return from(report.CauseUnavailable, &whole)
 	case among(world.Alarm) != nil:
@@ -149,16 +150,23 @@ func (f *feed) attended(p *posting, running []report.Event) []report.Event {
 	if p.seen == nil || p.status.Health == report.Healthy {
 		return running
 	}
-	history, _ := audit.Tail(f.first.stateDir, recentRecords)
-	steps, ended, byPerson := slices.Clip(running), map[stepLabel]bool{}, p.watcher.Role == report.RoleYielding
+	return slices.Concat(running, loggedSteps(f.first.stateDir, p.seen.At, time.Time{}))
+}
+
+// loggedSteps returns the steps on members that the audit log has as done after an observation, or as begun and not ended by a run that is alive.
+// Unless watchedUntil is zero, a watcher runs, whose trail has the steps that it began until then.
+func loggedSteps(stateDir string, observed, watchedUntil time.Time) (steps []report.Event) {
+	person, atWork := memory.Folder(stateDir).Wanted()
+	history, _ := audit.Tail(stateDir, recentRecords)
+	ended := map[stepLabel]bool{}
 	for _, r := range slices.Backward(history) {
-		if !isMemberStep(r.Event) {
-			continue
-		}
 		// An earlier command may have been killed in the middle of a step.
-		byPerson = byPerson && r.Command != "watch"
+		alive := atWork && r.Time.After(person.Since)
+		if r.Command == memory.WatchCommand {
+			alive = !watchedUntil.IsZero() && r.Time.After(watchedUntil)
+		}
 		step := stepLabel{r.Action, r.Node}
-		if r.Result == report.Done && r.Time.After(p.seen.At) || r.Result == report.Started && byPerson && !ended[step] {
+		if isMemberStep(r.Event) && (r.Result == report.Done && r.Time.After(observed) || r.Result == report.Started && alive && !ended[step]) {
 			steps = append(steps, r.Event)
 		}
 		ended[step] = true
@@ -186,7 +194,10 @@ func addWithheld(status *report.Status, t trail) {
 // with the start that the watcher's trail or a person's stop has for it.
 func (r *Reconciler) addCause(status *report.Status, obs *observe.Observation, t trail) {
 	addWithheld(status, t)
-	if status.Cause = causeOf(*status, t.Running); status.Cause == nil {
+	if status.Health == report.Healthy {
+		return
+	}
+	if status.Cause = causeOf(*status, slices.Concat(t.Running, loggedSteps(r.stateDir, obs.At, t.At))); status.Cause == nil {
 		return
 	}
 	if node := status.Cause.Node; status.Cause.Summary == node+rolledBack {

@@ -133,6 +133,9 @@ func (r *Reconciler) statusWithWatchers(ctx context.Context, obs *observe.Observ
 	if i := slices.IndexFunc(watchers, func(w memory.Presence) bool { return w.Role == string(report.RoleActive) }); i >= 0 {
 		remedy = fmt.Sprintf("The watcher on %s makes this change if the watcher's own files ask for the change too. The watcher's log says what the watcher is waiting for. Otherwise run %s.", watchers[i].Host, apply)
 	}
+	if person, atWork := memory.Folder(r.stateDir).Wanted(); atWork {
+		remedy = fmt.Sprintf("Wait for the command that is at work: %s.", person)
+	}
 	paused := pauseNotice(obs)
 	if paused != "" {
 		remedy = r.afterPause()

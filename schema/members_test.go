@@ -61,6 +61,8 @@ func TestWarnings(t *testing.T) {
 		{"c.cue:1", "even-members", "2 members tolerate no more failures than 1"},
 		{"c.cue:2", "unknown-setting", `Did you mean "heartbeat-interval"?`},
 	})
+	config = mustLoad(t, oneMember+"\n"+`etcd: settings: "quota-backend-bytes": "8GB"`)
+	expectProblems(t, config.Warnings, []problem{{"c.cue:2", "setting-refused", "Write a whole number."}})
 }
 
 func TestAListenerOnAPortThatIsNotAdvertised(t *testing.T) {

@@ -23,5 +23,8 @@ func (d *decoder) warnOfTypos(settings field) {
 				d.warn(setting.at, "unknown-setting", "this looks like a typo, and etcd does not start with an unknown flag", didYouMean(near, ""))
 			}
 		}
+		if form := etcdflag.FormMissed(setting.at.Name, setting.text()); form != "" {
+			d.warn(setting.at, "setting-refused", "etcd does not start with this value", "Write "+form+".")
+		}
 	}
 }

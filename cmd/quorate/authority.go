@@ -27,7 +27,7 @@ type createdAuthority struct {
 }
 
 func (c createdAuthority) String() string {
-	return fmt.Sprintf("Wrote %s. No member has been touched.\nTo use this authority, put the line below in the files. Then run %s and %s.\n\n  etcd: tls: issuer: {certFile: %q, keyFile: %q}",
+	return fmt.Sprintf("Wrote %s. No member has been touched.\nTo use this authority, put the line below in the files, in place of any issuer that they name. Then run %s and %s.\n\n  etcd: tls: issuer: {certFile: %q, keyFile: %q}",
 		strings.Join(c.Files, ", "), report.Command("plan", c.dir), report.Command("apply", c.dir), c.CertFile, c.KeyFile)
 }
 
@@ -56,7 +56,9 @@ The authority lasts ten years. The command overwrites no file, and does not touc
 // writeAuthority does not load the files, since they may already name the authority that is to be created, or be in the middle of an edit.
 func writeAuthority(dir string) (createdAuthority, error) {
 	entries, err := os.ReadDir(dir)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return createdAuthority{}, errors.New("the folder does not exist. Name the configuration's folder")
+	} else if err != nil {
 		return createdAuthority{}, err
 	}
 	if !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return filepath.Ext(entry.Name()) == ".cue" }) {

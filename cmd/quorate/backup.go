@@ -35,14 +35,14 @@ func (c *cli) backupListCommand() *cobra.Command {
 		Long: `Show the spans of time that the backups can restore, and the gaps between those spans.
 
 With --prefix, the command also shows the largest bursts of deletions under that prefix. It finds
-them in the change log and in etcd's own history. The command exits 3 if a backup store cannot be listed.`,
+them in the change log and in etcd's own history. The command exits 3 if a backup store cannot be listed or searched.`,
 		Example: "  quorate backup list prod --prefix /registry/secrets/ --since 2h",
 	}, func(cmd *cobra.Command, r *reconciler.Reconciler) error {
 		listed, err := r.ListBackups(cmd.Context(), opts)
 		if err != nil {
 			return err
 		}
-		if slices.ContainsFunc(listed.Warnings, func(p report.Problem) bool { return p.Code == "backup-store-unreachable" }) {
+		if listed.Deletions != nil && listed.Deletions.Incomplete || slices.ContainsFunc(listed.Warnings, func(p report.Problem) bool { return p.Code == "backup-store-unreachable" }) {
 			c.exit = exitBlocked
 		}
 		return c.print(listed)

@@ -49,7 +49,7 @@ func (r *Restore) render(out *page) {
 	}
 	out.paragraph(fmt.Sprintf("The keys under %s at revision %d, read from %s:", strings.Join(r.Prefixes, ", "), r.Revision, cmp.Or(r.Source, "etcd's own history")))
 	if r.Missing.Count+r.Changed.Count+r.Unchanged+r.LeaseEnded == 0 {
-		out.paragraph("There was no such key at that revision. Check --at, and check --prefix, which must match from the key's first character.")
+		out.paragraph("There was no such key at that revision. Check --at, which must be before the deletion and not the deletion's own revision. Check --prefix too, which must match from the key's first character.")
 		return
 	}
 	r.Missing.render(out, "Missing now, and to be recreated", missingShown)

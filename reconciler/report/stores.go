@@ -149,6 +149,8 @@ type Deletions struct {
 	Smaller int     `json:"smaller"`
 	// HistoryFrom is the oldest revision that etcd itself still has, or 0 if no member serves.
 	HistoryFrom int64 `json:"historyFrom"`
+	// Incomplete is true if a part of the change log or of etcd's history could not be read. A warning says why.
+	Incomplete bool `json:"incomplete,omitempty"`
 }
 
 // Burst is a series of deletions. The revision before FirstRevision still has the keys.
@@ -180,7 +182,7 @@ func (l BackupList) String() string {
 			}
 		}
 		if out.table("In "+store.Location, rows); len(rows) == 0 {
-			out.paragraph(store.Location + " has no backup of this cluster.")
+			out.paragraph(store.Location + " has no backup of this cluster. If you expect backups there, check the field backup in the files, and that a folder's volume is mounted.")
 		}
 	}
 	l.Deletions.render(&out)
@@ -204,7 +206,9 @@ func (d *Deletions) render(out *page) {
 		rows = append(rows, []string{when, revisions, world.Count(b.Keys, "key"), fmt.Sprint("undo with --at ", b.FirstRevision-1), fmt.Sprintf("the first is %.200s", b.Example)})
 	}
 	under := strings.Join(d.Prefixes, ", ")
-	if out.table("Deletions under "+under, rows); len(rows) == 0 {
+	if out.table("Deletions under "+under, rows); d.Incomplete {
+		out.paragraph("The search for deletions under " + under + " could not be completed, so deletions may be missing here. The warning below says why.")
+	} else if len(rows) == 0 {
 		out.paragraph("No deletion under " + under + " was found.")
 	}
 	if d.Smaller > 0 {

@@ -52,8 +52,13 @@ func (p *page) table(title string, rows [][]string) {
 }
 
 func (p *page) problems(title string, problems []Problem) {
+	// A short remedy is quicker to read again than to look up.
+	const longRemedy = 200
 	var rows [][]string
-	for _, x := range problems {
+	for i, x := range problems {
+		if i > 0 && len(x.Remedy) > longRemedy && x.Remedy == problems[i-1].Remedy {
+			x.Remedy = "The remedy is the same as for the entry above."
+		}
 		rows = append(rows, []string{cmp.Or(x.Node, "-"), x.Message + " [" + x.Code + "]"}, []string{"", x.Remedy})
 	}
 	p.table(title, rows)

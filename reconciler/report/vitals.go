@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -143,8 +144,14 @@ func (s Status) lead() []string {
 	c := s.Cause
 	if c == nil {
 		line := fmt.Sprintf("%s. %s", s.Health, s.headline())
-		if len(s.Warnings) > 0 {
-			return []string{line, fmt.Sprintf("See the %s below.", world.Count(len(s.Warnings), "warning"))}
+		var codes []string
+		for _, p := range s.Warnings {
+			if !slices.Contains(codes, p.Code) {
+				codes = append(codes, p.Code)
+			}
+		}
+		if len(codes) > 0 {
+			return []string{line, fmt.Sprintf("See the %s below: %s.", world.Count(len(s.Warnings), "warning"), strings.Join(codes, ", "))}
 		}
 		return []string{line}
 	}

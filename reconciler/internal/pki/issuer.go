@@ -49,7 +49,11 @@ func LoadIssuer(files schema.Issuer) (*Issuer, error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot use etcd.tls.issuer (%s, %s): %w. Name a CA's certificate and its unencrypted key, both in PEM", files.CertFile, files.KeyFile, err)
+		remedy := "Name a CA's certificate and its unencrypted key, both in PEM"
+		if errors.Is(err, fs.ErrNotExist) {
+			remedy += ". If you have no authority yet, `quorate authority` creates one"
+		}
+		return nil, fmt.Errorf("cannot use etcd.tls.issuer (%s, %s): %w. %s", files.CertFile, files.KeyFile, err, remedy)
 	}
 	key, _ := pair.PrivateKey.(crypto.Signer)
 	if !pair.Leaf.IsCA {

@@ -32,8 +32,8 @@ func AcceptLoss(node string) draft.Goal {
 			return res, err
 		}
 		if x == nil {
-			return draft.Result{}, fmt.Errorf("the files neither retire nor move the member of a node named %q. Name a node whose member they retire or move (%s), or for a change of TLS, %s or %s",
-				node, cmp.Or(cluster.Nodes(leaving), "there is none now"), world.PlainHTTP, world.OldAuthority)
+			return draft.Result{}, fmt.Errorf("--lost-clients names %q, which is neither a change of TLS nor a node whose member the files retire or move. Give %s, %s, or such a node (%s)",
+				node, world.PlainHTTP, world.OldAuthority, cmp.Or(cluster.Nodes(leaving), "there is none now"))
 		}
 		if !isAccepted(plan.Cluster, x) {
 			memory.Clients.Accepted = append(slices.Clone(memory.Clients.Accepted), x.ID)

@@ -153,7 +153,7 @@ func write(plan *draft.Plan, c *cluster.Client) bool {
 	} else if why != "" {
 		reason += "; " + why
 	}
-	if change.Credentials != nil && change.Credentials.Request != nil && !plan.Check(plan.IssuerKeyProblem()) {
+	if change.Credentials != nil && change.Credentials.Request != nil && !plan.Check(plan.IssuerProblem()) {
 		return false
 	}
 	if !plan.Add(world.Step{Action: world.ClientUpdate, Node: c.Name, Reason: reason, Payload: change}) {

@@ -65,10 +65,8 @@ func (x *Member) Quota() int64 {
 // CompactCommand returns the etcdctl command that drops all the history, ready to paste.
 func (cl *Cluster) CompactCommand() string {
 	var revision int64
-	for _, x := range cl.ServingVoters() {
-		if x.Answer != nil {
-			revision = max(revision, x.Answer.Revision)
-		}
+	for _, a := range cl.Observed.Serving(cl.Identity.ID) {
+		revision = max(revision, a.Revision)
 	}
 	return cl.Etcdctl().Command("compact", "--physical", strconv.FormatInt(revision, 10))
 }

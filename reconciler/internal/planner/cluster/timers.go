@@ -58,7 +58,7 @@ func (cl *Cluster) Withheld(action world.Action, node string) *world.Problem {
 			return problem
 		}
 	}
-	if problem := cl.IssuerKeyProblem(); problem != nil && action == world.CertificateIssue {
+	if problem := cl.IssuerProblem(); problem != nil && action == world.CertificateIssue {
 		return problem
 	}
 	if problem, waits := cl.Broken[node]; waits && action != world.CertificateIssue && action != world.CertificateRestore {

@@ -61,7 +61,7 @@ func noSpaceRemedy(cl *cluster.Cluster) string {
 	roomy := !slices.ContainsFunc(cl.Observed.Serving(cl.Identity.ID), func(a world.ClientAnswer) bool { return a.DBSize >= a.Quota/2 })
 	disarm, defragment := cl.Etcdctl().Command("alarm", "disarm"), cl.HowToDefragment()
 	if cl.Config.Defrag != nil {
-		defragment = fmt.Sprintf("run %s, which defragments each member that has reached defrag.minSize", cl.Command("apply"))
+		defragment = fmt.Sprintf("run %s, which defragments the members one at a time", cl.Command("apply"))
 	}
 	if roomy {
 		return fmt.Sprintf("Every database is below half of its quota now, so all that is left is to run %s.", disarm)

@@ -15,16 +15,14 @@ import (
 
 // Certificates reports on the certificates of the members, and on Quorate's own.
 func Certificates(plan *draft.Plan) {
-	if problem := plan.IssuerKeyProblem(); problem != nil && !slices.Contains(plan.Blocked, *problem) {
+	all := plan.Observed.Certificates
+	switch problem := plan.IssuerProblem(); {
+	case all.IssuerFault != "":
+		plan.Check(problem)
+	case problem != nil && !slices.Contains(plan.Blocked, *problem):
 		plan.Warnings = append(plan.Warnings, *problem)
 	}
 	unfinishedTLS(plan)
-	all := plan.Observed.Certificates
-	if all.IssuerFault != "" {
-		plan.Block(world.IssuerUnusable, "", all.IssuerFault,
-			fmt.Sprintf("Until that file is mended on the management host, Quorate makes no plan and changes no member. "+
-				"If the key is damaged and the backups are encrypted, move the key away and run %s.", plan.Command("backup issuer-key")))
-	}
 	if c := plan.OwnCertificate; c != nil {
 		plan.Check(preflight.ValidityProblem(plan.Cluster, "", c, cluster.OwnFile))
 		warnOfExpiry(plan, "", c, cluster.OwnFile, all.Issuer != nil)

@@ -41,6 +41,9 @@ func CertificateProblem(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 		c, path := u.Certificate, s.HostSpec.Path(u.Certificate.Files.CertFile)
 		problem := &world.Problem{Node: s.Node}
 		switch invalid, distrust := ValidityProblem(cl, s.Node, c, s.HostSpec.Path), trustProblem(cl, s, u); {
+		// Quorate issues those files itself, so the fault is that of the issuer.
+		case c.Fault != "" && s.HostSpec.TLS.Issued && cl.IssuerProblem() != nil:
+			problem = cl.IssuerProblem()
 		case c.Fault != "":
 			problem.Code, problem.Message, problem.Remedy = world.CertificateMissing, s.HostSpec.Path(c.Fault), "Put the right file at that path, or correct etcd.tls."
 		case invalid != nil:

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/quorate/quorate/reconciler/internal/planner/cluster"
 	"github.com/quorate/quorate/reconciler/internal/world"
@@ -51,7 +50,7 @@ func SettingsProblem(s *cluster.Spec, settings map[string]string) *world.Problem
 	for _, name := range cluster.SortedKeys(settings) {
 		if v.Lacks(name) {
 			faults, remedies = append(faults, fmt.Sprintf("has no setting %q", name)), append(remedies, v.Advice(name))
-		} else if form := formMissed(name, settings[name]); form != "" {
+		} else if form := etcdflag.FormMissed(name, settings[name]); form != "" {
 			faults = append(faults, fmt.Sprintf("refuses %q for %s", cluster.Shown(name, settings[name]), name))
 			remedies = append(remedies, fmt.Sprintf("Make %s %s.", name, form))
 		}
@@ -80,34 +79,6 @@ func twiceProblem(s *cluster.Spec) *world.Problem {
 	}
 	return world.NewProblem(world.SettingRefused, s.Node, fmt.Sprintf("%q and %q set the same thing, and etcd refuses to be given both", old, current),
 		"Take one of the two settings out of etcd.settings.")
-}
-
-// formMissed says what the value should have been, or is "".
-func formMissed(name, value string) string {
-	var err error
-	var form string
-	switch plain, takes := strings.TrimPrefix(name, "experimental-"), etcdflag.FormOf(name); {
-	// etcd starts with a negative limit, and its first compaction then never ends, on every member at once.
-	case plain == "compaction-batch-limit" && strings.HasPrefix(value, "-"):
-		return "a positive whole number"
-	case takes == etcdflag.Count:
-		form = "a whole number"
-		if _, err = strconv.ParseInt(value, 0, 64); err != nil {
-			_, err = strconv.ParseUint(value, 0, 64)
-		}
-	case takes == etcdflag.Duration:
-		form = `a duration with its unit, such as "5s"`
-		_, err = time.ParseDuration(value)
-	case takes == etcdflag.Switch:
-		form = "true or false"
-		_, err = strconv.ParseBool(value)
-	case name == "auto-compaction-mode" && value != "periodic" && value != "revision" && value != "":
-		return `"periodic" or "revision"`
-	}
-	if err == nil {
-		return ""
-	}
-	return form
 }
 
 func timeoutFault(settings map[string]string) string {

@@ -357,6 +357,9 @@ func (r *recovery) explainNoSource() {
 		case len(b.Snapshots) == 0 && b.Bucket != "":
 			message += fmt.Sprintf("; %s has no snapshot of a cluster named %q", b.Bucket, r.Config.Cluster.Name)
 			remedy = "Check the bucket and the prefix in backup.s3. " + remedy
+		case len(b.Snapshots) == 0:
+			message += fmt.Sprintf("; the folder %s does not exist, or has no snapshot of a cluster named %q", b.Dir, r.Config.Cluster.Name)
+			remedy = "Check backup.dir, and that the folder's volume is mounted. " + remedy
 		case slices.ContainsFunc(standing, func(s world.Snapshot) bool { return s.UID != standing[0].UID }):
 			message += fmt.Sprintf("; the snapshots in %s are of several unrelated clusters with this name", b.StoresOf(b.Standing))
 		}
@@ -365,7 +368,11 @@ func (r *recovery) explainNoSource() {
 		r.Block(world.RecoveryUnusable, "", "no data dir and no backup can be used for a recovery: "+unread.Detail,
 			fmt.Sprintf("Fix the cause, and run the command again. %s shows the other moments that can be named with --at.", r.Command("backup list")))
 	default:
+		looked := ""
+		if b := r.Observed.Backups; b != nil && len(b.Snapshots) == 0 {
+			looked = fmt.Sprintf("Quorate has looked for snapshots in %s. If you expect some there, check the field backup, and that the folder's volume is mounted. ", strings.TrimSuffix(b.Dir+" and "+b.Bucket, " and "))
+		}
 		r.Block(world.NothingToRecover, "", "no data dir and no snapshot can be used for a recovery",
-			fmt.Sprintf("Put a data dir back, or name a snapshot, as in %s. To give up the data and start over, run %s, and then run %s.", another, r.Command("destroy"), r.Command("apply")))
+			looked+fmt.Sprintf("Put a data dir back, or name a snapshot, as in %s. To give up the data and start over, run %s, and then run %s.", another, r.Command("destroy"), r.Command("apply")))
 	}
 }

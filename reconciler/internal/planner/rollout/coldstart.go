@@ -13,6 +13,18 @@ import (
 	"github.com/quorate/quorate/reconciler/internal/world"
 )
 
+// saidOf returns a further clause about those members, or "" if there are none.
+func saidOf(members []*cluster.Member, one, several string) string {
+	switch last := len(members) - 1; last {
+	case -1:
+		return ""
+	case 0:
+		return fmt.Sprintf("; %s %s", members[0].Node, one)
+	default:
+		return fmt.Sprintf("; %s and %s %s", cluster.Nodes(members[:last]), members[last].Node, several)
+	}
+}
+
 func explainNoQuorum(plan *draft.Plan) {
 	voters := plan.Voters()
 	// Members that turn Quorate away may well have a quorum. Their refusals are what there is to report.
@@ -38,7 +50,8 @@ func explainNoQuorum(plan *draft.Plan) {
 		states[i] = fmt.Sprintf("%s is %s", x.Node, plan.DescribeState(x))
 	}
 	remedy := fmt.Sprintf("Fix whatever keeps those members down or keeps them from reaching each other. Then run %s, which starts the members that are stopped. If the members will not return, or all have new addresses, run %s.", plan.Command("apply"), plan.Command("recover"))
-	if gone := world.Filter(voters, func(x *cluster.Member) bool { return x.Condition == cluster.Lost }); len(voters)-len(gone) < world.Quorum(len(voters)) {
+	gone := world.Filter(voters, func(x *cluster.Member) bool { return x.Condition == cluster.Lost })
+	if len(voters)-len(gone) < world.Quorum(len(voters)) {
 		remedy = fmt.Sprintf("Put back the data dirs of %s as they last were. If you cannot, run %s, which rebuilds the cluster from the freshest data dir or snapshot, and keeps the writes that --force-new-cluster would drop.%s",
 			cluster.Nodes(gone), plan.Command("recover"), startOver)
 		// The old copies can be accepted only if every data dir was rolled back. Otherwise those members would forget what they have told the others.
@@ -49,14 +62,8 @@ func explainNoQuorum(plan *draft.Plan) {
 		}
 	}
 	lost := fmt.Sprintf("there is no quorum, which takes %d of %s", world.Quorum(len(voters)), world.Count(len(voters), "voter"))
-	brief := lost
-	switch silent := world.Filter(voters, func(x *cluster.Member) bool { return !x.Alive }); {
-	case len(silent) == 1:
-		brief += fmt.Sprintf("; %s does not answer", silent[0].Node)
-	case len(silent) > 1:
-		last := len(silent) - 1
-		brief += fmt.Sprintf("; %s and %s do not answer", cluster.Nodes(silent[:last]), silent[last].Node)
-	}
+	silent := world.Filter(voters, func(x *cluster.Member) bool { return !x.Alive && !slices.Contains(gone, x) })
+	brief := lost + saidOf(gone, "has lost its data", "have lost their data") + saidOf(silent, "does not answer", "do not answer")
 	plan.Report(world.Problem{Code: world.QuorumLost, Message: lost + ": " + strings.Join(states, "; "), Brief: brief, Remedy: remedy})
 }
 

@@ -19,7 +19,9 @@ func wasteful(cl *cluster.Cluster, x *cluster.Member) bool {
 		return false
 	}
 	gain := a.DBSize - a.DBInUse - cl.LastDefrag(x).Left
-	return a.DBSize >= limits.MinSize && (wasteIsHidden(cl, x) || gain >= cluster.LeastGain && gain*100 >= a.DBSize*int64(limits.MinWastePercent))
+	// A database that has filled its quota is never too small to be worth the while.
+	large := a.DBSize >= limits.MinSize || cl.Alarmed(cluster.AlarmNoSpace)
+	return large && (wasteIsHidden(cl, x) || gain >= cluster.LeastGain && gain*100 >= a.DBSize*int64(limits.MinWastePercent))
 }
 
 // wasteIsHidden gives each member one defragmentation in a person's run under NOSPACE. etcd counts a page as free only some writes after a

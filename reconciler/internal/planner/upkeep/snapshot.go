@@ -180,6 +180,9 @@ func SnapshotOverdueAfter(backup schema.Backup) time.Duration {
 func warnIfOverdue(plan *draft.Plan, newest *world.Snapshot) {
 	var state string
 	switch {
+	// The cluster that a recovery makes can have no snapshot yet, and the recovery's plan lists those of the old cluster.
+	case plan.Options.Recovering:
+		return
 	case newest == nil && plan.Options.Unattended != nil && plan.Quorum && !plan.Observed.Control.Pause.On:
 		return
 	case newest == nil:

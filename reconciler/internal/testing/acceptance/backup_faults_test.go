@@ -60,7 +60,12 @@ func TestAWatcherReplacesBackupsThatNoLongerServe(t *testing.T) {
 	w := l.watch(report.RoleActive)
 	w.awaitShipped()
 	l.mentions(w.awaitBackupWarning("backup-unread").Message, "belongs to none of backup.encrypt.recipients")
+	l.put("/unreadable", "")
+	w.awaitShipped()
 	w.stop()
+	if listed := l.backup(3, "list", "--prefix", "/unreadable").stdout; strings.Contains(listed, "No deletion") {
+		t.Fatalf("a log that cannot be read is said to have no deletion:\n%s", listed)
+	}
 	l.backup(1, "verify")
 	l.mentions(l.run(0, "status").stdout, "but its last drill failed")
 

@@ -111,7 +111,6 @@ func TestHostsRunbookForALostQuorum(t *testing.T) {
 func TestRunbookForRefusedWrites(t *testing.T) {
 	t.Parallel()
 	o := openRunbook(newLab(t, 3), "writes-refused.md")
-	o.substitute(`"100Mi"`, `"1Mi"`)
 	o.provideEtcdctl()
 	o.withIssuer()
 	o.extra = `etcd: settings: "quota-backend-bytes": 4194304`
@@ -128,8 +127,14 @@ func TestRunbookForRefusedWrites(t *testing.T) {
 	o.same("processes", o.pids(), pids)
 
 	o.fillQuota()
-	o.extra = ""
+	o.extra = "defrag: {}"
 	o.edits("quota-backend-bytes")
+	// The plan foresees the restarts, and must still know the revision and what is due after them.
+	plan := o.plan()
+	o.mentions(plan.String(), fmt.Sprint("compact --physical ", o.revision()), "the member's database has")
+	if n := strings.Count(strings.Join(planned(plan), " "), "member.defrag"); n != 3 {
+		t.Fatalf("want each member defragmented after the restarts:\n%s", plan)
+	}
 	o.runs(3, "apply")
 	o.runs(0, "disarm")
 	o.runs(0, "apply")
@@ -411,6 +416,7 @@ func TestRunbookForAWatcherThatDoesNotAct(t *testing.T) {
 	holder := o.applyUntil(report.Waiting, "etcd.start cp2")
 	o.run(0, "resume")
 	o.runs(3, "status")
+	o.mentions(o.printed, "a change is under way: etcd.start cp2", fmt.Sprint("Wait for the command that is at work: `quorate apply` (process ", holder.Process.Pid))
 	o.mentions(w.await(report.Waiting, "watch.yielding").Message, fmt.Sprint("`quorate apply` (process ", holder.Process.Pid))
 	o.retire("cp2")
 	o.write()

@@ -51,3 +51,15 @@ func TestStatusWorksWhileTheIssuerCannotBeUsed(t *testing.T) {
 		t.Fatal(status)
 	}
 }
+
+func TestAnIssuerThatWasNeverCreatedIsTheHeadline(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 1)
+	l.found()
+	l.extra = `etcd: tls: issuer: {certFile: "pki/ca.crt", keyFile: "pki/ca.key"}`
+	l.write()
+	status := l.statusUntil("a serving member", func(s report.Status) bool { return s.Serving == 1 })
+	if l.mentions(status.Cause.Summary, "cannot use etcd.tls.issuer", "`quorate authority`"); strings.Contains(status.String(), "certificate-missing") {
+		t.Fatalf("status asks for files that Quorate issues:\n%s", status)
+	}
+}

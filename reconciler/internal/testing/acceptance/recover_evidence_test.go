@@ -23,14 +23,29 @@ func (l *lab) loseEverything() {
 func TestBackupsKeepAnEmptyClusterFromBeingCreated(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, 1)
-	l.extra = fmt.Sprintf("backup: dir: %q", filepath.Join(l.root, "backups"))
+	backUpTo := func(folder string) {
+		l.extra = fmt.Sprintf("backup: dir: %q", filepath.Join(l.root, folder))
+		l.write()
+	}
+	backUpTo("backups")
 	l.bootstrap()
 	old := l.clusterID("cp1")
 	l.writeKey()
 	l.saveSnapshot()
 	l.loseEverything()
 
-	l.mentions(l.problem(l.status(report.Unavailable).Problems, "backups-exist", "").Remedy, "quorate recover")
+	backUpTo("bakcups")
+	l.mentions(l.refusedRecovery("nothing-to-recover", "").String(), "bakcups does not exist", "Check backup.dir")
+	backUpTo("backups")
+	l.extra += "\n" + `backup: every: "1h"`
+	l.write()
+	if plan := l.recoveryPlan().String(); strings.Contains(plan, "snapshot-overdue") {
+		t.Fatalf("the plan misses the snapshots that it lists:\n%s", plan)
+	}
+	backUpTo("backups")
+	lost := l.status(report.Unavailable)
+	l.mentions(l.problem(lost.Problems, "backups-exist", "").Remedy, "quorate recover")
+	l.mentions(lost.Cause.Summary, "that was not destroyed")
 	l.mentions(l.blocked("backups-exist", "").Remedy, "quorate recover")
 	l.change(0, "recover")
 	l.checkKeys()

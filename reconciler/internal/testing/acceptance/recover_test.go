@@ -39,7 +39,7 @@ func TestRecoveryKeepsEveryWriteThatReachedTheSurvivor(t *testing.T) {
 		}
 		lost := l.status(report.Unavailable)
 		l.snippet(l.problem(lost.Problems, "quorum-lost", ""), "quorate recover")
-		l.same("the headline", []string{lost.Cause.Summary}, []string{"there is no quorum, which takes 2 of 3 voters; cp1 and cp2 do not answer"})
+		l.same("the headline", []string{lost.Cause.Summary}, []string{"there is no quorum, which takes 2 of 3 voters; cp1 and cp2 have lost their data"})
 
 		// It is suspended for as long as the watchers need to see the cluster of one.
 		run := l.recoverUntil(report.Started, "member.add")
