@@ -83,7 +83,12 @@ func (cl *Cluster) stateOf(x *Member) memberState {
 
 // DescribeState says in a few words how a member is.
 func (cl *Cluster) DescribeState(x *Member) string {
-	switch cl.stateOf(x) {
+	state := cl.stateOf(x)
+	// A member in a crash loop can be seen at its ports just before it ends again. Its host says more.
+	if x.DataDir != nil && x.DataDir.Host.Process.InCrashLoop() && (state == stateHeardByLeader || state == stateServingNoReads || state == stateSilentToClients) {
+		state = stateStopped
+	}
+	switch state {
 	case stateServingFromOpenFiles:
 		return "serving, but only from files that are no longer in its data dir"
 	case stateServing:
@@ -113,6 +118,10 @@ func (cl *Cluster) DescribeState(x *Member) string {
 		return "never started"
 	case stateStopped:
 	}
+	return describeStopped(x)
+}
+
+func describeStopped(x *Member) string {
 	if x.DataDir == nil {
 		return "stopped"
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -104,27 +105,21 @@ func TestHostsNameACrashLoopOfAStaticPod(t *testing.T) {
 	// The kubelet waits longer before each restart.
 	etcdtest.Within(t, 5*time.Minute, "the crash loop", func() bool {
 		status = decode[report.Status](l.lab, l.finish(l.command("status", "-o", "json")).stdout)
-		return crashesOnAFullVolume(status) || !timing.Sleep(t.Context(), 2*time.Second)
+		return namesCrashLoop(status, h.Run("cat /var/log/pods/*/*/*.log* || true")) || !timing.Sleep(t.Context(), 2*time.Second)
 	})
 	t.Log(status)
-	l.quotesTheLog(status.Problems[0], h.Run("cat /var/log/pods/*/*/*.log*"))
 	l.mentions(status.Cause.Summary, "crash loop", "the volume of /var/lib/etcd is full")
 }
 
-// crashesOnAFullVolume is awaited as a whole, since each start of etcd frees some room for a moment.
-func crashesOnAFullVolume(s report.Status) bool {
-	return len(s.Problems) > 0 && s.Problems[0].Code == "crash-loop" && strings.Contains(s.Problems[0].Remedy, "the volume of /var/lib/etcd is full")
-}
-
-// quotesTheLog checks that a crash loop is given with lines that etcd has logged. Which lines those are depends on the write that first finds no room.
-func (l *lab) quotesTheLog(p report.Problem, log string) {
-	l.Helper()
-	_, quoted, _ := strings.Cut(p.Message, "last ended with: ")
-	for line := range strings.SplitSeq(quoted, "; ") {
-		if line == "" || !strings.Contains(strings.Join(strings.Fields(log), " "), strings.TrimSuffix(line, "...")) {
-			l.Fatalf("etcd has not logged %q, of %s", line, p)
-		}
+// namesCrashLoop reports whether the first problem is a crash loop on a full volume, with words that are in etcd's log. Which words those are
+// depends on the write that first finds no room. A test awaits all of that together, since each start frees some room for a moment, and
+// since a status in the moment of a crash can come before the log has the fatal line.
+func namesCrashLoop(s report.Status, log string) bool {
+	if len(s.Problems) == 0 || s.Problems[0].Code != "crash-loop" || !strings.Contains(s.Problems[0].Remedy, "the volume of /var/lib/etcd is full") {
+		return false
 	}
+	_, quoted, _ := strings.Cut(strings.TrimSuffix(s.Problems[0].Message, "..."), "last ended with: ")
+	return !slices.ContainsFunc(regexp.MustCompile(`[:;] `).Split(quoted, -1), func(words string) bool { return words == "" || !strings.Contains(log, words) })
 }
 
 func TestHostsNameACrashLoopOnAFullDisk(t *testing.T) {
@@ -139,10 +134,11 @@ func TestHostsNameACrashLoopOnAFullDisk(t *testing.T) {
 	l.lead("h1")
 	h.Run("head -c 256M /dev/zero >/var/lib/etcd/filler || true")
 	end := l.keepPutting("h1", 200_000, 100*time.Millisecond)
-	status := l.statusUntil("the crash loop", crashesOnAFullVolume)
+	status := l.statusUntil("the crash loop", func(s report.Status) bool {
+		return s.Serving == 2 && namesCrashLoop(s, h.Run("journalctl -q -o cat -u etcd"))
+	})
 	end()
 	t.Log(status)
-	l.quotesTheLog(l.problem(status.Problems, "crash-loop", "h3"), h.Run("journalctl -q -o cat -u etcd"))
 	l.mentions(l.problem(status.Warnings, "volume-low-space", "h3").Message, "is full")
 	if text := status.String(); !strings.HasPrefix(text, "Degraded: h3 is in a crash loop, and the volume of /var/lib/etcd is full") || strings.Contains(text, "is stopped, and its data is intact") {
 		t.Fatalf("got:\n%s", text)
