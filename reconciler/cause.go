@@ -190,6 +190,36 @@ func addWithheld(status *report.Status, t trail) {
 	}
 }
 
+// deferToRestarts keeps a status from advising on a restart that another run has half done. The status's own plan takes that for a restart that has failed.
+func deferToRestarts(status *report.Status, running []report.Event) {
+	const wait = "Wait for the restart to end, and look at the status again."
+	restart := func(node string) *report.Event {
+		if i := slices.IndexFunc(running, func(e report.Event) bool {
+			return e.Action == string(world.EtcdRestart) && (node == "" || e.Node == node)
+		}); i >= 0 {
+			return &running[i]
+		}
+		return nil
+	}
+	if restart("") == nil {
+		return
+	}
+	status.Warnings = slices.DeleteFunc(status.Warnings, func(p report.Problem) bool { return p.Code == string(world.RollStopped) && restart(p.Node) != nil })
+	var problems []report.Problem
+	for _, p := range status.Problems {
+		switch e := restart(p.Node); {
+		case p.Node != "" && e != nil:
+			p = report.Problem{Code: string(world.StepPending), Node: p.Node, Message: strings.TrimSuffix("etcd.restart is under way: "+e.Message, ": "), Remedy: wait}
+		case p.Code != string(world.StepPending):
+			p.Remedy = wait + " If the problem remains, do this: " + p.Remedy
+		}
+		if !slices.Contains(problems, p) {
+			problems = append(problems, p)
+		}
+	}
+	status.Problems = problems
+}
+
 // addCause gives the status of a command what the watcher knows of its problems, and its cause,
 // with the start that the watcher's trail or a person's stop has for it.
 func (r *Reconciler) addCause(status *report.Status, obs *observe.Observation, t trail) {
@@ -197,8 +227,12 @@ func (r *Reconciler) addCause(status *report.Status, obs *observe.Observation, t
 	if status.Health == report.Healthy {
 		return
 	}
-	if status.Cause = causeOf(*status, slices.Concat(t.Running, loggedSteps(r.stateDir, obs.At, t.At))); status.Cause == nil {
+	running := slices.Concat(t.Running, loggedSteps(r.stateDir, obs.At, t.At))
+	if status.Cause = causeOf(*status, running); status.Cause == nil {
 		return
+	}
+	if status.Cause.Kind == report.CauseChange {
+		deferToRestarts(status, running)
 	}
 	if node := status.Cause.Node; status.Cause.Summary == node+rolledBack {
 		status.Cause.Summary = strings.TrimSuffix(status.Cause.Summary+"; "+r.whyRolledBack(obs, node), "; ")

@@ -2,6 +2,7 @@ package reconciler
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -78,5 +79,22 @@ func TestTheHeadlineIsOneShortSentence(t *testing.T) {
 		if got := causeOf(status, nil).Summary; got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
+	}
+}
+
+func TestAStatusAdvisesNothingOnARestartThatIsHalfDone(t *testing.T) {
+	t.Parallel()
+	due := report.Problem{Code: "step-pending", Node: "cp3", Message: "etcd.restart is due", Remedy: "Run apply."}
+	status := report.Status{Warnings: []report.Problem{{Code: "roll-stopped", Node: "cp1"}}, Problems: []report.Problem{
+		{Code: "roll-stopped", Node: "cp1"}, {Code: "member-not-serving", Node: "cp1", Remedy: "Run kill."}, {Code: "peer-unreachable", Node: "cp2", Remedy: "Open the ports."}, due,
+	}}
+	deferToRestarts(&status, []report.Event{{Action: "etcd.restart", Node: "cp1", Message: "snapshot-count changes"}})
+	const wait = "Wait for the restart to end, and look at the status again."
+	want := []report.Problem{
+		{Code: "step-pending", Node: "cp1", Message: "etcd.restart is under way: snapshot-count changes", Remedy: wait},
+		{Code: "peer-unreachable", Node: "cp2", Remedy: wait + " If the problem remains, do this: Open the ports."}, due,
+	}
+	if !slices.Equal(status.Problems, want) || len(status.Warnings) > 0 {
+		t.Fatalf("got %v and %v", status.Problems, status.Warnings)
 	}
 }

@@ -62,7 +62,7 @@ func TestWarnings(t *testing.T) {
 		{"c.cue:2", "unknown-setting", `Did you mean "heartbeat-interval"?`},
 	})
 	config = mustLoad(t, oneMember+"\n"+`etcd: settings: "quota-backend-bytes": "8GB"`)
-	expectProblems(t, config.Warnings, []problem{{"c.cue:2", "setting-refused", "Write a whole number."}})
+	expectProblems(t, config.Warnings, []problem{{"c.cue:2", "setting-refused", "Write a whole number of bytes"}})
 }
 
 func TestAListenerOnAPortThatIsNotAdvertised(t *testing.T) {

@@ -68,6 +68,9 @@ func validationOf(config *schema.Config) validation {
 func (c *cli) validateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "validate [DIR]", Short: "Check the files for mistakes, without contacting any host", Args: atMost(1),
+		Long: `Check the files for mistakes, without contacting any host.
+
+The command exits 1 if the files cannot be used. A warning leaves the exit code 0, although a plan may be blocked for the same cause.`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			dir, err := folder(args)
 			if err != nil {

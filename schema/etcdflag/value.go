@@ -15,7 +15,9 @@ func FormMissed(name, value string) string {
 	case plain == "compaction-batch-limit" && strings.HasPrefix(value, "-"):
 		return "a positive whole number"
 	case takes == Count:
-		form = "a whole number"
+		if form = "a whole number"; strings.HasSuffix(name, "-bytes") {
+			form += " of bytes, such as 1073741824 for 1 GiB"
+		}
 		if _, err = strconv.ParseInt(value, 0, 64); err != nil {
 			_, err = strconv.ParseUint(value, 0, 64)
 		}

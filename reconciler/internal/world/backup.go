@@ -73,6 +73,14 @@ func (b *Backups) StoresOf(locations []string) string {
 	return b.Dir + " with " + b.Bucket
 }
 
+// Places names the folder, and the bucket if that was looked at too.
+func (b *Backups) Places() string {
+	if b.Bucket == "" {
+		return b.Dir
+	}
+	return b.Dir + " and " + b.Bucket
+}
+
 // Snapshot is one file, as it was described when it was taken. In a recovery it may also be a moment in a change log.
 type Snapshot struct {
 	Path    string    `json:"path"`

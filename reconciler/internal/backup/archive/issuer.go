@@ -53,7 +53,9 @@ func (a Archive) IssuerKey(ctx context.Context) (key []byte, location string, er
 		return nil, "", fmt.Errorf("the issuer's certificate %s cannot be read: %w", a.Issuer.CertFile, document.Cause(err))
 	}
 	var first error
+	var searched []string
 	for _, in := range a.Stores() {
+		searched = append(searched, in.Locate(""))
 		objects, err := in.List(ctx, a.keysFolder(), "")
 		first = cmp.Or(first, err)
 		for _, o := range objects {
@@ -64,7 +66,8 @@ func (a Archive) IssuerKey(ctx context.Context) (key []byte, location string, er
 			first = cmp.Or(first, err)
 		}
 	}
-	return nil, "", cmp.Or(first, fmt.Errorf("no backup has the key of %s; the key is backed up only while backup.encrypt is set", a.Issuer.CertFile))
+	return nil, "", cmp.Or(first, fmt.Errorf("no backup has the key of %s. Quorate has looked in %s; check that this is where the backups are. The key is backed up only while backup.encrypt is set",
+		a.Issuer.CertFile, strings.Join(searched, " and ")))
 }
 
 func (a Archive) readKey(ctx context.Context, in store.Store, name string) ([]byte, error) {

@@ -65,9 +65,11 @@ func MendStore(location string) string {
 // IssuerProblem returns nil unless the files of the issuer cannot be used, or the management host lacks the issuer's key.
 func (cl *Cluster) IssuerProblem() *world.Problem {
 	if fault := cl.Observed.Certificates.IssuerFault; fault != "" {
-		return world.NewProblem(world.IssuerUnusable, "", fault,
-			fmt.Sprintf("Until that file is mended on the management host, Quorate makes no plan and changes no member. "+
-				"If the key is damaged and the backups are encrypted, move the key away and run %s.", cl.Command("backup issuer-key")))
+		return &world.Problem{
+			Code: world.IssuerUnusable, Message: fault, Brief: "the files of an authority in etcd.tls cannot be used",
+			Remedy: fmt.Sprintf("Correct the path, or put the right file there on the management host. Until then, Quorate makes no plan and changes no member. "+
+				"If the key is damaged and the backups are encrypted, move the key away and run %s.", cl.Command("backup issuer-key")),
+		}
 	}
 	if issuer := cl.Config.Client.Issuer; issuer != nil && cl.Observed.Certificates.IssuerKeyMissing {
 		return world.NewProblem(world.IssuerKeyMissing, "", fmt.Sprintf("no certificate can be issued or renewed, since the issuer's key %s does not exist", issuer.KeyFile),

@@ -58,13 +58,24 @@ func usageOf(x *cluster.Member) string {
 }
 
 func noSpaceRemedy(cl *cluster.Cluster) string {
-	roomy := !slices.ContainsFunc(cl.Observed.Serving(cl.Identity.ID), func(a world.ClientAnswer) bool { return a.DBSize >= a.Quota/2 })
+	// The quotas are those after the plan's restarts. A fifth is the room below which quota-near warns by default.
+	roomy, raised := true, false
+	for _, a := range cl.Observed.Serving(cl.Identity.ID) {
+		quota := a.Quota
+		if x := cl.MemberByID(a.Member); x != nil && x.Foreseen && x.Quota() > quota {
+			quota, raised = x.Quota(), true
+		}
+		roomy = roomy && a.DBSize < quota/5*4
+	}
 	disarm, defragment := cl.Etcdctl().Command("alarm", "disarm"), cl.HowToDefragment()
 	if cl.Config.Defrag != nil {
 		defragment = fmt.Sprintf("run %s, which defragments the members one at a time", cl.Command("apply"))
 	}
-	if roomy {
-		return fmt.Sprintf("Every database is below half of its quota now, so all that is left is to run %s.", disarm)
+	switch {
+	case roomy && raised:
+		return fmt.Sprintf("The files give a quota that leaves room. Once %s has restarted the members with that quota, run %s.", cl.Command("apply"), disarm)
+	case roomy:
+		return fmt.Sprintf("Every database is well below its quota now, so all that is left is to run %s.", disarm)
 	}
 	return fmt.Sprintf("Compact the history with %s. If keys must go too, delete them first and compact at the revision after the deletion. "+
 		"Then %s. Then run %s. If the data needs more room, raise quota-backend-bytes in etcd.settings, run %s, and then disarm the alarm.",

@@ -54,7 +54,7 @@ func Bootstrap(plan *draft.Plan) {
 	plan.Predicted = plan.Predicted || len(plan.Steps) > 0
 	if plan.Add(world.Step{
 		Action: world.ClusterBootstrap, Payload: &world.Decision{Memory: memory},
-		Reason: fmt.Sprintf("a new, empty cluster of %s: every data dir is empty, and no cluster is remembered", cluster.Nodes(members)),
+		Reason: fmt.Sprintf("a new, empty cluster of %s: every data dir is empty, and no cluster is remembered%s", cluster.Nodes(members), storesSearched(plan.Cluster)),
 	}) {
 		plan.PredictFounded(memory, members)
 	}
@@ -69,4 +69,12 @@ func otherClustersHost(cl *cluster.Cluster, s *cluster.Spec) *world.Problem {
 	}
 	return world.NewProblem(world.DataDirForeign, s.Node, fmt.Sprintf("the host has the marker of another cluster with this name, whose ID is %s", marker.Cluster),
 		fmt.Sprintf("If that cluster is gone, add `etcd: quarantineCluster: %q` to node %s.", marker.Cluster, s.Node))
+}
+
+// storesSearched names the stores that the files give, since a mistyped or unmounted store would hide the backups of a cluster that was lost.
+func storesSearched(cl *cluster.Cluster) string {
+	if b := cl.Observed.Backups; b != nil && (cl.Config.Backup.Dir != "" || b.Bucket != "") {
+		return "; Quorate finds no backup to recover from in " + b.Places()
+	}
+	return ""
 }

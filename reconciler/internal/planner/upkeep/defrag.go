@@ -65,7 +65,7 @@ func Defragment(plan *draft.Plan) bool {
 func describeWaste(cl *cluster.Cluster, x *cluster.Member) string {
 	a := x.Answer
 	if wasteIsHidden(cl, x) {
-		return fmt.Sprintf("under NOSPACE, to give back the space that a compaction has freed in the database of %s", world.Bytes(a.DBSize))
+		return fmt.Sprintf("under NOSPACE, to give back any space that compactions have freed in the database of %s", world.Bytes(a.DBSize))
 	}
 	return fmt.Sprintf("%d%% of the database of %s is not in use", (a.DBSize-a.DBInUse)*100/a.DBSize, world.Bytes(a.DBSize))
 }

@@ -127,11 +127,13 @@ func TestRunbookForRefusedWrites(t *testing.T) {
 	o.same("processes", o.pids(), pids)
 
 	o.fillQuota()
+	o.extra = `etcd: settings: "quota-backend-bytes": 4194305`
+	o.mentions(o.plan().String(), "etcd.restart", fmt.Sprint("compact --physical ", o.revision()))
 	o.extra = "defrag: {}"
 	o.edits("quota-backend-bytes")
-	// The plan foresees the restarts, and must still know the revision and what is due after them.
+	// The plan foresees the restarts, and must still know what is due after them.
 	plan := o.plan()
-	o.mentions(plan.String(), fmt.Sprint("compact --physical ", o.revision()), "the member's database has")
+	o.mentions(plan.String(), "The files give a quota that leaves room", "the member's database has")
 	if n := strings.Count(strings.Join(planned(plan), " "), "member.defrag"); n != 3 {
 		t.Fatalf("want each member defragmented after the restarts:\n%s", plan)
 	}

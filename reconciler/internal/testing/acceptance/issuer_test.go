@@ -59,7 +59,8 @@ func TestAnIssuerThatWasNeverCreatedIsTheHeadline(t *testing.T) {
 	l.extra = `etcd: tls: issuer: {certFile: "pki/ca.crt", keyFile: "pki/ca.key"}`
 	l.write()
 	status := l.statusUntil("a serving member", func(s report.Status) bool { return s.Serving == 1 })
-	if l.mentions(status.Cause.Summary, "cannot use etcd.tls.issuer", "`quorate authority`"); strings.Contains(status.String(), "certificate-missing") {
+	l.mentions(l.problem(status.Problems, "issuer-unusable", "").Message, "`quorate authority`")
+	if l.mentions(status.Cause.Summary, "the files of an authority"); strings.Contains(status.String(), "certificate-missing") {
 		t.Fatalf("status asks for files that Quorate issues:\n%s", status)
 	}
 }

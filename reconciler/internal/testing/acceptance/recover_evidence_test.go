@@ -36,6 +36,7 @@ func TestBackupsKeepAnEmptyClusterFromBeingCreated(t *testing.T) {
 
 	backUpTo("bakcups")
 	l.mentions(l.refusedRecovery("nothing-to-recover", "").String(), "bakcups does not exist", "Check backup.dir")
+	l.mentions(l.plan().String(), "finds no backup to recover from in "+filepath.Join(l.root, "bakcups"))
 	backUpTo("backups")
 	l.extra += "\n" + `backup: every: "1h"`
 	l.write()
