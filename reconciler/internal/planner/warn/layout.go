@@ -143,6 +143,9 @@ func crashRemedy(x *cluster.Member) string {
 			x.Node, full, world.Bytes(world.LogSegment))
 	}
 	remedy := "Fix the cause of the crash. Until then, no start will last."
+	if host.Process.Running {
+		remedy = "Unless the cause of the crashes is fixed already, find that cause."
+	}
 	if log := host.Process.Log; log != "" {
 		remedy += fmt.Sprintf(" etcd's log has more (%s%s).", x.DataDir.There(), log)
 	}

@@ -84,7 +84,7 @@ func TestAFullVolumeIsTheHeadline(t *testing.T) {
 			t.Fatal("the member is called merely stopped")
 		}
 		w.stop()
-		must(t, os.Remove(volume+"/filler"))
+		must(t, syscall.Mount("volume", volume, "tmpfs", syscall.MS_REMOUNT, "size=4g"))
 		l.change(0, "apply")
 		l.status(report.Healthy)
 	})
@@ -143,6 +143,7 @@ func TestHostsNameACrashLoopOnAFullDisk(t *testing.T) {
 	if text := status.String(); !strings.HasPrefix(text, "Degraded: h3 is in a crash loop, and the volume of /var/lib/etcd is full") || strings.Contains(text, "is stopped, and its data is intact") {
 		t.Fatalf("got:\n%s", text)
 	}
-	h.Run("rm /var/lib/etcd/filler")
+	// How much the other members have taken meanwhile depends on the machine, so the volume gets room for far more.
+	h.Run("mount -o remount,size=4g /var/lib/etcd")
 	l.notWarned("volume-low-space", "h3")
 }
