@@ -107,9 +107,9 @@ processes() {
 		if [ -n "$use$all" ] || [ "$pid" = "$recorded" ]; then describe "$pid"; fi
 		case $use:$pid in open:* | deleted:* | :"$recorded") describe_files "$pid" ;; esac
 	done
-	# Only a lock that was held throughout shows that its holder was overlooked.
+	# Only a lock that was held throughout shows that its holder was overlooked. If etcd has ended meanwhile, its log is sent too.
 	part locks ''
-	if [ -n "$held" ]; then locks "$db" "$newest" | grep -Fx -- "$held"; fi
+	if [ -n "$held" ] && held=$(locks "$db" "$newest" | grep -Fx -- "$held"); then printf '%s\n' "$held"; fi
 	return 0
 }
 

@@ -134,6 +134,12 @@ func TestHostsNameACrashLoopOnAFullDisk(t *testing.T) {
 	l.lead("h1")
 	h.Run("head -c 256M /dev/zero >/var/lib/etcd/filler || true")
 	end := l.keepPutting("h1", 200_000, 100*time.Millisecond)
+	etcdtest.Within(t, 3*time.Minute, "two restarts", func() bool {
+		_, err := h.Try(`test "$(systemctl show -P NRestarts etcd)" -ge 2 || { sleep 0.5; false; }`)
+		return err == nil
+	})
+	// From here on systemd waits long before a restart, so that a slow status does not keep finding the member in the middle of a start.
+	h.Run("sed -i s/RestartSec=1/RestartSec=1h/ /etc/systemd/system/etcd.service.d/zzz-test.conf && systemctl daemon-reload")
 	status := l.statusUntil("the crash loop", func(s report.Status) bool {
 		return s.Serving == 2 && namesCrashLoop(s, h.Run("journalctl -q -o cat -u etcd"))
 	})
@@ -144,6 +150,6 @@ func TestHostsNameACrashLoopOnAFullDisk(t *testing.T) {
 		t.Fatalf("got:\n%s", text)
 	}
 	// How much the other members have taken meanwhile depends on the machine, so the volume gets room for far more.
-	h.Run("mount -o remount,size=4g /var/lib/etcd")
+	h.Run("mount -o remount,size=4g /var/lib/etcd && systemctl restart --no-block etcd")
 	l.notWarned("volume-low-space", "h3")
 }
