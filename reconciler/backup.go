@@ -115,14 +115,6 @@ func catalogs(ctx context.Context, a archive.Archive, obs *world.Observed) (all 
 	return all, owner, err
 }
 
-// revisionOf returns the revision that the cluster served when it was observed, or 0.
-func revisionOf(obs *world.Observed, id world.ClusterID) (revision int64) {
-	for _, a := range obs.Serving(id) {
-		revision = max(revision, a.Revision)
-	}
-	return revision
-}
-
 // ListOptions are the options of ListBackups.
 type ListOptions struct {
 	// Prefixes, if there are any, have the deletions of keys under them searched for. That reads the change log, and so needs the identity.

@@ -90,7 +90,7 @@ func causeOf(s report.Status, running []report.Event) *report.Cause {
 		}
 		return cause
 	case s.Health == report.Unavailable:
-		// The brief of a step that is due does not stand alone.
+		// The Brief of a pending step is only a clause, so this headline uses the whole message.
 		whole := *cmp.Or(among(world.BackupsExist), &s.Problems[0])
 		whole.Brief = ""
 		return from(report.CauseUnavailable, &whole)
@@ -154,7 +154,7 @@ func (f *feed) attended(p *posting, running []report.Event) []report.Event {
 }
 
 // loggedSteps returns the steps on members that the audit log has as done after an observation, or as begun and not ended by a run that is alive.
-// Unless watchedUntil is zero, a watcher runs, whose trail has the steps that it began until then.
+// watchedUntil is zero if no watcher runs. Otherwise the watcher's trail already has the steps that were begun until that time.
 func loggedSteps(stateDir string, observed, watchedUntil time.Time) (steps []report.Event) {
 	person, atWork := memory.Folder(stateDir).Wanted()
 	history, _ := audit.Tail(stateDir, recentRecords)

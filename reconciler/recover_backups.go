@@ -71,7 +71,7 @@ func (s *recoverySources) list(ctx context.Context, obs *world.Observed) error {
 	}
 	var points []archive.Point
 	if err == nil {
-		points, err = s.archive.Find(ctx, all, owner, world.Moment(*s.at), revisionOf(obs, cmp.Or(owner, &world.Identity{}).ID))
+		points, err = s.archive.Find(ctx, all, owner, world.Moment(*s.at), obs.ServedRevision(cmp.Or(owner, &world.Identity{}).ID))
 	}
 	if err != nil {
 		return fmt.Errorf("nothing was changed: %w", err)

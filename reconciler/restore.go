@@ -97,7 +97,7 @@ func (r *Reconciler) Restore(ctx context.Context, opts RestoreOptions) (outcome 
 }
 
 func planRestore(ctx context.Context, v backupView, work *restore.Work, scratch string, opts RestoreOptions) (*report.Restore, error) {
-	plan, current := &report.Restore{Prefixes: opts.Prefixes, Overwrite: opts.Overwrite, Revision: opts.At.Revision}, revisionOf(&v.obs.Observed, v.live.ID)
+	plan, current := &report.Restore{Prefixes: opts.Prefixes, Overwrite: opts.Overwrite, Revision: opts.At.Revision}, v.obs.ServedRevision(v.live.ID)
 	find := sync.OnceValues(func() ([]archive.Point, error) {
 		all, owner, err := catalogs(ctx, v.Archive, &v.obs.Observed)
 		if err != nil {

@@ -35,7 +35,7 @@ func (r *Reconciler) readStores(ctx context.Context) func(*report.Status, *obser
 		if identity == nil {
 			return
 		}
-		current, drills := revisionOf(&obs.Observed, identity.ID), a.Drills()
+		current, drills := obs.ServedRevision(identity.ID), a.Drills()
 		var states []world.StoreState
 		for _, c := range <-listed {
 			state := c.State(*identity)

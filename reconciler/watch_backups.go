@@ -129,6 +129,6 @@ func (b *backupKeeper) tell(e ship.Event) {
 // addTo adds the stores to the status of the round p.
 func (b *backupKeeper) addTo(status *report.Status, p *posting) {
 	if k := b.running.Load(); k != nil && p.seen != nil {
-		p.r.addStores(status, k.States(), revisionOf(&p.seen.Observed, k.Identity.ID))
+		p.r.addStores(status, k.States(), p.seen.ServedRevision(k.Identity.ID))
 	}
 }

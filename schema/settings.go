@@ -24,7 +24,7 @@ func (d *decoder) warnOfTypos(settings field) {
 			}
 		}
 		if form := etcdflag.FormMissed(setting.at.Name, setting.text()); form != "" {
-			d.warn(setting.at, "setting-refused", "etcd does not start with this value", "Write "+form+".")
+			d.warn(setting.at, "setting-refused", "etcd cannot work with this value", "Write "+form+".")
 		}
 	}
 }

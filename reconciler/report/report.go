@@ -17,7 +17,7 @@ type Problem struct {
 	Node    string `json:"node"`
 	Message string `json:"message"`
 	Remedy  string `json:"remedy"`
-	// Brief is the short form of a long message. A document has it only as the summary of its Cause.
+	// Brief is the short form of a long message. In JSON it appears only as the summary of a status's cause.
 	Brief string `json:"-"`
 }
 

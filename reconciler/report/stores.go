@@ -182,7 +182,7 @@ func (l BackupList) String() string {
 			}
 		}
 		if out.table("In "+store.Location, rows); len(rows) == 0 {
-			out.paragraph(store.Location + " has no backup of this cluster. If you expect backups there, check the field backup in the files, and that a folder's volume is mounted.")
+			out.paragraph(store.Location + " has no backup of this cluster. If you expect backups there, check the backup settings in the files. For a folder, also check that its volume is mounted.")
 		}
 	}
 	l.Deletions.render(&out)

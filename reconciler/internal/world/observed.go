@@ -169,3 +169,11 @@ func IDs(members []Member) []MemberID {
 
 // Quorum is how many of that many voters must agree.
 func Quorum(voters int) int { return voters/2 + 1 }
+
+// ServedRevision returns the revision that the cluster served when it was observed, or 0.
+func (o *Observed) ServedRevision(id ClusterID) (revision int64) {
+	for _, a := range o.Serving(id) {
+		revision = max(revision, a.Revision)
+	}
+	return revision
+}

@@ -54,8 +54,8 @@ type Space struct {
 	FreeInodes int64 `json:"freeInodes,omitempty"`
 }
 
-// LeavesNoRoom reports whether a volume of the host has too few free bytes for etcd. A process that crashes gives back
-// the room that it had reserved, so a volume that has refused etcd's write counts until a whole file of the log fits.
+// LeavesNoRoom reports whether a volume of the host has too few free bytes for etcd. A crash can free some room,
+// so a volume that has refused a write of etcd's counts as full until it has room for a whole file of the log.
 func (h Host) LeavesNoRoom(s Space) bool {
 	return s.Free < 1<<20 || s.Free < LogSegment && strings.Contains(h.Process.LastWords, NoSpace)
 }

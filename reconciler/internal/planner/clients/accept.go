@@ -32,7 +32,7 @@ func AcceptLoss(node string) draft.Goal {
 			return res, err
 		}
 		if x == nil {
-			return draft.Result{}, fmt.Errorf("--lost-clients names %q, which is neither a change of TLS nor a node that clients lose. Give %s, %s, or a node whose member the files retire or move (%s)",
+			return draft.Result{}, fmt.Errorf("--lost-clients names %q, which is neither a change of TLS nor a node whose member is leaving. Give %s, %s, or a node whose member the files retire or move (%s)",
 				node, world.PlainHTTP, world.OldAuthority, cmp.Or(cluster.Nodes(leaving), "there is none now"))
 		}
 		if !isAccepted(plan.Cluster, x) {

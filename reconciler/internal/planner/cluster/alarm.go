@@ -64,11 +64,7 @@ func (x *Member) Quota() int64 {
 
 // CompactCommand returns the etcdctl command that drops all the history, ready to paste.
 func (cl *Cluster) CompactCommand() string {
-	var revision int64
-	for _, a := range cl.Observed.Serving(cl.Identity.ID) {
-		revision = max(revision, a.Revision)
-	}
-	return cl.Etcdctl().Command("compact", "--physical", strconv.FormatInt(revision, 10))
+	return cl.Etcdctl().Command("compact", "--physical", strconv.FormatInt(cl.Observed.ServedRevision(cl.Identity.ID), 10))
 }
 
 // HowToDefragment is a clause with an etcdctl command for each member that serves.

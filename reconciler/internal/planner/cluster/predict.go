@@ -175,9 +175,9 @@ func (cl *Cluster) PredictOwnIssued(request world.CertificateRequest) {
 func (cl *Cluster) PredictRunning(x *Member, config world.MemberConfig) {
 	x.Condition, x.Alive, x.Serving, x.Foreseen = Running, true, !x.Learner, true
 	x.Name, x.ClientURLs, x.Pending = config.Name, config.ClientURLs, PendingVerdict{}
-	// A restart leaves the database as it is, so what is due for the database stays due.
+	// A restart leaves the database as it is, so a defragmentation that is due stays due.
 	was := cmp.Or(x.Answer, &world.ClientAnswer{})
-	x.Answer = &world.ClientAnswer{URL: config.ClientURLs[0], Revision: was.Revision, DBSize: was.DBSize, DBInUse: was.DBInUse, Quota: was.Quota}
+	x.Answer = &world.ClientAnswer{URL: config.ClientURLs[0], DBSize: was.DBSize, DBInUse: was.DBInUse, Quota: was.Quota}
 	x.Version = cmp.Or(config.Version, x.Version)
 	x.DataDir.predictLoaded()
 	host := &x.DataDir.Host

@@ -84,7 +84,7 @@ func (cl *Cluster) stateOf(x *Member) memberState {
 // DescribeState says in a few words how a member is.
 func (cl *Cluster) DescribeState(x *Member) string {
 	state := cl.stateOf(x)
-	// A member in a crash loop can be seen at its ports just before it ends again. Its host says more.
+	// A member in a crash loop may answer at its ports just before it crashes again, so the host's report of the loop comes first.
 	if x.DataDir != nil && x.DataDir.Host.Process.InCrashLoop() && (state == stateHeardByLeader || state == stateServingNoReads || state == stateSilentToClients) {
 		state = stateStopped
 	}

@@ -58,7 +58,7 @@ func usageOf(x *cluster.Member) string {
 }
 
 func noSpaceRemedy(cl *cluster.Cluster) string {
-	// The quotas are those after the plan's restarts. A fifth is the room below which quota-near warns by default.
+	// The quotas are those after the plan's restarts. A database has room if it is below 80% of its quota, where quota-near begins by default.
 	roomy, raised := true, false
 	for _, a := range cl.Observed.Serving(cl.Identity.ID) {
 		quota := a.Quota

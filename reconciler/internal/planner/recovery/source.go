@@ -370,7 +370,7 @@ func (r *recovery) explainNoSource() {
 	default:
 		looked := ""
 		if b := r.Observed.Backups; b != nil && len(b.Snapshots) == 0 {
-			looked = fmt.Sprintf("Quorate has looked for snapshots in %s. If you expect some there, check the field backup, and that the folder's volume is mounted. ", b.Places())
+			looked = fmt.Sprintf("Quorate has looked for snapshots in %s. If you expect snapshots there, check the backup settings in the files, and check that the folder's volume is mounted. ", b.Places())
 		}
 		r.Block(world.NothingToRecover, "", "no data dir and no snapshot can be used for a recovery",
 			looked+fmt.Sprintf("Put a data dir back, or name a snapshot, as in %s. To give up the data and start over, run %s, and then run %s.", another, r.Command("destroy"), r.Command("apply")))

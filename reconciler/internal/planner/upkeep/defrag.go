@@ -19,7 +19,7 @@ func wasteful(cl *cluster.Cluster, x *cluster.Member) bool {
 		return false
 	}
 	gain := a.DBSize - a.DBInUse - cl.LastDefrag(x).Left
-	// A database that has filled its quota is never too small to be worth the while.
+	// A database that has filled its quota is worth a defragmentation, however small it is.
 	large := a.DBSize >= limits.MinSize || cl.Alarmed(cluster.AlarmNoSpace)
 	return large && (wasteIsHidden(cl, x) || gain >= cluster.LeastGain && gain*100 >= a.DBSize*int64(limits.MinWastePercent))
 }

@@ -144,7 +144,7 @@ func crashRemedy(x *cluster.Member) string {
 	}
 	remedy := "Fix the cause of the crash. Until then, no start will last."
 	if host.Process.Running {
-		remedy = "Unless the cause of the crashes is fixed already, find that cause."
+		remedy = "If you have not fixed the cause of the crashes yet, do so."
 	}
 	if log := host.Process.Log; log != "" {
 		remedy += fmt.Sprintf(" etcd's log has more (%s%s).", x.DataDir.There(), log)
